@@ -1,0 +1,1 @@
+"""Optimal randomized smoothing for torch classifiers."""

@@ -1,0 +1,1 @@
+"""Semi-infinite conic linear programming inside Pyomo."""
