@@ -1,0 +1,245 @@
+"""A torch module seen as the paper's soft classifier g and hard classifier f."""
+
+import io
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from optimal_smoothing import modules
+from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+
+Outputs = Literal["logits", "probabilities"]
+
+# One output inside [0, 1] may well be a logit, so that sign is trusted only on this many inputs.
+_ROWS_TO_SUSPECT_A_SIGMOID = 64
+
+
+class Classifier:
+    """Batched class probabilities and classes of any module that maps a batch to one row per input.
+
+    A single output is the logit, or the probability, of class 1 of two. The module runs in eval mode
+    and keeps its own mode, buffers and gradients. It is copied only for `float64=True`, or when it
+    is not on `device`. Differentiate `probabilities` with `torch.autograd.grad`, since `backward`
+    would reach the parameters of a module that was not copied.
+
+    `dtype` is the type that the module computes in. It is None for a module without tensors, which
+    gets float64 inputs as they are and all others as float32.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        outputs: Outputs = "logits",
+        *,
+        device: str | torch.device | None = None,
+        float64: bool = False,
+    ) -> None:
+        if isinstance(net, torch.export.ExportedProgram):
+            net = net.module()
+        if not isinstance(net, nn.Module):
+            raise SmoothingError(
+                f"The model must be a torch.nn.Module, not {type(net).__name__}. "
+                "Load a state dict into its module, or wrap a function in one."
+            )
+        if outputs not in ("logits", "probabilities"):
+            raise SmoothingError(f'outputs must be "logits" or "probabilities", not {outputs!r}.')
+        modules.refuse_training_behaviour(net)
+        dtype, home = modules.placement(net)
+        self.outputs: Outputs = outputs
+        self.device = _usable_device(device) if device is not None else home or torch.device("cpu")
+        self.dtype = torch.float64 if float64 else dtype
+        self._fixed_batch = modules.fixed_batch_size(net)
+        if float64 or (home is not None and home != self.device):
+            net = modules.converted_copy(net, torch.float64 if float64 else None, self.device)
+        self.net = net
+        self._may_be_probabilities = outputs == "logits"
+        self._may_overwrite_input = True
+
+    def tensor(self, values: Tensor | ArrayLike, name: str = "The input") -> Tensor:
+        """`values` as a finite tensor of the module's type on its device, detached, in the same shape."""
+        tensor = as_tensor(values, name)
+        dtype = self.dtype or (torch.float64 if tensor.dtype == torch.float64 else torch.float32)
+        tensor = tensor.to(self.device, dtype)
+        if not torch.isfinite(tensor).all():
+            raise SmoothingError(f"{name} holds NaN or a value that is infinite in {dtype}.")
+        return tensor
+
+    def scores(self, batch: Tensor) -> Tensor:
+        """Checked logits or probabilities, (k, *shape) -> (k, n), with one output spread over two classes."""
+        scores = self._unchecked_scores(batch)
+        self._refuse_nan(scores.detach().amax(dim=1))
+        return scores
+
+    def probabilities(self, batch: Tensor) -> Tensor:
+        """g, (k, *shape) -> (k, n). Differentiable in `batch`."""
+        scores = self.scores(batch)
+        return scores.softmax(dim=1) if self.outputs == "logits" else scores
+
+    def log_probabilities(self, batch: Tensor) -> Tensor:
+        """log g, (k, *shape) -> (k, n). From logits, its gradient survives a saturated softmax."""
+        scores = self.scores(batch)
+        if self.outputs == "logits":
+            return scores.log_softmax(dim=1)
+        return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
+
+    def classes(self, batch: Tensor) -> Tensor:
+        """f, (k, *shape) -> (k,) int64. A tie goes to the lowest class."""
+        with torch.no_grad():
+            top, classes = self._unchecked_scores(batch).max(dim=1)
+        self._refuse_nan(top)
+        return classes
+
+    def count_classes(self, x: Tensor) -> int:
+        """n, from one evaluation at the single input `x`."""
+        with torch.no_grad():
+            return self.scores(x[None]).shape[1]
+
+    def _unchecked_scores(self, batch: Tensor) -> Tensor:
+        batch = batch.to(self.device, self.dtype)
+        with modules.eval_mode(self.net):
+            if size := self._fixed_batch:
+                padded = torch.cat([batch, batch[:1].expand(-len(batch) % size, *batch.shape[1:])])
+                scores = torch.cat([self._forward(part) for part in padded.split(size)])[: len(batch)]
+            else:
+                scores = self._forward(batch)
+        if self.outputs == "probabilities":
+            _require_probabilities(scores.detach())
+        elif self._may_be_probabilities:
+            self._warn_of_probabilities(scores.detach())
+        if scores.shape[1] > 1:
+            return scores
+        return torch.cat([torch.zeros_like(scores) if self.outputs == "logits" else 1 - scores, scores], 1)
+
+    def _forward(self, batch: Tensor) -> Tensor:
+        # A module may work in place (`x /= 255`). It gets a copy until it is seen to leave one alone.
+        guarded = self._may_overwrite_input
+        given = batch.clone() if guarded else batch
+        version = given._version if guarded and not given.is_inference() else None
+        try:
+            result = self.net(given)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, AssertionError, IndexError) as error:
+            cause = str(error).strip().splitlines() or [type(error).__name__]
+            raise SmoothingError(
+                f"The model failed on a batch of shape {tuple(batch.shape)} and type {batch.dtype}: "
+                f"{cause[-1]}. Give each input the shape that the model takes, without the batch axis, "
+                "and do not fix a type inside forward()."
+            ) from error
+        if version is not None and given._version == version:
+            self._may_overwrite_input = False
+        return _one_row_per_input(result, len(batch))
+
+    def _warn_of_probabilities(self, scores: Tensor) -> None:
+        if not _are_probabilities(scores):
+            self._may_be_probabilities = False
+        elif len(scores) >= (1 if scores.shape[1] > 1 else _ROWS_TO_SUSPECT_A_SIGMOID):
+            self._may_be_probabilities = False
+            warnings.warn(
+                "The model's outputs look like probabilities, but are taken for logits. "
+                'If it ends in a softmax or a sigmoid, pass outputs="probabilities".',
+                SmoothingWarning,
+                stacklevel=2,
+            )
+
+    @staticmethod
+    def _refuse_nan(top: Tensor) -> None:
+        """`top` is each row's largest score: NaN if any score is, and finite beside a logit of -inf."""
+        if not torch.isfinite(top).all():
+            raise SmoothingError(
+                f"The model returned NaN or an infinite score for {int((~torch.isfinite(top)).sum())} of "
+                f"{len(top)} inputs. It must be defined on perturbed inputs too, which are not clipped: "
+                "look for a log, a square root or a division in forward(), and for NaN in its weights."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """TorchScript refuses pickle, so such a module travels to other processes in its own format."""
+        if not isinstance(self.net, torch.jit.ScriptModule):
+            return vars(self)
+        file = io.BytesIO()
+        torch.jit.save(self.net, file)
+        return vars(self) | {"net": file.getvalue()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["net"], bytes):
+            self.net = torch.jit.load(io.BytesIO(state["net"]))  # type: ignore[no-untyped-call]
+
+
+def as_tensor(values: Tensor | ArrayLike, name: str = "The input") -> Tensor:
+    """A tensor, an array, or nested lists of either, as one detached real tensor."""
+    try:
+        if isinstance(values, Tensor):
+            tensor = values.detach()
+        elif isinstance(values, list | tuple) and values and all(isinstance(v, Tensor) for v in values):
+            tensor = torch.stack(list(values)).detach()
+        else:
+            array = np.asarray(values)
+            # torch shares only writable arrays in native byte order and without reversed axes.
+            tensor = torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise SmoothingError(f"{name} must be a tensor or an array of numbers: {error}") from error
+    if tensor.is_complex():
+        raise SmoothingError(f"{name} must be real, not {tensor.dtype}.")
+    return tensor
+
+
+def as_labels(labels: Tensor | ArrayLike, classes: int) -> NDArray[np.int64]:
+    """`labels` as integers in the same shape, each checked to be one of 0, ..., classes - 1."""
+    values = as_tensor(labels, "The label").cpu().double().numpy()
+    wrong = ~np.isin(values, np.arange(classes))
+    if wrong.any():
+        raise SmoothingError(
+            f"Label {values[wrong].flat[0]:g} is not a class of this model, whose {classes} classes "
+            f"count from 0 to {classes - 1}."
+        )
+    return values.astype(np.int64)
+
+
+def _usable_device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise SmoothingError(f'Device {str(device)!r} cannot be used: {cause}. Try device="cpu".') from error
+
+
+def _one_row_per_input(result: Any, count: int) -> Tensor:
+    scores = result["logits"] if isinstance(result, dict) and "logits" in result else result
+    scores = getattr(scores, "logits", scores)
+    if not isinstance(scores, Tensor) or not scores.is_floating_point():
+        kind = scores.dtype if isinstance(scores, Tensor) else type(scores).__name__
+        raise SmoothingError(
+            f"The model must return one floating-point tensor of logits or probabilities, not {kind}. "
+            "Wrap it in a module that returns only those."
+        )
+    if scores.ndim == 2 and len(scores) == count and scores.shape[1]:
+        return scores
+    # A final squeeze() drops the class axis of one output, or the batch axis of one input.
+    squeezed = scores.ndim <= 1 and count in (1, scores.numel())
+    padded = scores.ndim > 2 and len(scores) == count and sum(n != 1 for n in scores.shape[1:]) <= 1
+    if scores.numel() and (squeezed or padded):
+        return scores.reshape(count, -1)
+    raise SmoothingError(
+        f"The model returned shape {tuple(scores.shape)} for a batch of {count}. "
+        f"It must return one row of class scores per input: ({count}, classes)."
+    )
+
+
+def _are_probabilities(scores: Tensor) -> bool:
+    slack = max(1e-4, 4 * torch.finfo(scores.dtype).eps)
+    in_range = bool(((scores >= -slack) & (scores <= 1 + slack)).all())
+    return in_range and (scores.shape[1] == 1 or bool(((scores.sum(dim=1) - 1).abs() <= slack).all()))
+
+
+def _require_probabilities(scores: Tensor) -> None:
+    if not _are_probabilities(scores) and not scores.isnan().any():
+        raise SmoothingError(
+            'outputs="probabilities" was declared, but the outputs do not lie in [0, 1] and sum to 1 (they '
+            f"range from {float(scores.min()):.3g} to {float(scores.max()):.3g}). "
+            'For logits or log-probabilities, pass outputs="logits".'
+        )

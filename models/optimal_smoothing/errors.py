@@ -1,0 +1,9 @@
+"""The errors and warnings of `optimal_smoothing`. Importing them loads neither torch nor Pyomo."""
+
+
+class SmoothingError(ValueError):
+    """A classifier, an input or an option cannot be used. The message names the cause and the remedy."""
+
+
+class SmoothingWarning(UserWarning):
+    """The work goes on, but its result is probably not what the caller meant."""

@@ -1,0 +1,129 @@
+"""What eager, TorchScript and `torch.export` modules do differently: modes, copies and batch sizes."""
+
+import contextlib
+import copy
+import itertools
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from optimal_smoothing.errors import SmoothingError
+
+_lock = threading.Lock()
+# For each module held in eval mode: how many calls are running on it, and the modes to put back.
+_held: dict[int, tuple[int, list[tuple[nn.Module, bool]]]] = {}
+
+
+@contextlib.contextmanager
+def eval_mode(net: nn.Module) -> Iterator[None]:
+    """Hold `net` in eval mode, then give every layer its own mode back. Threads may share `net`."""
+    with _lock:
+        calls, modes = _held.get(id(net), (0, []))
+        if calls == 0 and any(getattr(layer, "training", False) for layer in net.modules()):
+            modes = [(layer, layer.training) for layer in net.modules() if hasattr(layer, "training")]
+            _set_mode(net, False)
+        _held[id(net)] = (calls + 1, modes)
+    try:
+        yield
+    finally:
+        with _lock:
+            calls, modes = _held.pop(id(net))
+            if calls > 1:
+                _held[id(net)] = (calls - 1, modes)
+            elif modes:
+                _set_mode(net, modes[0][1])
+                for layer, training in modes:
+                    layer.training = training
+
+
+def _set_mode(net: nn.Module, training: bool) -> None:
+    # An exported module refuses both modes: its graph was fixed when it was exported.
+    with contextlib.suppress(NotImplementedError):
+        net.train(training)
+
+
+def placement(net: nn.Module) -> tuple[torch.dtype | None, torch.device | None]:
+    """The floating type and the device of the module's tensors; None where it has none."""
+    attributes = (value for layer in net.modules() for value in vars(layer).values())
+    for value in itertools.chain(net.parameters(), net.buffers(), attributes):
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            return value.dtype, value.device
+    return None, None
+
+
+def converted_copy(net: nn.Module, dtype: torch.dtype | None, device: torch.device) -> nn.Module:
+    """A copy of `net` in eval mode on `device`, in `dtype` if one is given, with frozen parameters."""
+    # Results of earlier calls that a layer kept (weight norm does) cannot be copied with their history.
+    memo: dict[int, Any] = {
+        id(value): value.detach().clone()
+        for layer in net.modules()
+        for value in vars(layer).values()
+        if isinstance(value, torch.Tensor) and not value.is_leaf
+    }
+    try:
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore", FutureWarning)  # Copying an exported module trips torch's own.
+            twin = copy.deepcopy(net, memo).to(device=device, dtype=dtype)
+    except (TypeError, RuntimeError, AssertionError) as error:
+        raise SmoothingError(
+            f"The model could not be copied to {dtype or 'its own type'} on {device}: {error}. "
+            "Check that the device exists and that copy.deepcopy(net) works."
+        ) from error
+    for layer in twin.modules():
+        for name, value in list(vars(layer).items()):
+            if isinstance(value, torch.Tensor):
+                vars(layer)[name] = value.to(device, dtype if value.is_floating_point() else None)
+    for parameter in twin.parameters():
+        parameter.detach_()
+    _set_mode(twin, False)
+    return twin
+
+
+def fixed_batch_size(net: nn.Module) -> int | None:
+    """The only batch size that an exported module accepts; None if it accepts any."""
+    if isinstance(net, torch.fx.GraphModule):
+        for node in net.graph.find_nodes(op="placeholder"):
+            shape = getattr(node.meta.get("val"), "shape", ())
+            if len(shape) and isinstance(shape[0], int):
+                return shape[0]
+    return None
+
+
+def refuse_training_behaviour(net: nn.Module) -> None:
+    """Refuse layers that stay random, or mix the rows of a batch, even in eval mode.
+
+    A certificate counts independent evaluations of one fixed function, which such a model is not.
+    """
+    for name, layer in net.named_modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.running_mean is None:
+            raise SmoothingError(
+                f"Layer {name!r} ({type(layer).__name__}) keeps no running statistics, so the class of an "
+                "input would depend on the rest of its batch. Train it with track_running_stats=True."
+            )
+    for operation, arguments in _recorded_operations(net):
+        training = arguments.get("train") is True or arguments.get("training") is True
+        if training and arguments.get("p") != 0 and any(w in operation for w in ("dropout", "batch_norm")):
+            raise SmoothingError(
+                f"The model was traced or exported in train mode: {operation} is fixed to its training "
+                "behaviour. Call net.eval() first, then trace or export it again."
+            )
+
+
+def _recorded_operations(net: nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each operation of a traced or exported graph, with its constant arguments by name."""
+    for layer in net.modules():
+        if isinstance(layer, torch.fx.GraphModule):
+            for node in layer.graph.nodes:
+                if schema := getattr(node.target, "_schema", None):
+                    names = [argument.name for argument in schema.arguments]
+                    yield schema.name, dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    if isinstance(net, torch.jit.ScriptModule) and hasattr(net, "inlined_graph"):
+        graph = net.inlined_graph
+        for step in graph.nodes():
+            if step.kind().startswith("aten::") and step.schema() != "(no schema)":
+                names = [argument.name for argument in torch._C.parse_schema(step.schema()).arguments]
+                yield step.kind(), {n: v.toIValue() for n, v in zip(names, step.inputs(), strict=False)}
