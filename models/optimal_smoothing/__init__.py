@@ -1,1 +1,50 @@
-"""Optimal randomized smoothing for torch classifiers."""
+"""Optimal randomized smoothing for torch classifiers.
+
+Names are imported on first use, so that the command line starts without loading torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from optimal_smoothing.errors import SmoothingError as SmoothingError
+    from optimal_smoothing.errors import SmoothingWarning as SmoothingWarning
+    from optimal_smoothing.scheme.confidence import ABSTAIN as ABSTAIN
+    from optimal_smoothing.scheme.report import FitReport as FitReport
+    from optimal_smoothing.scheme.smoothed import SmoothedClassifier as SmoothedClassifier
+    from optimal_smoothing.scheme.smoothed import gaussian as gaussian
+    from optimal_smoothing.scheme.smoothed import load as load
+
+_HOMES = {
+    "ABSTAIN": "scheme.confidence",
+    "FitReport": "scheme.report",
+    "SmoothedClassifier": "scheme.smoothed",
+    "SmoothingError": "errors",
+    "SmoothingWarning": "errors",
+    "gaussian": "scheme.smoothed",
+    "load": "scheme.smoothed",
+}
+_IN_THE_EXTRA = ("torch", "tqdm", "cloudpickle")
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    except ModuleNotFoundError as error:
+        if error.name not in _IN_THE_EXTRA:
+            raise
+        raise ModuleNotFoundError(
+            f"optimal_smoothing.{name} needs {error.name}, which comes with the `smoothing` extra: "
+            "pip install 'pyomo-sip[smoothing]'",
+            name=error.name,
+        ) from error
+    globals()[name] = getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -1,0 +1,52 @@
+"""From counts of votes to statements that are wrong with probability at most alpha."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+ABSTAIN = -1
+
+
+def lower_bound(hits: ArrayLike, n: int, alpha: float) -> NDArray[np.float64]:
+    """The one-sided Clopper-Pearson bound: it exceeds the true share with probability at most alpha."""
+    hits = np.asarray(hits)
+    return np.where(hits > 0, special.betaincinv(np.maximum(hits, 1), n - hits + 1, alpha), 0.0)
+
+
+def certified_radius(hits: ArrayLike, n: int, alpha: float, sigma: float) -> NDArray[np.float64]:
+    """Theorem 1's radius for a class with `hits` of `n` votes; 0 where its majority is not established."""
+    return sigma * special.ndtri(np.maximum(lower_bound(hits, n, alpha), 0.5))
+
+
+def largest_radius(hits: int, n: int, alpha: float, sigma: float) -> float:
+    """Theorem 1's radius at the upper confidence bound. It is negative if the class has no majority."""
+    return -sigma * float(special.ndtri(lower_bound(n - hits, n, alpha)))
+
+
+def significant_winner(votes: NDArray[np.int64], alpha: float) -> int:
+    """The class with most votes, if a two-sided binomial test sets it above the runner-up; else ABSTAIN."""
+    second, first = np.sort(np.append(votes, 0))[-2:]
+    return int(votes.argmax()) if 2 * special.bdtr(second, first + second, 0.5) <= alpha else ABSTAIN
+
+
+def fewest_draws(radius_in_sigmas: float, alpha: float) -> float:
+    """The least n at which a unanimous vote certifies this radius: alpha^(1/n) > Phi(radius)."""
+    log_share = float(special.log_ndtr(radius_in_sigmas))
+    return math.floor(math.log(alpha) / log_share) + 1 if log_share < -1e-300 else math.inf
+
+
+def looks(radius_in_sigmas: float, n: int, alpha: float) -> list[tuple[int, float]]:
+    """When a sequential test looks at its count, and the share of alpha that each look spends.
+
+    The looks double up to n. The last spends alpha / 2 and the others share the rest, so by the union
+    bound all their Clopper-Pearson bounds hold together with probability 1 - alpha. Looks at which
+    even a unanimous vote would fail are left out. The plan does not depend on any draw.
+    """
+    early = 0
+    while n >> (early + 1) >= fewest_draws(radius_in_sigmas, alpha / (2 * (early + 1))):
+        early += 1
+    if not early:
+        return [(n, alpha)]
+    return [(n >> k, alpha / (2 * early)) for k in range(early, 0, -1)] + [(n, alpha / 2)]

@@ -1,0 +1,59 @@
+"""Keyed random streams. No global random state is read or changed."""
+
+import enum
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Purpose(enum.IntEnum):
+    """What a stream is for. Under one seed, streams with different purposes are independent.
+
+    The numbers are part of every seeded result, so they never change.
+    """
+
+    FITTING = 0
+    VALIDATION = 1
+    SELECTION = 2
+    ESTIMATION = 3
+    PREDICTION = 4
+    SEQUENTIAL = 5
+    PROBE = 6
+
+
+class Stream:
+    """Draws of N(0, sigma^2 I), each with one uniform number, keyed by a seed, a purpose and integers.
+
+    The k-th draw is the same however the draws are cut into batches, and on every device, up to
+    rounding. The bits come from NumPy, since torch's CPU generator keeps only 32 bits of a seed, too
+    few to keep streams apart. NumPy's own normal sampler takes twice as long as a small network, so the
+    Box-Muller transform is done here, in torch.
+    """
+
+    def __init__(self, like: Tensor, sigma: float, seed: int, purpose: Purpose, *key: int) -> None:
+        """`like` gives the shape, type and device of one draw."""
+        normal, uniform = np.random.SeedSequence(seed, spawn_key=(int(purpose), *key)).spawn(2)
+        self._bits = np.random.SFC64(normal)
+        self._uniform = np.random.Generator(np.random.SFC64(uniform))
+        self._like = like
+        self._sigma = sigma
+
+    def normal(self, count: int) -> Tensor:
+        """The next `count` Gaussian draws, (count, *shape)."""
+        size = self._like.numel()
+        pairs = (size + 1) // 2
+        words = torch.from_numpy(self._bits.random_raw((count, pairs)).view(np.int32)).to(self._like.device)
+        length, angle = (half.to(self._like.dtype) for half in words.split(pairs, dim=1))
+        length.abs_().add_(0.5).mul_(2.0**-31).log_().abs_().sqrt_().mul_(math.sqrt(2) * self._sigma)
+        angle.mul_(math.pi * 2.0**-31)
+        draws = length.new_empty(count, 2 * pairs)
+        torch.mul(angle.cos(), length, out=draws[:, :pairs])
+        torch.mul(angle.sin_(), length, out=draws[:, pairs:])
+        return draws[:, :size].contiguous().view(count, *self._like.shape)
+
+    def uniform(self, count: int) -> NDArray[np.float64]:
+        """The next `count` numbers of [0, 1), independent of the Gaussian draws."""
+        return self._uniform.random(count)

@@ -1,0 +1,61 @@
+"""Checks of the numbers and arrays that callers pass."""
+
+import math
+import operator
+import secrets
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optimal_smoothing.classifier import Classifier, as_tensor
+from optimal_smoothing.errors import SmoothingError
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int of at least `least`. A float such as 1e5 is taken if it is whole."""
+    try:
+        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    except TypeError:
+        number = least - 1
+    if number < least or isinstance(value, bool):
+        raise SmoothingError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return number
+
+
+def real(name: str, value: Any, *, zero: bool = False, below: float = math.inf) -> float:
+    """`value` as a float above 0 (or at 0, if `zero`) and below `below`."""
+    try:
+        number = math.nan if isinstance(value, str | bool) else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not (0 < number < below or (zero and number == 0)):
+        interval = f"{'[' if zero else '('}0, {below:g})"
+        raise SmoothingError(f"{name} must be a number in {interval}, not {value!r}.")
+    return number
+
+
+def entropy(seed: Any) -> int:
+    """The seed itself, or for None 128 fresh bits from the operating system."""
+    return secrets.randbits(128) if seed is None else whole("seed", seed, 0)
+
+
+def batch(classifier: Classifier, inputs: Any) -> Tensor:
+    """`inputs`, (k, *shape), checked, on the CPU, in the type that noise is added in.
+
+    That is float64 for a float64 model, else float32: half precision would round small noise away.
+    """
+    tensor = as_tensor(inputs, "The inputs")
+    if tensor.ndim < 2 and tensor.shape != (0,):
+        raise SmoothingError(
+            f"The inputs have shape {tuple(tensor.shape)}, but need one input per row: (count, *shape). "
+            "For a single input use inputs[None], and for inputs of one number each inputs[:, None]."
+        )
+    if len(tensor) and not tensor[0].numel():
+        raise SmoothingError(f"An input of shape {tuple(tensor.shape[1:])} holds no numbers.")
+    double = (classifier.dtype or tensor.dtype) == torch.float64
+    tensor = tensor.to("cpu", torch.float64 if double else torch.float32)
+    if len(tensor) and not (finite := tensor.isfinite().flatten(1).all(dim=1)).all():
+        where = f"Input {int((~finite).nonzero()[0])}" if len(tensor) > 1 else "The input"
+        raise SmoothingError(f"{where} holds NaN or a value that is infinite in {tensor.dtype}.")
+    return tensor

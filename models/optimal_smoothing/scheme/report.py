@@ -1,0 +1,82 @@
+"""What `fit` found, as plain data that a scheme file keeps."""
+
+import enum
+from collections import Counter
+from dataclasses import dataclass
+
+
+class Status(enum.StrEnum):
+    """How the subproblem (7) of one anchor ended."""
+
+    OPTIMAL = "optimal"
+    """Within `tol` of the bound 1/2; or, in at most three dimensions, a scan of the whole support
+    followed by ascent found no shift that gains more than `tol`. The second rests on a search."""
+    LOCAL = "local"
+    """Feasible, and ascent found no better shift. A better one may exist elsewhere in the support."""
+    LIMIT = "limit"
+    """Feasible, and still improving when the steps or rounds ran out."""
+    INFEASIBLE = "infeasible"
+    """In at most three dimensions: no shift of the scan or the ascent helps to meet the gradient rows.
+    The anchor gets no shift."""
+    UNRESOLVED = "unresolved"
+    """No measure that meets the gradient rows was found, though one may exist. The anchor gets no shift."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One support [-max_shift, max_shift]^d, scored on anchors that were each held aside in turn.
+
+    `gain_error` is the standard error of the difference in average radius from "no shift".
+    """
+
+    max_shift: float
+    average_radius: float
+    accuracy: float
+    gain_error: float
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """The support that `fit` chose and why, and per anchor the end of its subproblem.
+
+    `values` are those of (7), with the paper's -1/2, and None where no feasible measure was found.
+    `binding` says where the best single shift broke a gradient row, so that the master was run. These
+    and `statuses` are empty if `max_shift` is 0, for then nothing is solved. `validation` is empty if
+    `max_shift` was given.
+    """
+
+    max_shift: float
+    gradient_bound: float | None
+    samples: int
+    seed: int
+    statuses: tuple[Status, ...]
+    values: tuple[float | None, ...]
+    binding: tuple[bool, ...]
+    validation: tuple[Candidate, ...]
+    validation_inputs: int
+    validation_draws: int
+
+    @property
+    def binding_count(self) -> int:
+        """The number of anchors with binding gradient rows."""
+        return sum(self.binding)
+
+    def __str__(self) -> str:
+        support = f"at most {self.max_shift:.4g} per coordinate" if self.max_shift else "none"
+        lines = [f"Shift: {support} ({'chosen by validation' if self.validation else 'as given'})"]
+        if self.statuses:
+            counts = Counter(self.statuses)
+            lines.append("Subproblems: " + ", ".join(f"{counts[s]} {s}" for s in Status if counts[s]))
+            if self.gradient_bound is not None:
+                lines.append(f"Gradient rows (bound {self.gradient_bound:.4g}) bind at {self.binding_count}")
+        if self.validation:
+            lines.append(
+                f"Validation on {self.validation_inputs} anchors held aside, {self.validation_draws} draws each:"
+            )
+            lines.append("  max_shift  average radius  accuracy")
+            lines += [
+                f"  {c.max_shift:9.4g}  {c.average_radius:14.3f}  {c.accuracy:8.3f}"
+                + ("  chosen" if c.max_shift == self.max_shift else "")
+                for c in self.validation
+            ]
+        return "\n".join(lines)

@@ -1,0 +1,131 @@
+"""The fixed rule that draws a shift for a noisy input z, from the measures solved at the anchors."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Floats = NDArray[np.floating]
+
+# Distances are read in at most this many principal directions of the anchors.
+DIRECTIONS = 64
+# Those directions, and the anchors' spacing, are estimated from at most this many anchors.
+_SAMPLE = 1000
+# The search adds and scans this many scores at a time, which a CPU's cache holds.
+_SCORES_IN_CACHE = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """Where the N anchors lie, for the purpose of finding the nearest one.
+
+    The coordinates of z are (z - center) @ basis, with `basis` (d, r) orthonormal. An anchor's weight is
+    1 if it is the nearest and within `reach`, and falls linearly to 0 at twice that distance. The
+    remaining weight goes to "no shift". This is Shepard's rule on one neighbour.
+    """
+
+    anchors: Floats
+    center: Floats
+    basis: Floats
+    reach: float
+
+    @classmethod
+    def of(cls, anchors: Tensor, sigma: float) -> "Sites":
+        """Sites whose reach covers the usual gap between anchors, with the noise on top."""
+        flat = anchors.flatten(1)
+        center = flat.mean(dim=0)
+        sample = flat[:: math.ceil(len(flat) / _SAMPLE)] - center
+        if flat.shape[1] <= DIRECTIONS:
+            basis = torch.eye(flat.shape[1], dtype=flat.dtype)
+        else:
+            basis = torch.linalg.svd(sample, full_matrices=False).Vh[:DIRECTIONS].T.contiguous()
+        coordinates = ((flat - center) @ basis).double().unique(dim=0)
+        gap = 0.0
+        if len(coordinates) > 1:
+            some = coordinates[:: math.ceil(len(coordinates) / _SAMPLE)]
+            gaps = [torch.cdist(p, coordinates).topk(2, largest=False).values[:, 1] for p in some.split(100)]
+            gap = float(torch.cat(gaps).quantile(0.99))
+        noise = sigma * (math.sqrt(basis.shape[1]) + 3)
+        return cls(anchors.numpy().copy(), center.numpy(), basis.numpy(), math.hypot(gap, noise))
+
+
+@dataclass(frozen=True, eq=False)
+class Measures:
+    """One atomic probability measure per anchor.
+
+    Anchor j owns the rows starts[j]:starts[j + 1] of `shifts`, (atoms, d), and of `masses`, (atoms,).
+    """
+
+    shifts: Floats
+    masses: NDArray[np.float64]
+    starts: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Points in the sites' coordinates, (k, r), with their score against each site, (k, N).
+
+    Both are affine in the point. So those of x + e are sums of a part for x and a part for e, and
+    the part for a batch of noise serves any number of inputs.
+    """
+
+    coordinates: Tensor
+    scores: Tensor
+
+
+class ShiftRule:
+    """Draws the shift for z = x + e. In exact arithmetic its law depends on z alone, as the proof needs."""
+
+    def __init__(self, sites: Sites, measures: Measures, like: Tensor) -> None:
+        self._center, self._basis, anchors, shifts = (
+            torch.from_numpy(array).to(like.device, like.dtype)
+            for array in (sites.center, sites.basis, sites.anchors, measures.shifts)
+        )
+        self._sites = ((anchors.flatten(1) - self._center) @ self._basis).T.contiguous()
+        self._offsets = -0.5 * self._sites.square().sum(dim=0)
+        self._reach = sites.reach
+        self._shifts = torch.cat([shifts, shifts.new_zeros(1, shifts.shape[1])]).view(-1, *like.shape)
+        self._starts = measures.starts
+        # Each measure has mass 1, so anchor j's atoms divide [j, j + 1) among them.
+        self._cumulative = np.cumsum(measures.masses)
+        self.largest_batch = max(16, 2**24 // len(anchors))
+
+    def place_input(self, x: Tensor, without: NDArray[np.int64] | None = None) -> Placed:
+        """The part for x. The anchors `without` are held aside: they are never the nearest."""
+        coordinates = (x.reshape(1, -1) - self._center) @ self._basis
+        scores = coordinates @ self._sites + self._offsets
+        if without is not None:
+            scores[0, without] = -math.inf
+        return Placed(coordinates, scores)
+
+    def place_noise(self, noise: Tensor) -> Placed:
+        """The part for a batch of noise."""
+        coordinates = noise.flatten(1) @ self._basis
+        return Placed(coordinates, coordinates @ self._sites)
+
+    def draw(self, x: Placed, noise: Placed, uniform: NDArray[np.float64]) -> Tensor:
+        """A new tensor of shifts, (k, *shape): for each row of noise, the one that `uniform` picks."""
+        nearest, score = _row_maxima(noise.scores, x.scores)
+        squared_length = (noise.coordinates + x.coordinates).square_().sum(dim=1).cpu().numpy()
+        distance = np.sqrt(np.maximum(squared_length - 2 * score, 0))
+        weight = np.minimum(2 - distance / self._reach, 1)
+        shifted = uniform < weight
+        atom = np.searchsorted(self._cumulative, nearest + uniform / np.where(shifted, weight, 1), "right")
+        atom = atom.clip(self._starts[nearest], self._starts[nearest + 1] - 1)
+        rows = torch.from_numpy(np.where(shifted, atom, len(self._shifts) - 1))
+        return self._shifts.index_select(0, rows.to(self._shifts.device))
+
+
+def _row_maxima(matrix: Tensor, row: Tensor) -> tuple[NDArray[np.int64], Floats]:
+    """The place and the value of the largest entry in each row of `matrix + row`."""
+    if matrix.device.type != "cpu":
+        values, places = (matrix + row).max(dim=1)
+        return places.cpu().numpy(), values.cpu().numpy()
+    # NumPy's argmax is vectorised and torch's is not.
+    scores, offsets = matrix.numpy(), row.numpy()[0]
+    step = max(1, _SCORES_IN_CACHE // len(offsets))
+    best = np.concatenate([(scores[k : k + step] + offsets).argmax(1) for k in range(0, len(scores), step)])
+    return best, scores[np.arange(len(best)), best] + offsets[best]

@@ -1,0 +1,316 @@
+"""The smoothed classifier that users hold: its certificates, its predictions and its file."""
+
+import hashlib
+import math
+import os
+import warnings
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
+from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.scheme import confidence, files, identity, options, procedures
+from optimal_smoothing.scheme.procedures import Group, Outcome, Sampling, Verdict
+from optimal_smoothing.scheme.progress import progress_bar
+from optimal_smoothing.scheme.report import FitReport
+from optimal_smoothing.scheme.shifts import Floats
+from optimal_smoothing.scheme.voting import Voter
+from optimal_smoothing.scheme.workers import Workers
+
+# With shared noise, at most this many inputs are in work together, and are lost if the run is stopped.
+_GROUP = 32
+
+
+class SmoothedClassifier:
+    """The class that f(z + shift) gives most often, for z = x + N(0, sigma^2 I) and a shift drawn at z.
+
+    Made by `fit`, `gaussian` and `load`. The shift's law depends on z alone, so this is Gaussian
+    smoothing of one fixed randomised classifier, and Theorem 1 certifies it at every input. Radii are
+    Euclidean, in the units of the inputs, and assume exact arithmetic.
+
+    `seed=None` gives fresh draws. The guarantees are over the draws, so they do not cover an input that
+    was chosen with knowledge of the seed. The network is used as it is at each call, and is not copied.
+    """
+
+    def __init__(self, voter: Voter, report: FitReport | None = None) -> None:
+        self._voter = voter
+        self._report = report
+
+    @property
+    def sigma(self) -> float:
+        """The standard deviation of the noise."""
+        return self._voter.sigma
+
+    @property
+    def report(self) -> FitReport | None:
+        """What `fit` chose and found. None for Gaussian smoothing."""
+        return self._report
+
+    @property
+    def anchors(self) -> Floats | None:
+        """Every input that `fit` was given, (N, *shape), read-only. None for Gaussian smoothing."""
+        if self._voter.sites is None:
+            return None
+        view = self._voter.sites.anchors.view()
+        view.flags.writeable = False
+        return view
+
+    @property
+    def fingerprint(self) -> str:
+        """A SHA-256 digest of sigma, the shifts and the network's weights. It survives `save` and `load`."""
+        weights = identity.Weights.of(self._voter.classifier)
+        digest = hashlib.sha256(f"{self.sigma!r} {weights.parameters} {weights.buffers}".encode())
+        for array in files.arrays_of(self._voter).values():
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def certify(
+        self,
+        x: Tensor | ArrayLike,
+        n0: int = 100,
+        n: int = 100_000,
+        alpha: float = 0.001,
+        batch_size: int = 1000,
+        seed: int | None = None,
+    ) -> tuple[int, float]:
+        """The class of x and a radius within which it is constant, or (ABSTAIN, 0.0).
+
+        With probability at least 1 - alpha, this abstains or the statement is true. `x` has no batch
+        axis. The class is guessed on n0 draws, and its share is bounded on n others.
+        """
+        sampling = _sampling(n0, n, alpha, batch_size, seed)
+        _warn_if_hopeless(sampling, sampling.alpha)
+        (outcome,) = procedures.certify(self._voter, self._single(x, sampling))
+        return outcome.label, outcome.radius
+
+    def certify_at_least(
+        self,
+        x: Tensor | ArrayLike,
+        radius: float,
+        n0: int = 100,
+        n: int = 100_000,
+        alpha: float = 0.001,
+        batch_size: int = 1000,
+        seed: int | None = None,
+    ) -> Verdict:
+        """(label, draws): the class of x if it is constant within `radius`, else ABSTAIN.
+
+        Stops as soon as the answer is clear, after at most n estimation draws. With probability at least
+        1 - alpha, early stops included, this abstains or the statement is true.
+        """
+        radius = options.real("radius", radius, zero=True)
+        sampling = _sampling(n0, n, alpha, batch_size, seed)
+        group = self._single(x, sampling)
+        if _warn_if_hopeless(sampling, sampling.alpha, radius / self.sigma):
+            return Verdict(confidence.ABSTAIN, 0)
+        return procedures.certify_at_least(self._voter, group, radius)
+
+    def predict(
+        self,
+        x: Tensor | ArrayLike,
+        n: int = 1000,
+        alpha: float = 0.001,
+        batch_size: int = 1000,
+        seed: int | None = None,
+    ) -> int:
+        """The class of x, or ABSTAIN. It is another class with probability at most alpha."""
+        sampling = _sampling(1, n, alpha, batch_size, seed)
+        _warn_if_hopeless(sampling, sampling.alpha / 2)
+        return procedures.predict(self._voter, self._single(x, sampling))[0].label
+
+    def certify_many(
+        self,
+        inputs: Tensor | ArrayLike,
+        n: int = 100_000,
+        seed: int | None = None,
+        share_noise: bool = False,
+        *,
+        n0: int = 100,
+        alpha: float = 0.001,
+        batch_size: int = 1000,
+        executor: Executor | None = None,
+        progress: bool | None = None,
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """`certify` for each row of `inputs`, (k, *shape): the classes (k,) and the radii (k,).
+
+        Each input's draws are keyed by its position, so the result does not depend on the executor.
+        With `share_noise` all inputs get the same draws, which is faster. Each certificate is as valid
+        as before, but they no longer fail independently. `progress=None` shows a bar on a terminal.
+        """
+        sampling = _sampling(n0, n, alpha, batch_size, seed, share_noise)
+        _warn_if_hopeless(sampling, sampling.alpha)
+        batch = self._batch(inputs)
+        labels, radii = np.empty(len(batch), dtype=np.int64), np.empty(len(batch))
+        outcomes = self._each(procedures.certify, batch, range(len(batch)), sampling, executor)
+        with closing(outcomes), progress_bar(progress, "Certifying", len(batch), "input") as bar:
+            for position, label, radius, _ in outcomes:
+                labels[position], radii[position] = label, radius
+                bar.update()
+        return labels, radii
+
+    def certify_each(
+        self,
+        inputs: Tensor | ArrayLike,
+        positions: Iterable[int] | None = None,
+        *,
+        n0: int = 100,
+        n: int = 100_000,
+        alpha: float = 0.001,
+        batch_size: int = 1000,
+        seed: int | None = None,
+        share_noise: bool = False,
+        executor: Executor | None = None,
+    ) -> Generator[Outcome, None, None]:
+        """Yield (position, label, radius, seconds) for the rows `positions`, in that order, as they finish.
+
+        Under one seed each row gets what `certify_many` gives it, whichever other rows are run, so a
+        stopped run can be resumed. Closing the generator cancels the work that has not begun.
+        """
+        sampling = _sampling(n0, n, alpha, batch_size, seed, share_noise)
+        _warn_if_hopeless(sampling, sampling.alpha)
+        batch = self._batch(inputs)
+        return self._each(procedures.certify, batch, _positions(positions, len(batch)), sampling, executor)
+
+    def predict_each(
+        self,
+        inputs: Tensor | ArrayLike,
+        positions: Iterable[int] | None = None,
+        *,
+        n: int = 1000,
+        alpha: float = 0.001,
+        batch_size: int = 1000,
+        seed: int | None = None,
+        share_noise: bool = False,
+        executor: Executor | None = None,
+    ) -> Generator[Outcome, None, None]:
+        """`predict` in the manner of `certify_each`. Every radius is 0."""
+        sampling = _sampling(1, n, alpha, batch_size, seed, share_noise)
+        _warn_if_hopeless(sampling, sampling.alpha / 2)
+        batch = self._batch(inputs)
+        return self._each(procedures.predict, batch, _positions(positions, len(batch)), sampling, executor)
+
+    def is_anchor(self, inputs: Tensor | ArrayLike) -> NDArray[np.bool_]:
+        """Which rows of `inputs` equal an anchor in float32. Accuracy on those is not an evaluation."""
+        batch = self._batch(inputs).numpy()
+        known = set() if self.anchors is None else set(map(_key, self.anchors))
+        return np.array([_key(x) in known for x in batch], dtype=bool)
+
+    def measure(self, anchor: int) -> tuple[Floats, NDArray[np.float64]]:
+        """The measure fitted at one anchor: its shifts, (atoms, *shape), and their masses, (atoms,)."""
+        anchors, measures = self.anchors, self._voter.measures
+        if anchors is None or measures is None:
+            raise SmoothingError("Gaussian smoothing has no anchors. Use fit() for a scheme with shifts.")
+        (anchor,) = _positions([anchor], len(anchors))
+        atoms = slice(*measures.starts[anchor : anchor + 2])
+        return measures.shifts[atoms].reshape(-1, *anchors.shape[1:]).copy(), measures.masses[atoms].copy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the scheme to exactly `path`, atomically. The file holds the anchors, but not the network."""
+        files.write(path, self._voter, self._report)
+
+    def __repr__(self) -> str:
+        if self.anchors is None or self._report is None:
+            return f"<Gaussian smoothing, sigma={self.sigma:g}>"
+        return (
+            f"<Fitted smoothing, sigma={self.sigma:g}, {len(self.anchors)} anchors, "
+            f"max_shift={self._report.max_shift:g}>"
+        )
+
+    def __str__(self) -> str:
+        return repr(self)[1:-1] + (f"\n{self._report}" if self._report else "")
+
+    def _batch(self, inputs: Tensor | ArrayLike) -> Tensor:
+        batch = options.batch(self._voter.classifier, inputs)
+        if self.anchors is None or not len(batch):
+            return batch
+        given, fitted = tuple(batch.shape[1:]), self.anchors.shape[1:]
+        if [size for size in given if size != 1] != [size for size in fitted if size != 1]:
+            raise SmoothingError(
+                f"The scheme was fitted on inputs of shape {fitted}, but this input has shape {given}. "
+                "certify and predict take one input, without a batch axis; certify_many takes one per row."
+            )
+        return batch.reshape(len(batch), *fitted)
+
+    def _single(self, x: Tensor | ArrayLike, sampling: Sampling) -> Group:
+        return Group(self._batch(torch.atleast_1d(as_tensor(x))[None]).numpy(), [0], sampling)
+
+    def _each(
+        self,
+        procedure: Callable[[Voter, Group], list[Outcome]],
+        batch: Tensor,
+        positions: Sequence[int],
+        sampling: Sampling,
+        executor: Executor | None,
+    ) -> Generator[Outcome, None, None]:
+        if not positions:
+            return
+        rows = batch.numpy()
+        if sampling.share_noise:
+            size = _GROUP if executor is None else _GROUP // 2
+            parts = np.array_split(np.asarray(positions), math.ceil(len(positions) / size))
+            groups = [Group(rows[part], part.tolist(), sampling) for part in parts]
+        else:
+            groups = [Group(rows[p : p + 1], [p], sampling) for p in positions]
+        with Workers(executor, self._voter) as workers, closing(workers.map(procedure, groups)) as results:
+            for outcomes in results:
+                yield from outcomes
+
+
+def gaussian(
+    net: nn.Module, sigma: float, *, outputs: Outputs = "logits", device: str | torch.device | None = None
+) -> SmoothedClassifier:
+    """Conventional smoothing: the class that `net` gives most often under N(0, sigma^2 I) noise."""
+    return SmoothedClassifier(Voter(Classifier(net, outputs, device=device), options.real("sigma", sigma)))
+
+
+def load(
+    path: str | os.PathLike[str], net: nn.Module, *, device: str | torch.device | None = None
+) -> SmoothedClassifier:
+    """The scheme that `save` wrote. A damaged file is refused, and so is any other network than its own."""
+    return SmoothedClassifier(*files.read(path, net, device))
+
+
+def _sampling(
+    n0: int, n: int, alpha: float, batch_size: int, seed: int | None, share_noise: bool = False
+) -> Sampling:
+    return Sampling(
+        options.whole("n0", n0),
+        options.whole("n", n),
+        options.real("alpha", alpha, below=1),
+        options.whole("batch_size", batch_size),
+        options.entropy(seed),
+        bool(share_noise),
+    )
+
+
+def _warn_if_hopeless(sampling: Sampling, level: float, radius_in_sigmas: float = 0.0) -> bool:
+    """Warn, and return True, if even a unanimous vote would not be enough."""
+    needed = confidence.fewest_draws(radius_in_sigmas, level)
+    if sampling.n < needed:
+        goal = f"certify {radius_in_sigmas:.4g} sigma" if radius_in_sigmas else "answer"
+        warnings.warn(
+            f"n = {sampling.n} is too small ever to {goal} at alpha = {sampling.alpha:g}, so every input "
+            f"abstains. Even a unanimous vote needs n >= {needed:.6g}.",
+            SmoothingWarning,
+            stacklevel=3,
+        )
+    return sampling.n < needed
+
+
+def _positions(positions: Iterable[int] | None, count: int) -> Sequence[int]:
+    if positions is None:
+        return range(count)
+    checked = [options.whole("A position", position, 0) for position in positions]
+    if checked and max(checked) >= count:
+        raise SmoothingError(f"Position {max(checked)} is past the last of {count} rows, which count from 0.")
+    return checked
+
+
+def _key(x: Floats) -> bytes:
+    return hashlib.sha1((x.astype(np.float32) + 0.0).tobytes(), usedforsecurity=False).digest()

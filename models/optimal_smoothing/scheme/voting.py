@@ -1,0 +1,74 @@
+"""The randomised classifier z -> f(z + shift), and the count of its votes under Gaussian noise."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from optimal_smoothing.classifier import Classifier
+from optimal_smoothing.scheme.noise import Stream
+from optimal_smoothing.scheme.shifts import Measures, ShiftRule, Sites
+
+
+class Voter:
+    """Everything that decides a vote. It is what a worker needs, and all that it is sent."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        sigma: float,
+        sites: Sites | None = None,
+        measures: Measures | None = None,
+    ) -> None:
+        self.classifier = classifier
+        self.sigma = sigma
+        self.sites = sites
+        self.measures = measures
+        self._shifts = measures is not None and bool(measures.shifts.any())
+        self._rules: dict[torch.dtype, ShiftRule] = {}
+
+    def count(
+        self,
+        inputs: Tensor,
+        stream: Stream,
+        n: int,
+        batch_size: int,
+        without: Sequence[NDArray[np.int64]] | None = None,
+    ) -> NDArray[np.int64]:
+        """Votes per input and class, (k, classes seen), on the next n draws, which the inputs share.
+
+        Each input goes through the network in batches of its own, so its count does not depend on
+        the other inputs, even in rounding. `without` lists, for each input, anchors to hold aside.
+        """
+        rule = self._rule(inputs[0])
+        if rule:
+            batch_size = min(batch_size, rule.largest_batch)
+            placed = [rule.place_input(x, without[i] if without else None) for i, x in enumerate(inputs)]
+        votes = np.zeros((len(inputs), 2), dtype=np.int64)
+        for done in range(0, n, batch_size):
+            noise = stream.normal(min(batch_size, n - done))
+            if rule:
+                placed_noise, uniform = rule.place_noise(noise), stream.uniform(len(noise))
+            for i, x in enumerate(inputs):
+                if rule:
+                    batch = rule.draw(placed[i], placed_noise, uniform).add_(noise).add_(x)
+                else:
+                    batch = noise.add_(x) if i == len(inputs) - 1 else noise + x
+                tally = np.bincount(self.classifier.classes(batch).cpu().numpy())
+                if len(tally) > votes.shape[1]:
+                    votes = np.pad(votes, [(0, 0), (0, len(tally) - votes.shape[1])])
+                votes[i, : len(tally)] += tally
+        return votes
+
+    def _rule(self, like: Tensor) -> ShiftRule | None:
+        if self.sites is None or self.measures is None or not self._shifts:
+            return None
+        if like.dtype not in self._rules:
+            self._rules[like.dtype] = ShiftRule(self.sites, self.measures, like)
+        return self._rules[like.dtype]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rules": {}}
