@@ -9,6 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from optimal_smoothing.errors import SmoothingError as SmoothingError
     from optimal_smoothing.errors import SmoothingWarning as SmoothingWarning
+    from optimal_smoothing.paper.lipschitz import LipschitzBounds as LipschitzBounds
+    from optimal_smoothing.paper.lipschitz import lipschitz_bounds as lipschitz_bounds
+    from optimal_smoothing.paper.radii import confidence_radius as confidence_radius
+    from optimal_smoothing.paper.radii import gaussian_radius as gaussian_radius
+    from optimal_smoothing.paper.radii import margin_radius as margin_radius
+    from optimal_smoothing.paper.radii import nominal_radius as nominal_radius
     from optimal_smoothing.scheme.confidence import ABSTAIN as ABSTAIN
     from optimal_smoothing.scheme.report import FitReport as FitReport
     from optimal_smoothing.scheme.smoothed import SmoothedClassifier as SmoothedClassifier
@@ -18,11 +24,17 @@ if TYPE_CHECKING:
 _HOMES = {
     "ABSTAIN": "scheme.confidence",
     "FitReport": "scheme.report",
+    "LipschitzBounds": "paper.lipschitz",
     "SmoothedClassifier": "scheme.smoothed",
     "SmoothingError": "errors",
     "SmoothingWarning": "errors",
+    "confidence_radius": "paper.radii",
     "gaussian": "scheme.smoothed",
+    "gaussian_radius": "paper.radii",
+    "lipschitz_bounds": "paper.lipschitz",
     "load": "scheme.smoothed",
+    "margin_radius": "paper.radii",
+    "nominal_radius": "paper.radii",
 }
 _IN_THE_EXTRA = ("torch", "tqdm", "cloudpickle")
 

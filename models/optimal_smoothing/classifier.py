@@ -1,5 +1,6 @@
 """A torch module seen as the paper's soft classifier g and hard classifier f."""
 
+import contextlib
 import io
 import warnings
 from typing import Any, Literal
@@ -56,6 +57,7 @@ class Classifier:
         if float64 or (home is not None and home != self.device):
             net = modules.converted_copy(net, torch.float64 if float64 else None, self.device)
         self.net = net
+        self._widened = float64
         self._may_be_probabilities = outputs == "logits"
         self._may_overwrite_input = True
 
@@ -103,7 +105,7 @@ class Classifier:
         with modules.eval_mode(self.net):
             if size := self._fixed_batch:
                 padded = torch.cat([batch, batch[:1].expand(-len(batch) % size, *batch.shape[1:])])
-                scores = torch.cat([self._forward(part) for part in padded.split(size)])[: len(batch)]
+                scores = torch.cat([self._forward(part) for part in torch.split(padded, size)])[: len(batch)]
             else:
                 scores = self._forward(batch)
         if self.outputs == "probabilities":
@@ -120,15 +122,15 @@ class Classifier:
         given = batch.clone() if guarded else batch
         version = given._version if guarded and not given.is_inference() else None
         try:
-            result = self.net(given)
+            with modules.KeepFloat64() if self._widened else contextlib.nullcontext():
+                result = self.net(given)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, AssertionError, IndexError) as error:
             cause = str(error).strip().splitlines() or [type(error).__name__]
             raise SmoothingError(
                 f"The model failed on a batch of shape {tuple(batch.shape)} and type {batch.dtype}: "
-                f"{cause[-1]}. Give each input the shape that the model takes, without the batch axis, "
-                "and do not fix a type inside forward()."
+                f"{cause[-1]}. Give each input the shape that the model takes, without the batch axis."
             ) from error
         if version is not None and given._version == version:
             self._may_overwrite_input = False

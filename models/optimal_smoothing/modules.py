@@ -83,11 +83,22 @@ def converted_copy(net: nn.Module, dtype: torch.dtype | None, device: torch.devi
     return twin
 
 
+class KeepFloat64(torch.overrides.TorchFunctionMode):
+    """Inside it, a `forward` that asks for float32 (`x.float()`) gets float64, like the copy's weights."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def widened(value: Any) -> Any:
+            return torch.float64 if value is torch.float32 else value
+
+        func = torch.Tensor.double if func is torch.Tensor.float else func
+        return func(*map(widened, args), **{key: widened(value) for key, value in (kwargs or {}).items()})
+
+
 def fixed_batch_size(net: nn.Module) -> int | None:
     """The only batch size that an exported module accepts; None if it accepts any."""
     if isinstance(net, torch.fx.GraphModule):
         for node in net.graph.find_nodes(op="placeholder"):
-            shape = getattr(node.meta.get("val"), "shape", ())
+            shape: Any = getattr(node.meta.get("val"), "shape", ())
             if len(shape) and isinstance(shape[0], int):
                 return shape[0]
     return None

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from smoothing.paper_networks import Apply
 from torch import nn
 
 from optimal_smoothing.classifier import Classifier, as_labels
@@ -14,15 +15,6 @@ from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 BATCH = torch.linspace(-2, 2, 14).reshape(7, 2)
-
-
-class Apply(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @pytest.fixture
@@ -124,3 +116,9 @@ def test_inputs_and_labels_are_converted_and_checked(net):
         as_labels([3, 10], 10)
     with pytest.raises(SmoothingError, match="cannot be used"):
         Classifier(net, device="cuda:99")
+
+
+def test_a_float64_copy_stays_float64_when_forward_asks_for_float32(net):
+    casting = nn.Sequential(Apply(lambda x: x.float().to(torch.float32)), net)
+    expected = Classifier(net, float64=True).scores(BATCH)
+    assert torch.equal(Classifier(casting, float64=True).scores(BATCH), expected)
