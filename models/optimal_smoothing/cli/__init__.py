@@ -1,0 +1,56 @@
+"""The `optimal-smoothing` command. Each command imports only what it needs, so `--help` needs nothing."""
+
+import functools
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from optimal_smoothing.cli.arguments import build_parser
+from optimal_smoothing.cli.messages import say
+from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+
+__all__ = ["main"]
+
+_SMOOTHING_EXTRA = ("torch", "tqdm", "safetensors", "cloudpickle")
+_MODULES = {"fit": "fit", "certify": "evaluate", "predict": "evaluate", "report": "report"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. The status is 0, or 1 after an error, 2 for wrong usage and 130 after Ctrl-C."""
+    args = build_parser().parse_args(argv)
+    with warnings.catch_warnings():
+        if not args.traceback:
+            for category in (DeprecationWarning, FutureWarning):
+                warnings.simplefilter("ignore", category)
+        warnings.simplefilter("always", SmoothingWarning)
+        say_once = functools.cache(say)
+        warnings.showwarning = lambda message, *_, **__: say_once("warning", str(message))
+        try:
+            importlib.import_module(f"{__name__}.{_MODULES[args.command]}").run(args)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            resumable = args.command in ("certify", "predict")
+            say("interrupted", "run the same command to continue." if resumable else "nothing was written.")
+            return 130
+        except BrokenPipeError:
+            # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except Exception as error:
+            if args.traceback:
+                raise
+            say("error", _cause(error))
+            return 1
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, SmoothingError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, ModuleNotFoundError) and error.name in _SMOOTHING_EXTRA:
+        return f'{error.name} is not installed: pip install "pyomo-sip[smoothing]".'
+    return f"{type(error).__name__}: {str(error)[:500]} (--traceback shows where)"

@@ -1,0 +1,194 @@
+"""The options and the help of each command. Nothing slow is imported here."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from optimal_smoothing.cli.messages import PROGRAM
+
+DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0)
+_EXAMPLES = {
+    "fit": [
+        "fit model.pt2 train.npz --sigma 0.5 -o scheme.npz",
+        "fit nets:mlp train.csv --weights mlp.pth --scale 255 --sigma 0.5 -o scheme.npz",
+    ],
+    "certify": [
+        "certify model.pt2 test.npz --scheme scheme.npz -o fitted.tsv",
+        "certify model.pt2 x.npy y.npy --sigma 0.5 --skip 20 --jobs 4 -o gaussian.tsv",
+    ],
+    "predict": ["predict model.pt2 test.npz --scheme scheme.npz --N 1000 -o predictions.tsv"],
+    "report": [
+        "report fitted.tsv gaussian.tsv --radii 0,0.25,0.5 --plot curve.png",
+        "report fitted.tsv --json",
+    ],
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{PROGRAM}: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog=PROGRAM,
+        description="Fit a randomized smoothing scheme, certify l2 radii, and compare logs.",
+        epilog=_examples([examples[0] for examples in _EXAMPLES.values()]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, details: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.\n{details}",
+            epilog=_examples(_EXAMPLES[name]),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        sub.add_argument("--traceback", action="store_true", help="show an error's Python traceback")
+        return sub
+
+    fit = command("fit", "fit a scheme on labelled anchors", "Certify it on other inputs than these.")
+    fit.add_argument("--sigma", type=_positive, required=True, metavar="S", help=_SIGMA)
+    fit.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the scheme to write")
+    fit.add_argument(
+        "--max-shift", type=_nonnegative, metavar="X", help="largest shift per value (default: by validation)"
+    )
+    fit.add_argument("--gradient-bound", type=_positive, metavar="C", help="C_b (default: from sigma)")
+    _add_shared(fit)
+
+    resume = "After an interruption, the same command continues the log."
+    certify = command("certify", "write each input's class and certified radius to a log", resume)
+    _add_evaluation(certify, samples=100_000)
+    certify.add_argument(
+        "--N0", "--n0", type=_count, default=100, help="samples that select the class (default: 100)"
+    )
+    certify.add_argument(
+        "--share-noise",
+        action="store_true",
+        help="use the same noise for all inputs: faster, and each certificate holds, but their errors "
+        "are correlated",
+    )
+    _add_shared(certify)
+
+    predict = command("predict", "write each input's class to a log", resume)
+    _add_evaluation(predict, samples=1000)
+    _add_shared(predict)
+
+    report = command(
+        "report",
+        "print certified accuracy and average certified radius",
+        "Reads the logs of this program and of others.",
+    )
+    report.add_argument("logs", nargs="+", type=Path, metavar="LOG")
+    report.add_argument(
+        "--radii",
+        type=_radii,
+        default=DEFAULT_RADII,
+        metavar="R,R,...",
+        help="where accuracy is read (default: 0,0.25,0.5,0.75,1)",
+    )
+    report.add_argument("--json", action="store_true", help="print a list with one object per log")
+    report.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw the curves into a PNG, PDF or SVG file"
+    )
+    _add_decimal(report)
+    return parser
+
+
+_SIGMA = "standard deviation of the noise, in the units that the model takes"
+
+
+def _add_evaluation(parser: argparse.ArgumentParser, samples: int) -> None:
+    scheme = parser.add_mutually_exclusive_group(required=True)
+    scheme.add_argument("--scheme", type=Path, metavar="FILE", help="a scheme that fit wrote")
+    scheme.add_argument("--sigma", type=_positive, metavar="S", help=f"Gaussian smoothing: {_SIGMA}")
+    add = parser.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="LOG", help="the log; settings go to LOG.json")
+    add("--N", "--n", type=_count, default=samples, help="samples per input (default: %(default)s)")
+    add("--alpha", type=_probability, default=0.001, help="failure probability per input (default: 0.001)")
+    add("--batch", type=_count, default=1000, help="samples per call of the model (default: 1000)")
+
+
+def _add_shared(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a torch.export file (.pt2), TorchScript, or package.module:factory")
+    add("data", nargs="+", type=Path, metavar="DATA", help=".npz, two .npy files, or a CSV or TSV table")
+    add("--seed", type=_seed, default=0, help="seed of all noise (default: 0)")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--weights", type=Path, metavar="FILE", help="a state dict or safetensors file for the factory")
+    add("--outputs", choices=("logits", "probabilities"), help="what the model returns (default: logits)")
+    add("--device", default="cpu", help="a torch device, such as cuda (default: cpu)")
+
+    add = parser.add_argument_group("data").add_argument
+    add("--scale", type=_positive, default=1.0, metavar="X", help="divide the inputs by X, such as 255")
+    add("--shape", type=_shape, metavar="C,H,W", help="the shape of one input, such as 1,28,28")
+    add("--skip", type=_count, default=1, metavar="K", help="take every K-th input (default: 1)")
+    add("--max", type=_limit, default=-1, metavar="M", help="stop before idx M (default: -1, no limit)")
+    add("--split", metavar="NAME", help="the part of an .npz with x_train, x_test, ...")
+
+    tables = parser.add_argument_group("tables", "COLUMN is a name, or a position from 0; -1 is the last.")
+    add = tables.add_argument
+    add("--label-column", metavar="COLUMN", help="or none (default: the column named label, else the first)")
+    add("--ignore-column", action="append", default=[], metavar="COLUMN", help="leave out; may be repeated")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether there is one (default: detect)")
+    _add_decimal(tables)
+
+    add = parser.add_argument_group("workers").add_mutually_exclusive_group().add_argument
+    add("--jobs", type=_count, default=1, metavar="N", help="local processes (default: 1)")
+    add("--scheduler", metavar="ADDRESS", help="the scheduler of a running Dask cluster")
+
+
+def _add_decimal(parser: Any) -> None:
+    parser.add_argument(
+        "--decimal",
+        type=_checked(_MARKS.get, bool, "point or comma"),
+        metavar="{point,comma}",
+        help="the decimal mark (default: detect)",
+    )
+
+
+def _examples(lines: list[str]) -> str:
+    return "examples:\n" + "\n".join(f"  {PROGRAM} {line}" for line in lines)
+
+
+def _checked(parse: Callable[[str], Any], accept: Callable[[Any], bool], wanted: str) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if accept(value := parse(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected {wanted}, not {text!r}")
+
+    return convert
+
+
+def _whole(text: str) -> int:
+    """An integer, which may be written as 1e5."""
+    return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
+
+
+_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+_positive = _checked(float, lambda x: 0 < x < math.inf, "a positive number")
+_nonnegative = _checked(float, lambda x: 0 <= x < math.inf, "a number from 0 up")
+_probability = _checked(float, lambda x: 0 < x < 1, "a number between 0 and 1")
+_count = _checked(_whole, lambda n: n >= 1, "a whole number from 1 up")
+_seed = _checked(int, lambda n: n >= 0, "a whole number from 0 up")
+_limit = _checked(_whole, lambda n: n == -1 or n >= 1, "a whole number from 1 up, or -1")
+_shape = _checked(
+    lambda text: tuple(map(int, re.split(r"[x, ]+", text.strip("()[], ")))),
+    lambda shape: min(shape) >= 1,
+    "sizes such as 1,28,28",
+)
+_radii = _checked(
+    lambda text: [float(part) for part in text.split(",")],
+    lambda radii: all(0 <= radius < math.inf for radius in radii),
+    "radii such as 0,0.25,0.5",
+)

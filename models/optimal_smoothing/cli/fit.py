@@ -1,0 +1,34 @@
+"""The `fit` command."""
+
+import argparse
+
+import optimal_smoothing as osm
+from optimal_smoothing.cli.executors import open_executor
+from optimal_smoothing.cli.inputs import for_model, read_inputs
+from optimal_smoothing.cli.model import load_model
+from optimal_smoothing.cli.paths import prepare_output
+from optimal_smoothing.errors import SmoothingError
+
+
+def run(args: argparse.Namespace) -> None:
+    data, _ = read_inputs(args, "train")
+    if data.labels is None:
+        raise SmoothingError(f"fit needs labels, and {args.data[0]} has none.")
+    net = load_model(args.model, args.weights, args.device)
+    data = for_model(data.rows(slice(None, None, args.skip)), getattr(net, "input_shape", None), args.sigma)
+    prepare_output(args.output, [args.model, args.weights, *args.data])
+    with open_executor(args.jobs, args.scheduler) as executor:
+        smoothed = osm.fit(
+            net,
+            data.inputs,
+            data.labels,
+            sigma=args.sigma,
+            max_shift=args.max_shift,
+            gradient_bound=args.gradient_bound,
+            seed=args.seed,
+            outputs=args.outputs or "logits",
+            device=args.device,
+            executor=executor,
+        )
+    smoothed.save(args.output)
+    print(f"{smoothed}\nWrote {args.output}.")

@@ -1,0 +1,208 @@
+"""Delimited text as programs and spreadsheets save it: separators, headers and spellings of numbers."""
+
+import csv
+import itertools
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from optimal_smoothing.errors import SmoothingError
+
+# The layout of a table is read from this many of its first rows.
+_HEAD = 50
+# Where two separators explain a file equally well, the earlier one wins.
+_SEPARATORS = "\t;,| "
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}'\u2019 \xa0\u202f]\d{{3}})+)(?:[{mark}]\d+)?"
+        rf"|[{mark}]\d+|\d+\.){_EXPONENT}"
+    )
+    for mark, other in (".,", ",.")
+}
+_MISSING = re.compile(r"[-+]?(nan|inf(inity)?)|n/?a|null|none|\?|#[a-z/0]+[!?]?", re.IGNORECASE)
+_COMMENT = re.compile(r"#+(\s|$)")
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of one row, without the empty ones at its end. `line` counts from 1, as editors do."""
+
+    line: int
+    cells: list[str]
+
+    def __getitem__(self, column: int) -> str:
+        return self.cells[column].strip() if column < len(self.cells) else ""
+
+
+def parse_number(text: str, mark: str) -> float | None:
+    """The value of `text` when `mark` is the decimal mark, or None. Thousands may be grouped."""
+    text = text.strip().replace("\u2212", "-")
+    if not _SPELLINGS[mark].fullmatch(text):
+        return None
+    return float(re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", "."))
+
+
+def _is_number(text: str) -> bool:
+    return any(parse_number(text, mark) is not None for mark in ".,")
+
+
+def _could_be_data(row: Row) -> bool:
+    return any(_is_number(cell) or _MISSING.fullmatch(cell.strip()) for cell in row.cells)
+
+
+def _is_comment(row: Row) -> bool:
+    return bool(_COMMENT.match(row[0]))
+
+
+def _names(row: Row) -> list[str]:
+    # numpy.savetxt writes its header as a comment.
+    return [cell.strip().removeprefix("#").strip().casefold() for cell in row.cells]
+
+
+class Table:
+    """The header and the data rows of a text file. No row that could hold data is passed over.
+
+    The header is the first row with a column named `key`, or else a row of text as wide as the data.
+    Titles above it, comments and empty rows are skipped. `header` overrides that search, and
+    `decimal` ("." or ",") the search for the decimal mark.
+    """
+
+    def __init__(
+        self, path: Path, key: str, *, header: bool | None = None, decimal: str | None = None
+    ) -> None:
+        self.path = path
+        self._decimal = decimal
+        raw = path.read_bytes()
+        # Only titles and names can be other than ASCII, so a legacy code page need not be known.
+        text = raw.decode(json.detect_encoding(raw), errors="replace")
+        if "\0" in text[:4096]:
+            raise SmoothingError(f"{path} is not a text table. Save it as CSV or tab-separated text.")
+        self.ends_with_newline = text.endswith(("\n", "\r"))
+        self._lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
+        self._separator = max(_SEPARATORS, key=self._plausibility)
+        head = list(itertools.islice(self._split(self._separator), _HEAD))
+        names, self._first_line = self._find_header(head, key.casefold(), header)
+        self.names = _names(names) if names else None
+        self._shown_names = names
+        self.head = list(itertools.islice(self.rows(), _HEAD))
+        self.width = len(names.cells) if names else _usual_width(self.head)
+
+    def rows(self) -> Iterator[Row]:
+        for row in self._split(self._separator):
+            if row.line >= self._first_line and not _is_comment(row):
+                yield row
+
+    def number(self, row: Row, column: int) -> float:
+        """The finite value of a cell, or an error that says where it is."""
+        text = row[column]
+        # Finding the decimal mark may take a pass over the file, which whole numbers do not need.
+        value = parse_number(text, self.decimal_mark if "." in text or "," in text else ".")
+        if value is not None and math.isfinite(value):
+            return value
+        if not text:
+            raise self.fault(row, column, "the value is missing. Fill it in, or delete the row.")
+        if value is None and _is_number(text):
+            raise self.fault(
+                row, column, f"{text!r} does not use the decimal mark {self.decimal_mark!r} of this table."
+            )
+        raise self.fault(row, column, f"{text!r} is not a finite number.")
+
+    def check_width(self, row: Row) -> None:
+        if len(row.cells) > self.width:
+            raise self.fault(
+                row,
+                len(row.cells) - 1,
+                f"{row.cells[-1]!r} lies beyond the {self.width} columns of the "
+                f"{'header' if self.names else 'other rows'}. Look for a stray separator or decimal comma.",
+            )
+
+    def fault(self, row: Row, column: int, cause: str) -> SmoothingError:
+        name = self._shown_names[column] if self._shown_names else ""
+        where = f"row {row.line}, column {column + 1}" + (f" ({name})" if name else "")
+        return SmoothingError(f"{self.path}, {where}: {cause}")
+
+    @cached_property
+    def decimal_mark(self) -> str:
+        """The mark of the first cell that reads only one way, as 0,5 does and 1,234 does not."""
+        if self._decimal:
+            return self._decimal
+        doubt: tuple[Row, int] | None = None
+        for row in self.rows():
+            joined = "".join(row.cells)
+            if "." not in joined and "," not in joined:
+                continue
+            for column, cell in enumerate(row.cells):
+                point, comma = parse_number(cell, "."), parse_number(cell, ",")
+                if (point is None) != (comma is None):
+                    return "." if comma is None else ","
+                if point != comma and doubt is None:
+                    doubt = row, column
+        if doubt is None:
+            return "."
+        row, column = doubt
+        mark = "." if "." in row[column] else ","
+        # Grouped thousands come with smaller numbers that have no mark. Three decimals have one always.
+        uniform = sum(mark not in cell for cell in row.cells) <= 1
+        if self._separator + mark in (",.", " .", ";,") or (mark == "." and uniform):
+            return mark
+        raise self.fault(
+            row,
+            column,
+            f"{row[column]!r} is ambiguous, as {mark!r} may mark decimals or thousands. "
+            "Pass --decimal point or --decimal comma.",
+        )
+
+    def _split(self, separator: str, lines: Sequence[str] | None = None) -> Iterator[Row]:
+        stripped = (line.lstrip(" ") for line in (self._lines if lines is None else lines))
+        reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
+        line = 1
+        try:
+            for cells in reader:
+                while cells and not cells[-1].strip():
+                    cells.pop()
+                if cells:
+                    yield Row(line, cells)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            if lines is None:
+                raise SmoothingError(f"{self.path}, row {line}: {error}. Look for a stray quote.") from error
+
+    def _plausibility(self, separator: str) -> int:
+        """How many numbers the separator sets free in the first rows."""
+        lines = list(itertools.islice(filter(str.strip, self._lines), _HEAD))
+        rows = [row for row in self._split(separator, lines) if len(row.cells) > 1]
+        # A cell that still holds another separator was cut in the wrong place.
+        return sum(
+            1 if _is_number(cell) else -1 if re.search(r"\d[\t;| ]+[-\d]", cell) else 0
+            for row in rows
+            for cell in row.cells[:100]
+        )
+
+    def _find_header(self, head: list[Row], key: str, header: bool | None) -> tuple[Row | None, int]:
+        """The header, if there is one, and the line where the data start."""
+        width = _usual_width([row for row in head if _could_be_data(row) and not _is_comment(row)])
+        if header is not False:
+            for row in head:
+                if len(row.cells) >= width and all(map(_is_number, row.cells)):
+                    break
+                if len(row.cells) > 1 and key in _names(row):
+                    return row, row.line + 1
+        for row in head:
+            if _is_comment(row) or row[0].startswith("sep="):
+                continue
+            if _could_be_data(row):
+                return (row, row.line + 1) if header else (None, row.line)
+            if len(row.cells) >= max(width, 2):
+                return (None, row.line) if header is False else (row, row.line + 1)
+        return None, len(self._lines) + 1
+
+
+def _usual_width(rows: list[Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
