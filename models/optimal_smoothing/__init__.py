@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from optimal_smoothing.errors import SmoothingError as SmoothingError
     from optimal_smoothing.errors import SmoothingWarning as SmoothingWarning
+    from optimal_smoothing.paper.averaging import smoothed_probabilities as smoothed_probabilities
+    from optimal_smoothing.paper.boundary import BoundaryDistance as BoundaryDistance
+    from optimal_smoothing.paper.boundary import boundary_distance as boundary_distance
     from optimal_smoothing.paper.lipschitz import LipschitzBounds as LipschitzBounds
     from optimal_smoothing.paper.lipschitz import lipschitz_bounds as lipschitz_bounds
     from optimal_smoothing.paper.radii import confidence_radius as confidence_radius
     from optimal_smoothing.paper.radii import gaussian_radius as gaussian_radius
     from optimal_smoothing.paper.radii import margin_radius as margin_radius
     from optimal_smoothing.paper.radii import nominal_radius as nominal_radius
+    from optimal_smoothing.paper.shepard import ShepardScheme as ShepardScheme
     from optimal_smoothing.scheme.confidence import ABSTAIN as ABSTAIN
+    from optimal_smoothing.scheme.fitting import fit as fit
     from optimal_smoothing.scheme.report import FitReport as FitReport
     from optimal_smoothing.scheme.smoothed import SmoothedClassifier as SmoothedClassifier
     from optimal_smoothing.scheme.smoothed import gaussian as gaussian
@@ -23,18 +28,23 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "ABSTAIN": "scheme.confidence",
+    "BoundaryDistance": "paper.boundary",
     "FitReport": "scheme.report",
     "LipschitzBounds": "paper.lipschitz",
+    "ShepardScheme": "paper.shepard",
     "SmoothedClassifier": "scheme.smoothed",
     "SmoothingError": "errors",
     "SmoothingWarning": "errors",
+    "boundary_distance": "paper.boundary",
     "confidence_radius": "paper.radii",
+    "fit": "scheme.fitting",
     "gaussian": "scheme.smoothed",
     "gaussian_radius": "paper.radii",
     "lipschitz_bounds": "paper.lipschitz",
     "load": "scheme.smoothed",
     "margin_radius": "paper.radii",
     "nominal_radius": "paper.radii",
+    "smoothed_probabilities": "paper.averaging",
 }
 _IN_THE_EXTRA = ("torch", "tqdm", "cloudpickle")
 

@@ -9,6 +9,11 @@ from scipy import special
 ABSTAIN = -1
 
 
+def votes_for(votes: NDArray[np.int64], classes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Each row's votes for its class, (k,). `votes` may end before a class that got none."""
+    return (votes * (np.arange(votes.shape[1]) == classes[:, None])).sum(axis=1)
+
+
 def lower_bound(hits: ArrayLike, n: int, alpha: float) -> NDArray[np.float64]:
     """The one-sided Clopper-Pearson bound: it exceeds the true share with probability at most alpha."""
     hits = np.asarray(hits)

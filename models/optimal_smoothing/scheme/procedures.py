@@ -70,7 +70,7 @@ def certify(voter: Voter, group: Group) -> list[Outcome]:
         1
     )
     votes = voter.count(inputs, group.stream(voter, inputs, Purpose.ESTIMATION), s.n, s.batch_size)
-    hits = [row[guess : guess + 1].sum() for row, guess in zip(votes, guesses, strict=True)]
+    hits = confidence.votes_for(votes, guesses)
     radii = confidence.certified_radius(hits, s.n, s.alpha, voter.sigma).tolist()
     labels = [int(guess) if radius > 0 else ABSTAIN for guess, radius in zip(guesses, radii, strict=True)]
     return group.outcomes(labels, radii, start)

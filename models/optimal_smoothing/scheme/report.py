@@ -71,7 +71,7 @@ class FitReport:
                 lines.append(f"Gradient rows (bound {self.gradient_bound:.4g}) bind at {self.binding_count}")
         if self.validation:
             lines.append(
-                f"Validation on {self.validation_inputs} anchors held aside, {self.validation_draws} draws each:"
+                f"Validation ({self.validation_inputs} anchors held aside, {self.validation_draws} draws):"
             )
             lines.append("  max_shift  average radius  accuracy")
             lines += [

@@ -1,5 +1,6 @@
 """The fixed rule that draws a shift for a noisy input z, from the measures solved at the anchors."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 
@@ -117,6 +118,11 @@ class ShiftRule:
         atom = atom.clip(self._starts[nearest], self._starts[nearest + 1] - 1)
         rows = torch.from_numpy(np.where(shifted, atom, len(self._shifts) - 1))
         return self._shifts.index_select(0, rows.to(self._shifts.device))
+
+
+def row_keys(inputs: Floats) -> list[bytes]:
+    """A short key per input, equal for inputs that are equal in float32."""
+    return [hashlib.sha256((x.astype(np.float32) + 0.0).tobytes()).digest() for x in inputs]
 
 
 def _row_maxima(matrix: Tensor, row: Tensor) -> tuple[NDArray[np.int64], Floats]:

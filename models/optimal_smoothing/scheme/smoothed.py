@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.scheme import confidence, files, identity, options, procedures
+from optimal_smoothing.scheme.presmoothing import Presmoothed, fitting_noise
 from optimal_smoothing.scheme.procedures import Group, Outcome, Sampling, Verdict
 from optimal_smoothing.scheme.progress import progress_bar
 from optimal_smoothing.scheme.report import FitReport
-from optimal_smoothing.scheme.shifts import Floats
+from optimal_smoothing.scheme.shifts import Floats, row_keys
 from optimal_smoothing.scheme.voting import Voter
 from optimal_smoothing.scheme.workers import Workers
 
@@ -198,17 +199,25 @@ class SmoothedClassifier:
     def is_anchor(self, inputs: Tensor | ArrayLike) -> NDArray[np.bool_]:
         """Which rows of `inputs` equal an anchor in float32. Accuracy on those is not an evaluation."""
         batch = self._batch(inputs).numpy()
-        known = set() if self.anchors is None else set(map(_key, self.anchors))
-        return np.array([_key(x) in known for x in batch], dtype=bool)
+        known = set() if self.anchors is None else set(row_keys(self.anchors))
+        return np.array([key in known for key in row_keys(batch)], dtype=bool)
 
     def measure(self, anchor: int) -> tuple[Floats, NDArray[np.float64]]:
         """The measure fitted at one anchor: its shifts, (atoms, *shape), and their masses, (atoms,)."""
-        anchors, measures = self.anchors, self._voter.measures
-        if anchors is None or measures is None:
-            raise SmoothingError("Gaussian smoothing has no anchors. Use fit() for a scheme with shifts.")
-        (anchor,) = _positions([anchor], len(anchors))
+        x, measures = self._anchor(anchor), self._voter.measures
+        assert measures is not None
         atoms = slice(*measures.starts[anchor : anchor + 2])
-        return measures.shifts[atoms].reshape(-1, *anchors.shape[1:]).copy(), measures.masses[atoms].copy()
+        return measures.shifts[atoms].reshape(-1, *x.shape).copy(), measures.masses[atoms].copy()
+
+    def presmoothed(self, anchor: int) -> nn.Module:
+        """The classifier for which (7) was solved at one anchor: the network averaged over its draws.
+
+        It computes in float64 and returns probabilities. Give it to `primal_model` to audit that solve.
+        """
+        x, own = self._anchor(anchor), self._voter.classifier
+        assert self._report is not None
+        noise = fitting_noise(x, self.sigma, self._report.samples, self._report.seed, anchor)
+        return Presmoothed(Classifier(own.net, own.outputs, device="cpu", float64=True), noise.double())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the scheme to exactly `path`, atomically. The file holds the anchors, but not the network."""
@@ -224,6 +233,11 @@ class SmoothedClassifier:
 
     def __str__(self) -> str:
         return repr(self)[1:-1] + (f"\n{self._report}" if self._report else "")
+
+    def _anchor(self, anchor: int) -> Tensor:
+        if self.anchors is None:
+            raise SmoothingError("Gaussian smoothing has no anchors. Use fit() for a scheme with shifts.")
+        return torch.tensor(self.anchors[_positions([anchor], len(self.anchors))[0]])
 
     def _batch(self, inputs: Tensor | ArrayLike) -> Tensor:
         batch = options.batch(self._voter.classifier, inputs)
@@ -310,7 +324,3 @@ def _positions(positions: Iterable[int] | None, count: int) -> Sequence[int]:
     if checked and max(checked) >= count:
         raise SmoothingError(f"Position {max(checked)} is past the last of {count} rows, which count from 0.")
     return checked
-
-
-def _key(x: Floats) -> bytes:
-    return hashlib.sha1((x.astype(np.float32) + 0.0).tobytes(), usedforsecurity=False).digest()

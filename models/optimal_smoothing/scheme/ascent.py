@@ -1,0 +1,62 @@
+"""Many small maximisations over one box, advanced together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_GROW, _SHRINK = 1.4, 0.5
+
+# The problems still running, (P,), and their points, (P, d) -> values (P,) and gradients (P, d).
+Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Summits:
+    """Each problem's best point (P, d) and value (P,), and whether it stopped before the steps ran out."""
+
+    points: Tensor
+    values: Tensor
+    settled: Tensor
+
+
+def ascend(
+    objective: Objective,
+    starts: Tensor,
+    half_width: float,
+    first_step: float,
+    steps: int,
+    negligible: float,
+    enough: float = torch.inf,
+) -> Summits:
+    """Maximise over [-half_width, half_width]^d by resilient propagation (Rprop), with projection.
+
+    Each coordinate moves by its own step in the direction of its derivative. The step grows while that
+    direction holds and is halved when it turns. Only signs are used, so a saturated softmax does not
+    slow it, and corners of the box are reached in a few steps. A problem stops at the value `enough`,
+    or when its next move promises a `negligible` gain.
+    """
+    running = torch.arange(len(starts), device=starts.device)
+    best_points = starts.clone()
+    best_values = torch.full((len(starts),), -torch.inf, dtype=torch.float64, device=starts.device)
+    points, lengths, before = starts, torch.full_like(starts, first_step), torch.zeros_like(starts)
+    for _ in range(steps):
+        values, gradients = objective(running, points)
+        better = values > best_values[running]
+        best_points[running[better]], best_values[running[better]] = points[better], values[better]
+
+        direction = gradients.sign()
+        agreement = direction * before
+        lengths = lengths * torch.where(agreement > 0, _GROW, torch.where(agreement < 0, _SHRINK, 1.0))
+        lengths = lengths.clamp_(max=half_width)
+        moved = (points + lengths * direction).clamp_(-half_width, half_width)
+        going = (values < enough) & (((moved - points) * gradients).sum(dim=1) > negligible)
+        before = direction.masked_fill_(
+            agreement < 0, 0
+        )  # A step that was just halved does not grow at once.
+        running, points, lengths, before = running[going], moved[going], lengths[going], before[going]
+        if not len(running):
+            break
+    settled = torch.ones_like(best_values, dtype=torch.bool).index_fill_(0, running, False)
+    return Summits(best_points, best_values, settled)

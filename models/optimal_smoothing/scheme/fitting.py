@@ -1,0 +1,222 @@
+"""`fit`: from a trained network and labelled anchors to a smoothed classifier."""
+
+import math
+import warnings
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from optimal_smoothing.classifier import Classifier, Outputs, as_labels
+from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.scheme import options, presmoothing, subproblems, validation
+from optimal_smoothing.scheme.progress import progress_bar
+from optimal_smoothing.scheme.report import Candidate, FitReport
+from optimal_smoothing.scheme.shifts import Measures, Sites
+from optimal_smoothing.scheme.smoothed import SmoothedClassifier
+from optimal_smoothing.scheme.subproblems import Chunk, Settings, Solution
+from optimal_smoothing.scheme.voting import Voter
+from optimal_smoothing.scheme.workers import Workers
+
+# The half-widths that validation tries, in units of sigma, widest first.
+_SUPPORTS = (2.0, 1.0, 0.5, 0.25, 0.1, 0.04)
+# A task takes this many anchors, or fewer if their draws would hold more than so many numbers.
+_ANCHORS_PER_TASK, _DRAWN_PER_TASK = 128, 2**24
+
+
+def fit(
+    net: nn.Module,
+    inputs: Tensor | ArrayLike,
+    labels: Tensor | ArrayLike,
+    sigma: float = 0.5,
+    max_shift: float | None = None,
+    gradient_bound: float | None = None,
+    seed: int | None = 0,
+    *,
+    outputs: Outputs = "logits",
+    samples: int = 32,
+    tol: float = 1e-4,
+    batch_size: int = 1000,
+    device: str | torch.device | None = None,
+    executor: Executor | None = None,
+    progress: bool | None = None,
+) -> SmoothedClassifier:
+    """Solve (7) at each anchor for the pre-smoothed classifier, and return the scheme of those measures.
+
+    `inputs`, (N, *shape), and `labels`, (N,), are the anchors. Evaluate the result on other inputs. Its
+    certificates hold however well the subproblems were solved; `report` tells how well that was.
+
+    The support is [-max_shift, max_shift]^d. If `max_shift` is None it is chosen on anchors held aside,
+    for the best average radius without losing accuracy, and may be 0, which is Gaussian smoothing.
+    `gradient_bound` is C_b: by default sqrt(2 / (pi sigma^2 d)), and `math.inf` drops the gradient rows.
+    Pre-smoothing averages over `samples` draws per anchor, and values are sought to within `tol`. The
+    network sees at most `batch_size` rows at a time, or `samples` if that is more.
+
+    The result depends on `seed` but not on the `executor`. `progress=None` shows bars on a terminal.
+    """
+    classifier = Classifier(net, outputs, device=device)
+    sigma = options.real("sigma", sigma)
+    if max_shift is not None:
+        max_shift = options.real("max_shift", max_shift, zero=True)
+    anchors = options.batch(classifier, inputs)
+    if not len(anchors):
+        raise SmoothingError("fit needs at least one anchor. For smoothing without anchors use gaussian().")
+    if gradient_bound is None:
+        gradient_bound = math.sqrt(2 / math.pi / anchors[0].numel()) / sigma
+    elif gradient_bound != math.inf:
+        gradient_bound = options.real("gradient_bound", gradient_bound, zero=True)
+    settings = Settings(
+        classifier,
+        classifier.count_classes(anchors[0]),
+        sigma,
+        gradient_bound,
+        options.whole("samples", samples),
+        options.entropy(seed),
+        options.real("tol", tol, below=0.5),
+        options.whole("batch_size", batch_size),
+    )
+    classes = _checked_labels(labels, anchors, settings)
+    if max_shift != 0:
+        presmoothing.require_gradients(classifier, anchors[: min(settings.batch_size, 16)], sigma)
+    sites = Sites.of(anchors, sigma)
+
+    with Workers(executor, _Shared(settings, sites)) as workers:
+        work = _Work(workers, settings, sites, classes, progress)
+        if max_shift is None:
+            max_shift, solutions, candidates, held_aside = work.choose_support()
+        else:
+            solutions, candidates, held_aside = work.solve(max_shift) if max_shift else [], [], 0
+    report = FitReport(
+        max_shift=max_shift,
+        gradient_bound=gradient_bound if gradient_bound < math.inf else None,
+        samples=settings.samples,
+        seed=settings.seed,
+        statuses=tuple(solution.status for solution in solutions),
+        values=tuple(solution.value for solution in solutions),
+        binding=tuple(solution.binding for solution in solutions),
+        validation=tuple(candidates),
+        validation_inputs=held_aside,
+        validation_draws=validation.DRAWS if candidates else 0,
+    )
+    if (failed := report.values.count(None)) > len(anchors) / 2:
+        warnings.warn(
+            f"At {failed} of {len(anchors)} anchors no measure was found that meets the gradient rows, so "
+            "they get no shift. Raise gradient_bound or max_shift.",
+            SmoothingWarning,
+            stacklevel=2,
+        )
+    return SmoothedClassifier(Voter(classifier, sigma, sites, _measures(solutions, sites)), report)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """What each worker is sent once."""
+
+    settings: Settings
+    sites: Sites
+
+
+def _solve(shared: _Shared, chunk: Chunk) -> list[Solution]:
+    return subproblems.solve(shared.settings, chunk)
+
+
+def _validate(shared: _Shared, task: tuple[Measures | None, validation.Trial]) -> NDArray[np.float64]:
+    return validation.radii(shared.settings, shared.sites, *task)
+
+
+@dataclass(frozen=True)
+class _Work:
+    """The long steps of one fit, cut into tasks in a way that does not depend on the workers."""
+
+    workers: Workers[_Shared]
+    settings: Settings
+    sites: Sites
+    labels: NDArray[np.int64]
+    progress: bool | None
+
+    def choose_support(self) -> tuple[float, list[Solution], list[Candidate], int]:
+        """Try supports from wide to narrow, until one that is acceptable is followed by a worse one."""
+        trials = validation.trials(self.sites, self.labels, self.settings.seed)
+        unshifted = self.validate(None, trials)
+        best = no_shift = validation.candidate(0.0, unshifted, unshifted)
+        candidates, kept = [no_shift], []
+        for width in _SUPPORTS:
+            max_shift = width * self.settings.sigma
+            solutions = self.solve(max_shift)
+            radii = self.validate(_measures(solutions, self.sites), trials)
+            candidates.append(validation.candidate(max_shift, radii, unshifted))
+            if validation.beats(candidates[-1], best, no_shift):
+                best, kept = candidates[-1], solutions
+            elif kept and candidates[-1].average_radius < best.average_radius - best.gain_error:
+                break
+        return best.max_shift, kept, sorted(candidates, key=lambda c: c.max_shift), len(unshifted)
+
+    def solve(self, max_shift: float) -> list[Solution]:
+        anchors = self.sites.anchors
+        size = max(1, min(_ANCHORS_PER_TASK, _DRAWN_PER_TASK // (self.settings.samples * anchors[0].size)))
+        chunks = [
+            Chunk(k, anchors[k : k + size], self.labels[k : k + size], max_shift)
+            for k in range(0, len(anchors), size)
+        ]
+        solutions = []
+        with progress_bar(
+            self.progress, f"Solving, max_shift {max_shift:.3g}", len(anchors), "anchor"
+        ) as bar:
+            for part in self.workers.map(_solve, chunks):
+                solutions += part
+                bar.update(len(part))
+        return solutions
+
+    def validate(self, measures: Measures | None, trials: list[validation.Trial]) -> NDArray[np.float64]:
+        parts = []
+        with progress_bar(self.progress, "Validating", sum(len(t.labels) for t in trials), "anchor") as bar:
+            for part in self.workers.map(_validate, [(measures, trial) for trial in trials]):
+                parts.append(part)
+                bar.update(len(part))
+        return np.concatenate(parts)
+
+
+def _measures(solutions: list[Solution], sites: Sites) -> Measures:
+    """The solutions in three arrays; for none, no shift at every anchor."""
+    if not solutions:
+        count = len(sites.anchors)
+        return Measures(np.zeros_like(sites.anchors).reshape(count, -1), np.ones(count), np.arange(count + 1))
+    return Measures(
+        np.concatenate([solution.shifts for solution in solutions]),
+        np.concatenate([solution.masses for solution in solutions]),
+        np.cumsum([0, *(len(solution.masses) for solution in solutions)]),
+    )
+
+
+def _checked_labels(labels: Tensor | ArrayLike, anchors: Tensor, settings: Settings) -> NDArray[np.int64]:
+    """One class per anchor. Warns if the network's own answers suggest that the labels are misplaced."""
+    classes = as_labels(labels, settings.classes)
+    if classes.shape not in ((len(anchors),), (len(anchors), 1)):
+        raise SmoothingError(
+            f"There are {len(anchors)} inputs, but the labels have shape {classes.shape}. Give one class "
+            "number per input; for one-hot rows pass labels.argmax(1)."
+        )
+    classes = classes.ravel()
+    answers = [settings.classifier.classes(part.clone()) for part in anchors.split(settings.batch_size)]
+    predicted = torch.cat(answers).cpu().numpy()
+    agreement = float((predicted == classes).mean())
+    repairs = {
+        "lowered by one. Classes count from 0": (classes - 1) % settings.classes,
+        "raised by one. Classes count from 0": (classes + 1) % settings.classes,
+        "moved up by one row. Check for a header row": np.roll(classes, -1),
+        "moved down by one row. Check for a header row": np.roll(classes, 1),
+    }
+    repair = max(repairs, key=lambda name: (predicted == repairs[name]).sum())
+    repaired = float((predicted == repairs[repair]).mean())
+    finding = f"The model agrees with only {agreement:.0%} of the labels"
+    if len(classes) >= 5 and repaired >= 0.7 and 1 - repaired <= (1 - agreement) / 4 and agreement <= 0.7:
+        finding += f", and with {repaired:.0%} once they are {repair}: the labels look shifted."
+    elif len(classes) >= 20 and settings.classes > 2 and agreement < 1.5 / settings.classes:
+        finding += ", about what chance gives. Check the order of the labels and the scale of the inputs."
+    else:
+        return classes
+    warnings.warn(finding, SmoothingWarning, stacklevel=3)
+    return classes

@@ -1,0 +1,71 @@
+"""Scoring a support on anchors that are held aside, one at a time, and choosing among supports."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from optimal_smoothing.scheme import confidence
+from optimal_smoothing.scheme.noise import Purpose, Stream
+from optimal_smoothing.scheme.report import Candidate
+from optimal_smoothing.scheme.shifts import Measures, Sites, row_keys
+from optimal_smoothing.scheme.subproblems import Settings
+from optimal_smoothing.scheme.voting import Voter
+
+DRAWS = 500
+_ALPHA = 0.001
+_MOST_INPUTS = 1000
+_PER_TASK = 50
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Some anchors to classify, each without the anchors in `copies`: itself and its duplicates."""
+
+    key: int
+    copies: list[NDArray[np.int64]]
+    labels: NDArray[np.int64]
+
+
+def trials(sites: Sites, labels: NDArray[np.int64], seed: int) -> list[Trial]:
+    """A random choice of distinct anchors, cut into tasks."""
+    copies: dict[bytes, list[int]] = {}
+    for j, key in enumerate(row_keys(sites.anchors)):
+        copies.setdefault(key, []).append(j)
+    groups = [np.array(group) for group in copies.values()]
+    order = Stream(torch.empty(1), 1.0, seed, Purpose.VALIDATION, 0).uniform(len(groups)).argsort()
+    chosen = [groups[k] for k in order[:_MOST_INPUTS]]
+    parts = [chosen[k : k + _PER_TASK] for k in range(0, len(chosen), _PER_TASK)]
+    return [Trial(1 + key, part, labels[[group[0] for group in part]]) for key, part in enumerate(parts)]
+
+
+def radii(settings: Settings, sites: Sites, measures: Measures | None, trial: Trial) -> NDArray[np.float64]:
+    """The certified radius of each anchor's label, under the scheme of the other anchors.
+
+    The subproblems are independent, so holding an anchor aside needs no new solve. Every support is
+    scored on the same draws, which makes their differences far less noisy than the scores.
+    """
+    voter = Voter(settings.classifier, settings.sigma, sites, measures)
+    inputs = torch.tensor(sites.anchors[[group[0] for group in trial.copies]], device=voter.classifier.device)
+    stream = Stream(inputs[0], settings.sigma, settings.seed, Purpose.VALIDATION, trial.key)
+    votes = voter.count(inputs, stream, DRAWS, settings.batch_size, trial.copies)
+    return confidence.certified_radius(
+        confidence.votes_for(votes, trial.labels), DRAWS, _ALPHA, settings.sigma
+    )
+
+
+def candidate(max_shift: float, found: NDArray[np.float64], unshifted: NDArray[np.float64]) -> Candidate:
+    """The figures of a support whose radii are `found`, where no shift gives `unshifted`."""
+    error = float((found - unshifted).std()) / math.sqrt(max(len(found) - 1, 1))
+    return Candidate(max_shift, float(found.mean()), float((found > 0).mean()), error)
+
+
+def beats(challenger: Candidate, holder: Candidate, no_shift: Candidate) -> bool:
+    """A larger radius than the holder's, with no accuracy lost and a gain that chance does not explain."""
+    return (
+        challenger.accuracy >= no_shift.accuracy
+        and challenger.average_radius > no_shift.average_radius + 2 * challenger.gain_error
+        and challenger.average_radius >= holder.average_radius
+    )
