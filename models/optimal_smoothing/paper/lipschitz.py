@@ -14,7 +14,7 @@ from torch import Tensor, fx, nn
 from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper import tracing
-from optimal_smoothing.paper.radii import Norm, checked_norm
+from optimal_smoothing.paper.radii import Norm, checked_norm, positive
 from optimal_smoothing.paper.tracing import argument, operation
 
 # The greatest slope of each activation, rounded up.
@@ -25,12 +25,13 @@ _SLOPES |= dict.fromkeys(["clamp", "clamp_min", "clamp_max", "log_sigmoid_forwar
 
 @dataclass(frozen=True)
 class LipschitzBounds:
-    """Upper bounds that hold on the whole input space, in exact arithmetic.
+    """Upper bounds that hold on the whole input space, measured in `norm`, in exact arithmetic.
 
     `outputs[i]` bounds the module's i-th output as it is, `probabilities[i]` is the paper's L^(i) for
     g_i, and `log_odds[i, k]` bounds log(g_i / g_k). The last is infinite where no softmax was seen.
     """
 
+    norm: float
     outputs: NDArray[np.float64]
     probabilities: NDArray[np.float64]
     log_odds: NDArray[np.float64]
@@ -63,11 +64,33 @@ def lipschitz_bounds(
         )
     if outputs == "logits":
         log_odds = raw[0] * (1 - np.eye(2)) if len(raw) == 1 else _differences(change).numpy()
-        return LipschitzBounds(raw, log_odds.max(axis=1) / 4, log_odds)
+        return LipschitzBounds(norm, raw, log_odds.max(axis=1) / 4, log_odds)
     probabilities = np.repeat(raw, 2) if len(raw) == 1 else raw
     unknown = np.where(np.eye(len(probabilities)), 0, np.inf)
     known = change.log_odds is not None and len(raw) > 1
-    return LipschitzBounds(raw, probabilities, np.asarray(change.log_odds) if known else unknown)
+    return LipschitzBounds(norm, raw, probabilities, np.asarray(change.log_odds) if known else unknown)
+
+
+def checked_bounds(
+    net: nn.Module,
+    shape: tuple[int, ...],
+    classes: int,
+    norm: float,
+    outputs: Outputs,
+    lipschitz: float | LipschitzBounds | None,
+) -> LipschitzBounds:
+    """The user's bounds, or else the network's own."""
+    if lipschitz is None:
+        return lipschitz_bounds(net, shape, norm, outputs=outputs)
+    if not isinstance(lipschitz, LipschitzBounds):
+        each = np.full(classes, positive(lipschitz, "lipschitz", or_zero=True))
+        return LipschitzBounds(norm, np.full(classes, np.inf), each, np.where(np.eye(classes), 0, np.inf))
+    if lipschitz.norm != norm or len(lipschitz.probabilities) != classes:
+        raise SmoothingError(
+            f"These Lipschitz bounds are for {len(lipschitz.probabilities)} classes in norm "
+            f"{lipschitz.norm:g}, not for {classes} classes in norm {norm:g}."
+        )
+    return lipschitz
 
 
 @dataclass(frozen=True)

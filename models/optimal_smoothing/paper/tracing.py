@@ -8,7 +8,7 @@ import contextlib
 import enum
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor, fx, nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
 from optimal_smoothing import modules
+from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
 
 
@@ -46,8 +47,8 @@ _CONSTANTS = _names("zeros_like ones_like full_like empty_like new_zeros new_one
 SOFTPLUS_THRESHOLD = 20
 
 
-class Regularity(enum.IntEnum):
-    """What the graph establishes about g. `SMOOTH` is Assumption 4: continuously differentiable."""
+class _Regularity(enum.IntEnum):
+    """What is known of an operation. `SMOOTH` is Assumption 4: continuously differentiable."""
 
     UNKNOWN = 0
     CONTINUOUS = 1
@@ -131,16 +132,17 @@ def describe(node: fx.Node, net: nn.Module) -> str:
     return f"The operation {operation(node)!r} in {place}"
 
 
-def regularity(net: nn.Module, shape: tuple[int, ...]) -> Regularity:
-    """The regularity of the least regular operation that the input passes through."""
+def has_continuous_data(net: nn.Module, shape: Sequence[int], *, gradients: bool) -> bool:
+    """Whether every operation that the input passes through is continuous, with its derivative if asked."""
     try:
-        graph = trace(net, shape)
+        nodes = trace(Classifier(net).net, tuple(shape)).graph.nodes
     except SmoothingError:
-        return Regularity.UNKNOWN
-    return min(_regularity(node) for node in graph.graph.nodes if node.op == "placeholder" or varies(node))
+        return False
+    needed = _Regularity.SMOOTH if gradients else _Regularity.CONTINUOUS
+    return all(_regularity(node) >= needed for node in nodes if varies(node))
 
 
-def _regularity(node: fx.Node) -> Regularity:
+def _regularity(node: fx.Node) -> _Regularity:
     match operation(node):
         case "placeholder" | "output":
             smooth = True
@@ -156,13 +158,13 @@ def _regularity(node: fx.Node) -> Regularity:
         case "elu" if argument(node, "alpha") * argument(node, "input_scale") == 1:
             smooth = True
         case name if name in _CONTINUOUS:
-            return Regularity.CONTINUOUS
+            return _Regularity.CONTINUOUS
         case name:
             smooth = name in _SMOOTH
     # A value that is not a real number (the position of a maximum, say) jumps.
     value = node.meta.get("val")
     jumps = isinstance(value, Tensor) and not value.is_floating_point()
-    return Regularity.SMOOTH if smooth and not jumps else Regularity.UNKNOWN
+    return _Regularity.SMOOTH if smooth and not jumps else _Regularity.UNKNOWN
 
 
 @contextlib.contextmanager
