@@ -125,7 +125,7 @@ _DAMAGE = (
 
 
 def _report(fields: dict[str, Any]) -> FitReport:
-    sequences = {
+    sequences: dict[str, Any] = {
         "statuses": tuple(map(Status, fields["statuses"])),
         "values": tuple(fields["values"]),
         "binding": tuple(fields["binding"]),

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
@@ -13,11 +14,11 @@ from torch import Tensor, nn
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.scheme import options, presmoothing, subproblems, validation
+from optimal_smoothing.scheme.problem import Chunk, Settings, Solution
 from optimal_smoothing.scheme.progress import progress_bar
 from optimal_smoothing.scheme.report import Candidate, FitReport
 from optimal_smoothing.scheme.shifts import Measures, Sites
 from optimal_smoothing.scheme.smoothed import SmoothedClassifier
-from optimal_smoothing.scheme.subproblems import Chunk, Settings, Solution
 from optimal_smoothing.scheme.voting import Voter
 from optimal_smoothing.scheme.workers import Workers
 
@@ -37,8 +38,8 @@ def fit(
     seed: int | None = 0,
     *,
     outputs: Outputs = "logits",
-    samples: int = 32,
-    tol: float = 1e-4,
+    samples: int = 64,
+    tol: float = 1e-6,
     batch_size: int = 1000,
     device: str | torch.device | None = None,
     executor: Executor | None = None,
@@ -142,11 +143,14 @@ class _Work:
         trials = validation.trials(self.sites, self.labels, self.settings.seed)
         unshifted = self.validate(None, trials)
         best = no_shift = validation.candidate(0.0, unshifted, unshifted)
-        candidates, kept = [no_shift], []
+        candidates = [no_shift]
+        kept: list[Solution] = []
+        solutions: list[Solution] = []
         for width in _SUPPORTS:
             max_shift = width * self.settings.sigma
-            solutions = self.solve(max_shift)
-            radii = self.validate(_measures(solutions, self.sites), trials)
+            wider, solutions = solutions, self.solve(max_shift, solutions)
+            if not wider or any(old is not new for old, new in zip(wider, solutions, strict=True)):
+                radii = self.validate(_measures(solutions, self.sites), trials)
             candidates.append(validation.candidate(max_shift, radii, unshifted))
             if validation.beats(candidates[-1], best, no_shift):
                 best, kept = candidates[-1], solutions
@@ -154,21 +158,25 @@ class _Work:
                 break
         return best.max_shift, kept, sorted(candidates, key=lambda c: c.max_shift), len(unshifted)
 
-    def solve(self, max_shift: float) -> list[Solution]:
+    def solve(self, max_shift: float, wider: Sequence[Solution] = ()) -> list[Solution]:
+        """Every anchor's solution. One for a `wider` support stands if it is feasible in this one."""
         anchors = self.sites.anchors
+        solutions = {
+            j: old
+            for j, old in enumerate(wider)
+            if old.value is not None and abs(old.shifts).max() <= max_shift
+        }
+        missing = [j for j in range(len(anchors)) if j not in solutions]
         size = max(1, min(_ANCHORS_PER_TASK, _DRAWN_PER_TASK // (self.settings.samples * anchors[0].size)))
-        chunks = [
-            Chunk(k, anchors[k : k + size], self.labels[k : k + size], max_shift)
-            for k in range(0, len(anchors), size)
-        ]
-        solutions = []
+        parts = [missing[k : k + size] for k in range(0, len(missing), size)]
+        chunks = [Chunk(part, anchors[part], self.labels[part], max_shift) for part in parts]
         with progress_bar(
-            self.progress, f"Solving, max_shift {max_shift:.3g}", len(anchors), "anchor"
+            self.progress, f"Solving, max_shift {max_shift:.3g}", len(missing), "anchor"
         ) as bar:
-            for part in self.workers.map(_solve, chunks):
-                solutions += part
+            for part, solved in zip(parts, self.workers.map(_solve, chunks), strict=True):
+                solutions.update(zip(part, solved, strict=True))
                 bar.update(len(part))
-        return solutions
+        return [solutions[j] for j in range(len(anchors))]
 
     def validate(self, measures: Measures | None, trials: list[validation.Trial]) -> NDArray[np.float64]:
         parts = []
@@ -200,7 +208,9 @@ def _checked_labels(labels: Tensor | ArrayLike, anchors: Tensor, settings: Setti
             "number per input; for one-hot rows pass labels.argmax(1)."
         )
     classes = classes.ravel()
-    answers = [settings.classifier.classes(part.clone()) for part in anchors.split(settings.batch_size)]
+    answers = [
+        settings.classifier.classes(part.clone()) for part in torch.split(anchors, settings.batch_size)
+    ]
     predicted = torch.cat(answers).cpu().numpy()
     agreement = float((predicted == classes).mean())
     repairs = {

@@ -77,7 +77,7 @@ def _solve(
     matrix = np.zeros((2 * count + 1, size + 1))
     matrix[:-1, :-1], matrix[:-1, -1], matrix[-1, :-1] = np.vstack([rows, -rows]), -1, 1
     compressed = sparse.csr_array(matrix)
-    highs = highspy.Highs()
+    highs = highspy.Highs()  # type: ignore[no-untyped-call]
     highs.setOptionValue("output_flag", False)
     highs.setOptionValue("presolve", "off")
     costs = np.append(-values, 0) if feasible else np.append(np.zeros(size), 1)

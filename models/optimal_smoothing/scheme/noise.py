@@ -46,7 +46,7 @@ class Stream:
         size = self._like.numel()
         pairs = (size + 1) // 2
         words = torch.from_numpy(self._bits.random_raw((count, pairs)).view(np.int32)).to(self._like.device)
-        length, angle = (half.to(self._like.dtype) for half in words.split(pairs, dim=1))
+        length, angle = (half.to(self._like.dtype) for half in torch.split(words, pairs, dim=1))
         length.abs_().add_(0.5).mul_(2.0**-31).log_().abs_().sqrt_().mul_(math.sqrt(2) * self._sigma)
         angle.mul_(math.pi * 2.0**-31)
         draws = length.new_empty(count, 2 * pairs)

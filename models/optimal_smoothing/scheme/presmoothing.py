@@ -10,6 +10,8 @@ from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.scheme.noise import Purpose, Stream
 
+_NEGLIGIBLE = 1e-25
+
 
 def fitting_noise(like: Tensor, sigma: float, samples: int, seed: int, anchor: int) -> Tensor:
     """One anchor's own draws, (samples, *shape). They come in pairs e and -e, which cancels their mean."""
@@ -27,7 +29,7 @@ class Presmoothed(nn.Module):
 
     def forward(self, batch: Tensor) -> Tensor:
         noisy = batch[:, None] + self.noise.to(batch.device)
-        return self.classifier.probabilities(noisy.flatten(0, 1)).unflatten(0, noisy.shape[:2]).mean(dim=1)
+        return self.classifier.probabilities(noisy.flatten(0, 1)).reshape(*noisy.shape[:2], -1).mean(dim=1)
 
 
 class AtAnchors:
@@ -41,6 +43,7 @@ class AtAnchors:
     def __init__(self, classifier: Classifier, noisy_anchors: Tensor, batch_size: int) -> None:
         """`noisy_anchors` holds x_j + e_js, (anchors, samples, *shape)."""
         self._classifier = classifier
+        self._logits = classifier.outputs == "logits"
         self._noisy = noisy_anchors
         self._probes_per_batch = max(1, batch_size // noisy_anchors.shape[1])
 
@@ -76,8 +79,8 @@ class AtAnchors:
     def _class_gradients(self, anchor: Tensor, shifts: Tensor) -> Iterator[tuple[slice, int, Tensor]]:
         for part in self._parts(len(anchor)):
             leaf = shifts[part].detach().requires_grad_()
-            scores = self._classifier.probabilities(self._batch(anchor[part], leaf))
-            means = scores.unflatten(0, (len(leaf), -1)).mean(dim=1)
+            scores = self._scores(anchor[part], leaf)
+            means = (scores.softmax(dim=2) if self._logits else scores).mean(dim=1)
             total = torch.zeros_like(leaf)
             for i in range(means.shape[1] - 1):
                 gradient = _gradient(means[:, i], leaf, keep=True)
@@ -86,14 +89,22 @@ class AtAnchors:
             yield part, means.shape[1] - 1, -total  # The probabilities sum to 1.
 
     def _log(self, anchor: Tensor, shifts: Tensor, classes: Tensor) -> Tensor:
-        logs = self._classifier.log_probabilities(self._batch(anchor, shifts)).unflatten(0, (len(anchor), -1))
-        own = logs[torch.arange(len(anchor), device=logs.device), :, classes].double()
+        scores = self._scores(anchor, shifts)
+        logs = scores.log_softmax(dim=2) if self._logits else scores.clamp_min(1e-37).log()
+        own = logs[torch.arange(len(anchor), device=logs.device), :, classes]
         # A masked class has the logit -inf, whose mean would have the gradient NaN.
         return own.clamp_min(-1e30).logsumexp(dim=1) - math.log(own.shape[1])
 
-    def _batch(self, anchor: Tensor, shifts: Tensor) -> Tensor:
+    def _scores(self, anchor: Tensor, shifts: Tensor) -> Tensor:
+        """The network's outputs in float64, (P, samples, n)."""
         moves = shifts.view(len(anchor), 1, *self._noisy.shape[2:])
-        return self._noisy.index_select(0, anchor).add_(moves).flatten(0, 1)
+        scores = self._classifier.scores(
+            self._noisy.index_select(0, anchor).add_(moves).flatten(0, 1)
+        ).double()
+        if scores.requires_grad:
+            # A saturated softmax sends back subnormal numbers, on which many processors are very slow.
+            scores.register_hook(lambda back: back * (back.abs() > _NEGLIGIBLE))  # type: ignore[no-untyped-call]
+        return scores.reshape(len(anchor), self._noisy.shape[1], -1)
 
     def _parts(self, count: int) -> list[slice]:
         return [slice(k, k + self._probes_per_batch) for k in range(0, count, self._probes_per_batch)]
@@ -128,7 +139,7 @@ def _gradient(values: Tensor, leaf: Tensor, keep: bool = False) -> Tensor:
 
 def require_gradients(classifier: Classifier, anchors: Tensor, sigma: float) -> None:
     """Refuse a model whose output varies around `anchors`, but is cut off from its input for autograd."""
-    with torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.inference_mode(False), torch.enable_grad():
         rows = anchors.repeat(2, *[1] * (anchors.ndim - 1))[: max(2, len(anchors))]
         leaf = (rows + Stream(rows[0], sigma, 0, Purpose.PROBE).normal(len(rows))).requires_grad_()
         scores = classifier.scores(leaf.clone())

@@ -43,7 +43,7 @@ class Sites:
             basis = torch.eye(flat.shape[1], dtype=flat.dtype)
         else:
             basis = torch.linalg.svd(sample, full_matrices=False).Vh[:DIRECTIONS].T.contiguous()
-        coordinates = ((flat - center) @ basis).double().unique(dim=0)
+        coordinates = torch.unique(((flat - center) @ basis).double(), dim=0)
         gap = 0.0
         if len(coordinates) > 1:
             some = coordinates[:: math.ceil(len(coordinates) / _SAMPLE)]

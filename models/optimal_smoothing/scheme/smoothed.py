@@ -252,7 +252,8 @@ class SmoothedClassifier:
         return batch.reshape(len(batch), *fitted)
 
     def _single(self, x: Tensor | ArrayLike, sampling: Sampling) -> Group:
-        return Group(self._batch(torch.atleast_1d(as_tensor(x))[None]).numpy(), [0], sampling)
+        tensor = as_tensor(x)
+        return Group(self._batch(tensor.reshape(1, *(tensor.shape or [1]))).numpy(), [0], sampling)
 
     def _each(
         self,
