@@ -211,22 +211,5 @@ def _checked_labels(labels: Tensor | ArrayLike, anchors: Tensor, settings: Setti
     answers = [
         settings.classifier.classes(part.clone()) for part in torch.split(anchors, settings.batch_size)
     ]
-    predicted = torch.cat(answers).cpu().numpy()
-    agreement = float((predicted == classes).mean())
-    repairs = {
-        "lowered by one. Classes count from 0": (classes - 1) % settings.classes,
-        "raised by one. Classes count from 0": (classes + 1) % settings.classes,
-        "moved up by one row. Check for a header row": np.roll(classes, -1),
-        "moved down by one row. Check for a header row": np.roll(classes, 1),
-    }
-    repair = max(repairs, key=lambda name: (predicted == repairs[name]).sum())
-    repaired = float((predicted == repairs[repair]).mean())
-    finding = f"The model agrees with only {agreement:.0%} of the labels"
-    if len(classes) >= 5 and repaired >= 0.7 and 1 - repaired <= (1 - agreement) / 4 and agreement <= 0.7:
-        finding += f", and with {repaired:.0%} once they are {repair}: the labels look shifted."
-    elif len(classes) >= 20 and settings.classes > 2 and agreement < 1.5 / settings.classes:
-        finding += ", about what chance gives. Check the order of the labels and the scale of the inputs."
-    else:
-        return classes
-    warnings.warn(finding, SmoothingWarning, stacklevel=3)
+    options.warn_of_misplaced_labels(torch.cat(answers).cpu().numpy(), classes, settings.classes)
     return classes

@@ -3,13 +3,16 @@
 import math
 import operator
 import secrets
+import warnings
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from optimal_smoothing.classifier import Classifier, as_tensor
-from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 
 
 def whole(name: str, value: Any, least: int = 1) -> int:
@@ -59,3 +62,24 @@ def batch(classifier: Classifier, inputs: Any) -> Tensor:
         where = f"Input {int((~finite).nonzero()[0])}" if len(tensor) > 1 else "The input"
         raise SmoothingError(f"{where} holds NaN or a value that is infinite in {tensor.dtype}.")
     return tensor
+
+
+def warn_of_misplaced_labels(predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: int) -> None:
+    """Warn if the network's own answers suggest that the labels are off by a class or a row, or shuffled."""
+    agreement = float((predicted == labels).mean())
+    repairs = {
+        "lowered by one. Classes count from 0": (labels - 1) % classes,
+        "raised by one. Classes count from 0": (labels + 1) % classes,
+        "moved up by one row. Check for a header row": np.roll(labels, -1),
+        "moved down by one row. Check for a header row": np.roll(labels, 1),
+    }
+    repair = max(repairs, key=lambda name: (predicted == repairs[name]).sum())
+    repaired = float((predicted == repairs[repair]).mean())
+    finding = f"The model agrees with only {agreement:.0%} of the labels"
+    if len(labels) >= 5 and repaired >= 0.7 and 1 - repaired <= (1 - agreement) / 4 and agreement <= 0.7:
+        finding += f", and with {repaired:.0%} once they are {repair}: the labels look shifted."
+    elif len(labels) >= 20 and classes > 2 and agreement < 1.5 / classes:
+        finding += ", about what chance gives. Check the order of the labels and the scale of the inputs."
+    else:
+        return
+    warnings.warn(finding, SmoothingWarning, stacklevel=4)
