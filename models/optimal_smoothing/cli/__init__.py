@@ -1,15 +1,14 @@
 """The `optimal-smoothing` command. Each command imports only what it needs, so `--help` needs nothing."""
 
-import functools
+import contextlib
 import importlib
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 
 from optimal_smoothing.cli.arguments import build_parser
-from optimal_smoothing.cli.messages import say
-from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.cli.messages import say, single_lines
+from optimal_smoothing.errors import SmoothingError
 
 __all__ = ["main"]
 
@@ -20,13 +19,7 @@ _MODULES = {"fit": "fit", "certify": "evaluate", "predict": "evaluate", "report"
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The status is 0, or 1 after an error, 2 for wrong usage and 130 after Ctrl-C."""
     args = build_parser().parse_args(argv)
-    with warnings.catch_warnings():
-        if not args.traceback:
-            for category in (DeprecationWarning, FutureWarning):
-                warnings.simplefilter("ignore", category)
-        warnings.simplefilter("always", SmoothingWarning)
-        say_once = functools.cache(say)
-        warnings.showwarning = lambda message, *_, **__: say_once("warning", str(message))
+    with contextlib.nullcontext() if args.traceback else single_lines():
         try:
             importlib.import_module(f"{__name__}.{_MODULES[args.command]}").run(args)
             sys.stdout.flush()

@@ -93,6 +93,8 @@ def read_data(
 
 
 def _kind(path: Path) -> str:
+    if path.exists() and not path.is_file():
+        return "table"  # A pipe can be read only once.
     with path.open("rb") as file:
         start = file.read(len(_NPY))
     return "npy" if start == _NPY else "npz" if start.startswith(_ZIP) else "table"

@@ -1,7 +1,6 @@
 """A `torch.export` file as an ordinary module."""
 
 import io
-import logging
 import sys
 from typing import Any
 
@@ -21,12 +20,7 @@ class ExportedModel(nn.Module):
     def __init__(self, archive: bytes, device: str) -> None:
         super().__init__()
         self._archive, self._device = archive, device
-        # On a damaged file torch logs a traceback before it raises.
-        logging.disable(logging.WARNING)
-        try:
-            program = move_to_device_pass(torch.export.load(io.BytesIO(archive)), device)
-        finally:
-            logging.disable(logging.NOTSET)
+        program = move_to_device_pass(torch.export.load(io.BytesIO(archive)), device)
         names = program.graph_signature.user_inputs
         if len(names) != 1:
             raise SmoothingError(f"The export takes {len(names)} arguments. It must take one batch alone.")
@@ -48,6 +42,9 @@ class ExportedModel(nn.Module):
             layer.training = False
 
     def forward(self, batch: Tensor) -> Any:
+        if self.input_shape:
+            # A scheme may have been fitted on flat inputs, with another form of the network.
+            batch = batch.reshape(len(batch), *self.input_shape)
         if self._smallest <= len(batch) <= self._largest:
             return self.net(batch)
         return torch.cat([self._padded(part) for part in torch.split(batch, self._largest)])

@@ -1,8 +1,12 @@
 """What the program says beside its results: one line at a time, on standard error."""
 
+import contextlib
+import functools
+import logging
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 
 from optimal_smoothing.errors import SmoothingWarning
 
@@ -18,3 +22,19 @@ def say(kind: str, message: object) -> None:
 
 def warn(message: str) -> None:
     warnings.warn(message, SmoothingWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def single_lines() -> Iterator[None]:
+    """Say each warning once, and hold back the tracebacks that torch and Dask log before they raise."""
+    with warnings.catch_warnings():
+        for category in (DeprecationWarning, FutureWarning):
+            warnings.simplefilter("ignore", category)
+        warnings.simplefilter("always", SmoothingWarning)
+        say_once = functools.cache(say)
+        warnings.showwarning = lambda message, *_, **__: say_once("warning", str(message))
+        logging.disable(logging.ERROR)
+        try:
+            yield
+        finally:
+            logging.disable(logging.NOTSET)

@@ -113,6 +113,8 @@ def _plot(path: Path, logs: Sequence[Log], summaries: Sequence[Summary]) -> None
     except ImportError as error:
         raise SmoothingError('--plot needs matplotlib: pip install "pyomo-sip[plot]".') from error
     figure = Figure(figsize=(6.4, 4.2), layout="constrained")
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise SmoothingError(f"--plot takes a name that ends in .png, .pdf or .svg, not {path}.")
     axes = figure.subplots()
     curves = []
     for log in logs:

@@ -1,10 +1,12 @@
 """Delimited text as programs and spreadsheets save it: separators, headers and spellings of numbers."""
 
 import csv
+import gzip
 import itertools
 import json
 import math
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -57,7 +59,8 @@ def _could_be_data(row: Row) -> bool:
 
 
 def _is_comment(row: Row) -> bool:
-    return bool(_COMMENT.match(row[0]))
+    # After a stray quote, one cell takes in the rows below it.
+    return bool(_COMMENT.match(row[0])) and "\n" not in "".join(row.cells)
 
 
 def _names(row: Row) -> list[str]:
@@ -79,6 +82,10 @@ class Table:
         self.path = path
         self._decimal = decimal
         raw = path.read_bytes()
+        try:
+            raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise SmoothingError(f"{path} is a damaged gzip file: {error}.") from error
         # Only titles and names can be other than ASCII, so a legacy code page need not be known.
         text = raw.decode(json.detect_encoding(raw), errors="replace")
         if "\0" in text[:4096]:
@@ -88,6 +95,8 @@ class Table:
         self._separator = max(_SEPARATORS, key=self._plausibility)
         head = list(itertools.islice(self._split(self._separator), _HEAD))
         names, self._first_line = self._find_header(head, key.casefold(), header)
+        if names and self._separator == " " and names[0] == "#":
+            names = Row(names.line, names.cells[1:])
         self.names = _names(names) if names else None
         self._shown_names = names
         self.head = list(itertools.islice(self.rows(), _HEAD))
@@ -111,14 +120,14 @@ class Table:
             raise self.fault(
                 row, column, f"{text!r} does not use the decimal mark {self.decimal_mark!r} of this table."
             )
-        raise self.fault(row, column, f"{text!r} is not a finite number.")
+        raise self.fault(row, column, f"{text[:40]!r} is not a finite number.")
 
     def check_width(self, row: Row) -> None:
         if len(row.cells) > self.width:
             raise self.fault(
                 row,
                 len(row.cells) - 1,
-                f"{row.cells[-1]!r} lies beyond the {self.width} columns of the "
+                f"{row.cells[-1][:40]!r} lies beyond the {self.width} columns of the "
                 f"{'header' if self.names else 'other rows'}. Look for a stray separator or decimal comma.",
             )
 

@@ -1,0 +1,76 @@
+"""Factories for the command-line tests. The command imports this file by its path."""
+
+import os
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+
+class Lin(nn.Module):
+    """Logits (-x1, x1), so the true radius is |x1| at every sigma."""
+
+    def forward(self, x):
+        return torch.stack([-x.flatten(1)[:, 0], x.flatten(1)[:, 0]], dim=1)
+
+
+class Flipped(Lin):
+    def forward(self, x):
+        return -super().forward(x)
+
+
+class Softmaxed(Lin):
+    def forward(self, x):
+        return super().forward(x).softmax(dim=1)
+
+
+class Gated(Lin):
+    """Stops at an input with x2 > 50 while the file `gate` is in $GATE_FOLDER, and says who waits.
+
+    It also notes each process that it is unpickled in.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(os.environ["GATE_FOLDER"])
+
+    def forward(self, x):
+        if (x[:, 1] > 50).all() and (self.folder / "gate").exists():
+            (self.folder / f"waiting-{os.getpid()}").touch()
+            while (self.folder / "gate").exists():
+                time.sleep(0.02)
+        return super().forward(x)
+
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        with (self.folder / "received").open("a") as file:
+            file.write(f"{os.getpid()}\n")
+
+
+class Recorder(nn.Module):
+    """Keeps its batches, and has ten classes."""
+
+    batches = []  # noqa: RUF012
+
+    def forward(self, x):
+        self.batches.append(x.clone())
+        return torch.arange(10.0).expand(len(x), 10)
+
+
+def convolution():
+    return nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Dropout(), nn.Flatten(), nn.Linear(8, 3))
+
+
+def tied():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    second.weight = first.weight
+    return nn.Sequential(first, second)
+
+
+def needs_arguments(width):
+    return nn.Linear(width, 2)
+
+
+def not_a_module():
+    return {}
