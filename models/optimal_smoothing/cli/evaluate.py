@@ -24,6 +24,7 @@ from optimal_smoothing.cli.messages import say, warn
 from optimal_smoothing.cli.model import load_model
 from optimal_smoothing.cli.paths import prepare_output
 from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.scheme.options import warn_of_misplaced_labels
 
 # Labels are compared with the model's own classes on this many inputs.
 _SAMPLE = 200
@@ -111,9 +112,7 @@ def _try_model(net: torch.nn.Module, data: Dataset, args: argparse.Namespace) ->
         scores = torch.cat([classifier.scores(batch) for batch in batches]).cpu().double().numpy()
     if data.labels is not None and sample.labels is not None:
         as_labels(data.labels, scores.shape[1])
-        offsets = sample.labels - scores.argmax(axis=1)
-        if len(offsets) >= 10 and max(np.mean(offsets == 1), np.mean(offsets == -1)) > 0.6:
-            warn("Most labels differ by one from the model's classes, which count from 0. Are they shifted?")
+        warn_of_misplaced_labels(scores.argmax(axis=1), sample.labels, scores.shape[1])
     return np.nan_to_num(scores[:4, :16], neginf=0).ravel().tolist()
 
 

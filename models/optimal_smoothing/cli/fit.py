@@ -12,16 +12,17 @@ from optimal_smoothing.errors import SmoothingError
 
 def run(args: argparse.Namespace) -> None:
     data, _ = read_inputs(args, "train")
-    if data.labels is None:
+    data = data.rows(slice(None, None, args.skip))
+    if (labels := data.labels) is None:
         raise SmoothingError(f"fit needs labels, and {args.data[0]} has none.")
     net = load_model(args.model, args.weights, args.device)
-    data = for_model(data.rows(slice(None, None, args.skip)), getattr(net, "input_shape", None), args.sigma)
+    data = for_model(data, getattr(net, "input_shape", None), args.sigma)
     prepare_output(args.output, [args.model, args.weights, *args.data])
     with open_executor(args.jobs, args.scheduler) as executor:
         smoothed = osm.fit(
             net,
             data.inputs,
-            data.labels,
+            labels,
             sigma=args.sigma,
             max_shift=args.max_shift,
             gradient_bound=args.gradient_bound,
