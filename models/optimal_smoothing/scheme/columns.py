@@ -18,8 +18,6 @@ from optimal_smoothing.scheme.problem import SCAN_POINTS, Problems, Solution, as
 from optimal_smoothing.scheme.report import Status
 from optimal_smoothing.scheme.shifts import Floats
 
-# Rounds, and steps of ascent in each, where the support is scanned and where it is too large for that.
-_SCANNED_EFFORT, _LOCAL_EFFORT = (40, 40), (4, 6)
 # The gradients of the columns of the anchors that are in work together hold about this many numbers.
 _COLUMN_BUDGET = 2**25
 
@@ -46,14 +44,21 @@ class _Columns:
 
 def generate_columns(problems: Problems, anchors: list[int], best: Tensor) -> Iterator[tuple[int, Solution]]:
     """Each of `anchors` with its solution. `best[j]` is anchor j's best single shift."""
-    columns = SCAN_POINTS if problems.scanned else 4 * _LOCAL_EFFORT[0]
+    columns = SCAN_POINTS if problems.scanned else 2 + 2 * _effort(problems)[0]
     together = max(1, _COLUMN_BUDGET // (columns * problems.settings.classes * problems.size))
     for k in range(0, len(anchors), together):
         yield from _generate(problems, anchors[k : k + together], best)
 
 
+def _effort(problems: Problems) -> tuple[int, int]:
+    """The rounds, and the steps of ascent in each. On images, more would dwarf the rest of a fit."""
+    if problems.scanned:
+        return 40, 40
+    return (15, 10) if problems.size <= 100 else (4, 6)
+
+
 def _generate(problems: Problems, anchors: list[int], best: Tensor) -> Iterator[tuple[int, Solution]]:
-    rounds, steps = _SCANNED_EFFORT if problems.scanned else _LOCAL_EFFORT
+    rounds, steps = _effort(problems)
     # Reduced costs weigh gradients, and cannot be told more finely than the model computes those.
     tol = max(problems.settings.tol, 1000 * _epsilon(problems))
     grid = problems.grid(problems.settings.sigma / 16) if problems.scanned else problems.no_shift
@@ -62,12 +67,16 @@ def _generate(problems: Problems, anchors: list[int], best: Tensor) -> Iterator[
         mixtures = {j: _master(problems, pool) for j, pool in pools.items()}
         starts = {j: _starts(problems, pools[j], mixtures[j], len(grid)) for j in pools}
         for j, shifts, promised in _price(problems, starts, mixtures, Limits(steps, negligible=tol / 100)):
-            found = _Columns.at(problems, j, shifts)
-            helpful = mixtures[j].gains(found.values, found.gradients) > tol / 2
-            if helpful.any():
-                pools[j] = pools[j].joined(found, helpful)
+            found, mixture = _Columns.at(problems, j, shifts), mixtures[j]
+            gains = mixture.gains(found.values, found.gradients)
+            searched = max(promised, gains.max()) <= (tol if mixture.feasible else mixture.violation / 2)
+            if gains.max() > tol / 2 and not (searched and problems.thorough):
+                pools[j] = pools[j].joined(found, gains > tol / 2)
             else:
-                yield j, _solution(problems, pools.pop(j), mixtures[j], True, searched=promised <= tol)
+                pool = pools.pop(j)
+                scan = mixture.gains(pool.values, pool.gradients)[: len(grid)]
+                searched = searched and problems.thorough and problems.resolves(scan)
+                yield j, _solution(problems, pool, mixture, True, searched)
         if not pools:
             return
     for j, pool in pools.items():
@@ -141,7 +150,7 @@ def _solution(
     problems: Problems, pool: _Columns, mixture: Mixture, settled: bool, searched: bool
 ) -> Solution:
     if not mixture.feasible:
-        status = Status.INFEASIBLE if searched and problems.thorough else Status.UNRESOLVED
+        status = Status.INFEASIBLE if searched else Status.UNRESOLVED
         return Solution(as_array(problems.no_shift), np.ones(1), None, status, binding=True)
     atoms, value = mixture.masses > 0, float(mixture.masses @ pool.values)
     status = problems.status(value, settled, searched)

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.paper.tracing import has_continuous_data
 from optimal_smoothing.scheme import options, presmoothing, subproblems, validation
 from optimal_smoothing.scheme.problem import Chunk, Settings, Solution
 from optimal_smoothing.scheme.progress import progress_bar
-from optimal_smoothing.scheme.report import Candidate, FitReport
+from optimal_smoothing.scheme.report import Candidate, FitReport, Status
 from optimal_smoothing.scheme.shifts import Measures, Sites
 from optimal_smoothing.scheme.smoothed import SmoothedClassifier
 from optimal_smoothing.scheme.voting import Voter
@@ -53,7 +54,8 @@ def fit(
     The support is [-max_shift, max_shift]^d. If `max_shift` is None it is chosen on anchors held aside,
     for the best average radius without losing accuracy, and may be 0, which is Gaussian smoothing.
     `gradient_bound` is C_b: by default sqrt(2 / (pi sigma^2 d)), and `math.inf` drops the gradient rows.
-    Pre-smoothing averages over `samples` draws per anchor, and values are sought to within `tol`. The
+    Pre-smoothing averages over `samples` draws per anchor, and values are sought to within `tol`
+    (where rows bind in a float32 model, 1e-4 at best). The
     network sees at most `batch_size` rows at a time, or `samples` if that is more.
 
     The result depends on `seed` but not on the `executor`. `progress=None` shows bars on a terminal.
@@ -90,12 +92,13 @@ def fit(
             max_shift, solutions, candidates, held_aside = work.choose_support()
         else:
             solutions, candidates, held_aside = work.solve(max_shift) if max_shift else [], [], 0
+    statuses = _statuses(solutions, settings, anchors.shape[1:])
     report = FitReport(
         max_shift=max_shift,
         gradient_bound=gradient_bound if gradient_bound < math.inf else None,
         samples=settings.samples,
         seed=settings.seed,
-        statuses=tuple(solution.status for solution in solutions),
+        statuses=statuses,
         values=tuple(solution.value for solution in solutions),
         binding=tuple(solution.binding for solution in solutions),
         validation=tuple(candidates),
@@ -185,6 +188,15 @@ class _Work:
                 parts.append(part)
                 bar.update(len(part))
         return np.concatenate(parts)
+
+
+def _statuses(solutions: list[Solution], settings: Settings, shape: Sequence[int]) -> tuple[Status, ...]:
+    """Gradients that jump, as a ReLU network's do, can hide a better shift from any scan of binding rows."""
+    weaker = {Status.OPTIMAL: Status.LOCAL, Status.INFEASIBLE: Status.UNRESOLVED}
+    scanned = [s.binding and s.status in weaker and (s.value or 0) < 0.5 - settings.tol for s in solutions]
+    trusted = not any(scanned) or has_continuous_data(settings.classifier.net, shape, gradients=True)
+    pairs = zip(solutions, scanned, strict=True)
+    return tuple(weaker[s.status] if by_scan and not trusted else s.status for s, by_scan in pairs)
 
 
 def _measures(solutions: list[Solution], sites: Sites) -> Measures:

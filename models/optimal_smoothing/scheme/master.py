@@ -21,13 +21,15 @@ class Mixture:
     """Masses (K,), and the prices that tell whether another shift would help.
 
     A shift with value v and gradients J helps by `value_weight * v - <multipliers, J> - threshold`.
-    If the shifts cannot meet the rows, the masses are those of least violation and `value_weight` is 0.
+    If the shifts cannot meet the rows, the masses are those of least `violation`, and `value_weight` is 0.
+    Then no measure meets them unless some shift helps by at least the violation.
     """
 
     masses: Array
     multipliers: Array
     threshold: float
     feasible: bool
+    violation: float
 
     @property
     def value_weight(self) -> float:
@@ -60,7 +62,7 @@ def best_mixture(values: Array, gradients: NDArray[np.floating], bound: float, u
         if not len(violated):
             multipliers = np.zeros(gradients.shape[1])
             multipliers[rows] = prices / unit
-            return Mixture(masses, multipliers, threshold, feasible)
+            return Mixture(masses, multipliers, threshold, feasible, violation)
         rows = np.concatenate([rows, violated[np.argsort(-excess[violated])[:_ROWS_AT_A_TIME]]])
 
 

@@ -93,9 +93,18 @@ class Problems:
 
     def peaks(self, scan: Floats) -> NDArray[np.int64]:
         """The places of the highest local maxima among values on a `grid`."""
-        cube = scan.reshape([round(len(scan) ** (1 / self.size))] * self.size)
+        cube = self._cube(scan)
         peaks = np.flatnonzero(cube == ndimage.maximum_filter(cube, size=3, mode="nearest"))
         return peaks[np.argsort(-scan[peaks], kind="stable")[:_PEAKS]]
+
+    def resolves(self, scan: Floats) -> bool:
+        """Whether a `grid` is fine enough for these values: their differences shrink with the order."""
+        cube = self._cube(scan)
+        second, fourth = (max(abs(np.diff(cube, k, axis)).max() for axis in range(self.size)) for k in (2, 4))
+        return bool(fourth <= second + 1e-4 * abs(scan).max())
+
+    def _cube(self, scan: Floats) -> Floats:
+        return scan.reshape([round(len(scan) ** (1 / self.size))] * self.size)
 
     def _per_axis(self, wanted: float) -> int:
         """An odd number of grid points, so that no shift is one of them."""

@@ -10,7 +10,8 @@ class Status(enum.StrEnum):
 
     OPTIMAL = "optimal"
     """Within `tol` of the bound 1/2; or, in at most three dimensions, a scan of the whole support
-    followed by ascent found no shift that gains more than `tol`. The second rests on a search."""
+    followed by ascent found no shift that gains more than `tol`. The second rests on a search, and
+    where rows bind it is claimed only for a model whose gradient is continuous."""
     LOCAL = "local"
     """Feasible, and ascent found no better shift. A better one may exist elsewhere in the support."""
     LIMIT = "limit"

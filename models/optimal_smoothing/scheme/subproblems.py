@@ -22,14 +22,13 @@ def solve(settings: Settings, chunk: Chunk) -> list[Solution]:
     with torch.inference_mode(False), torch.enable_grad():
         problems = Problems(settings, chunk)
         anchors = torch.arange(len(chunk.labels), device=problems.labels.device)
-        best = _best_shifts(problems, anchors)
+        best, resolved = _best_shifts(problems, anchors)
         shifts, values = _shortened(problems, anchors, best)
-        solutions = [
-            Solution(shift[None], np.ones(1), value - 0.5, problems.status(value, done, done), binding=False)
-            for shift, value, done in zip(
-                as_array(shifts), values.tolist(), best.settled.tolist(), strict=True
-            )
-        ]
+        solutions = []
+        for j, (shift, value) in enumerate(zip(as_array(shifts), values.tolist(), strict=True)):
+            settled = bool(best.settled[j])
+            status = problems.status(value, settled, searched=settled and j in resolved)
+            solutions.append(Solution(shift[None], np.ones(1), value - 0.5, status, binding=False))
         if settings.gradient_bound < math.inf:
             binding = anchors[problems.smoothed.steepest(anchors, shifts) > settings.gradient_bound]
             for j, solution in generate_columns(problems, binding.tolist(), shifts):
@@ -37,23 +36,29 @@ def solve(settings: Settings, chunk: Chunk) -> list[Solution]:
         return solutions
 
 
-def _best_shifts(problems: Problems, anchors: Tensor) -> Summits:
-    """Maximise log G_y from no shift, and where that falls short, also from the peaks of a scan."""
+def _best_shifts(problems: Problems, anchors: Tensor) -> tuple[Summits, set[int]]:
+    """Maximise log G_y from no shift, and where that falls short, also from the peaks of a scan.
+
+    Also returns the anchors whose scan was fine enough to stand for the whole support.
+    """
+    resolved: set[int] = set()
     tol = problems.settings.tol
     best = _climb(problems, anchors, problems.no_shift.repeat(len(anchors), 1))
     short = anchors[best.values < math.log1p(-tol)]
     if problems.scanned and len(short):
-        grid = problems.grid(problems.settings.sigma / 4)
+        grid = problems.grid(problems.settings.sigma / 6)
         owners = short.repeat_interleave(len(grid))
         scans = problems.smoothed.log_value(owners, grid.repeat(len(short), 1), problems.labels[owners])
-        peaks = [problems.peaks(scan) for scan in as_array(scans.view(len(short), -1))]
+        scan_of = dict(zip(short.tolist(), as_array(scans.view(len(short), -1)), strict=True))
+        resolved = {j for j, scan in scan_of.items() if problems.resolves(np.exp(scan))}
+        peaks = [problems.peaks(scan) for scan in scan_of.values()]
         owners = short.repeat_interleave(short.new_tensor([len(own) for own in peaks]))
         other = _climb(problems, owners, grid[np.concatenate(peaks)])
         for k, j in enumerate(owners.tolist()):
             if other.values[k] > best.values[j] + tol / 4:
                 best.points[j], best.values[j] = other.points[k], other.values[k]
                 best.settled[j] = other.settled[k]
-    return best
+    return best, resolved
 
 
 def _climb(problems: Problems, anchors: Tensor, starts: Tensor) -> Summits:
