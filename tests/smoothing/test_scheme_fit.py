@@ -151,7 +151,8 @@ def test_digits_gain_radius_without_losing_accuracy():
 
     report = smoothed.report
     no_shift, *others = report.validation
-    acceptable = [candidate for candidate in others if candidate.accuracy >= no_shift.accuracy]
+    acceptable = [candidate for candidate in others if candidate.accuracy >= no_shift.accuracy - 0.01]
+    assert report.accuracy_allowance == 0.01, "the network was trained on these anchors"
     assert no_shift.max_shift == 0
     assert report.max_shift == max(acceptable, key=lambda candidate: candidate.average_radius).max_shift
     assert len(report.statuses) == 400
@@ -165,8 +166,23 @@ def test_no_shift_is_chosen_where_shifts_only_memorise_wrong_labels():
     labels[::4] ^= 1
     smoothed = osm.fit(net, np.tile(inputs, (2, 1)), np.tile(labels, 2), sigma=0.5, samples=8)
     assert (smoothed.report.max_shift, smoothed.report.validation_inputs) == (0, 60)
+    assert smoothed.report.accuracy_allowance == 0
     results = [s.certify_many(inputs[:5], n=200, seed=0) for s in (smoothed, osm.gaussian(net, 0.5))]
     np.testing.assert_array_equal(*results)
+
+
+def test_a_larger_radius_is_not_bought_with_accuracy():
+    # The network tells the classes apart by x1, by a narrow margin. Nearness is decided by x2, where each
+    # far-apart cluster holds mostly one class: following it gives large radii, and loses the minority.
+    random = np.random.RandomState(0)
+    cluster = np.arange(200) % 2
+    labels = np.where(random.rand(200) < 0.85, cluster, 1 - cluster)
+    inputs = np.column_stack([0.3 * labels - 0.15, 30.0 * cluster, 3 * random.randn(200, 6)])
+    smoothed = osm.fit(linear([[0] * 8, [20] + [0] * 7]), inputs, labels, sigma=0.25, samples=16)
+    by_shift = {candidate.max_shift: candidate for candidate in smoothed.report.validation}
+    chosen, widest = by_shift[smoothed.report.max_shift], by_shift[0.5]
+    assert widest.average_radius > chosen.average_radius
+    assert widest.accuracy < 0.9 < 0.99 <= chosen.accuracy
 
 
 def test_the_network_never_sees_more_than_a_batch():

@@ -81,7 +81,8 @@ def fit(
         options.real("tol", tol, below=0.5),
         options.whole("batch_size", batch_size),
     )
-    classes = _checked_labels(labels, anchors, settings)
+    classes, agreement = _checked_labels(labels, anchors, settings)
+    allowance = validation.allowance(agreement) if max_shift is None else 0.0
     if max_shift != 0:
         presmoothing.require_gradients(classifier, anchors[: min(settings.batch_size, 16)], sigma)
     sites = Sites.of(anchors, sigma)
@@ -89,7 +90,7 @@ def fit(
     with Workers(executor, _Shared(settings, sites)) as workers:
         work = _Work(workers, settings, sites, classes, progress)
         if max_shift is None:
-            max_shift, solutions, candidates, held_aside = work.choose_support()
+            max_shift, solutions, candidates, held_aside = work.choose_support(allowance)
         else:
             solutions, candidates, held_aside = work.solve(max_shift) if max_shift else [], [], 0
     statuses = _statuses(solutions, settings, anchors.shape[1:])
@@ -104,6 +105,7 @@ def fit(
         validation=tuple(candidates),
         validation_inputs=held_aside,
         validation_draws=validation.DRAWS if candidates else 0,
+        accuracy_allowance=allowance,
     )
     if (failed := report.values.count(None)) > len(anchors) / 2:
         warnings.warn(
@@ -141,7 +143,7 @@ class _Work:
     labels: NDArray[np.int64]
     progress: bool | None
 
-    def choose_support(self) -> tuple[float, list[Solution], list[Candidate], int]:
+    def choose_support(self, allowance: float) -> tuple[float, list[Solution], list[Candidate], int]:
         """Try supports from wide to narrow, until one that is acceptable is followed by a worse one."""
         trials = validation.trials(self.sites, self.labels, self.settings.seed)
         unshifted = self.validate(None, trials)
@@ -155,7 +157,7 @@ class _Work:
             if not wider or any(old is not new for old, new in zip(wider, solutions, strict=True)):
                 radii = self.validate(_measures(solutions, self.sites), trials)
             candidates.append(validation.candidate(max_shift, radii, unshifted))
-            if validation.beats(candidates[-1], best, no_shift):
+            if validation.beats(candidates[-1], best, no_shift, allowance):
                 best, kept = candidates[-1], solutions
             elif kept and candidates[-1].average_radius < best.average_radius - best.gain_error:
                 break
@@ -211,8 +213,10 @@ def _measures(solutions: list[Solution], sites: Sites) -> Measures:
     )
 
 
-def _checked_labels(labels: Tensor | ArrayLike, anchors: Tensor, settings: Settings) -> NDArray[np.int64]:
-    """One class per anchor. Warns if the network's own answers suggest that the labels are misplaced."""
+def _checked_labels(
+    labels: Tensor | ArrayLike, anchors: Tensor, settings: Settings
+) -> tuple[NDArray[np.int64], float]:
+    """One class per anchor, and the share of them that the network itself gives."""
     classes = as_labels(labels, settings.classes)
     if classes.shape not in ((len(anchors),), (len(anchors), 1)):
         raise SmoothingError(
@@ -223,5 +227,6 @@ def _checked_labels(labels: Tensor | ArrayLike, anchors: Tensor, settings: Setti
     answers = [
         settings.classifier.classes(part.clone()) for part in torch.split(anchors, settings.batch_size)
     ]
-    options.warn_of_misplaced_labels(torch.cat(answers).cpu().numpy(), classes, settings.classes)
-    return classes
+    predicted = torch.cat(answers).cpu().numpy()
+    options.warn_of_misplaced_labels(predicted, classes, settings.classes)
+    return classes, float((predicted == classes).mean())

@@ -43,7 +43,8 @@ class FitReport:
     `values` are those of (7), with the paper's -1/2, and None where no feasible measure was found.
     `binding` says where the best single shift broke a gradient row, so that the master was run. These
     and `statuses` are empty if `max_shift` is 0, for then nothing is solved. `validation` is empty if
-    `max_shift` was given.
+    `max_shift` was given. A candidate's accuracy may lie `accuracy_allowance` below that of no shift, which
+    is 0 unless the network seems to have been trained on the anchors.
     """
 
     max_shift: float
@@ -56,6 +57,7 @@ class FitReport:
     validation: tuple[Candidate, ...]
     validation_inputs: int
     validation_draws: int
+    accuracy_allowance: float
 
     @property
     def binding_count(self) -> int:
@@ -80,4 +82,9 @@ class FitReport:
                 + ("  chosen" if c.max_shift == self.max_shift else "")
                 for c in self.validation
             ]
+        if self.accuracy_allowance:
+            lines.append(
+                "The network seems trained on the anchors, which flatters no shift: "
+                f"{self.accuracy_allowance:g} of its accuracy was discounted."
+            )
         return "\n".join(lines)

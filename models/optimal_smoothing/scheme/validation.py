@@ -62,10 +62,20 @@ def candidate(max_shift: float, found: NDArray[np.float64], unshifted: NDArray[n
     return Candidate(max_shift, float(found.mean()), float((found > 0).mean()), error)
 
 
-def beats(challenger: Candidate, holder: Candidate, no_shift: Candidate) -> bool:
+def allowance(agreement: float) -> float:
+    """How far a support's accuracy may fall below that of no shift, given the network's own on the anchors.
+
+    A network that gets practically every anchor right was probably trained on them. An anchor can be held
+    aside from the shifts but not from that training, which flatters no shift, by several points on
+    digits, and wide supports hardly at all. One point of that is discounted.
+    """
+    return 0.01 if agreement >= 0.995 else 0.0
+
+
+def beats(challenger: Candidate, holder: Candidate, no_shift: Candidate, allowed: float) -> bool:
     """A larger radius than the holder's, with no accuracy lost and a gain that chance does not explain."""
     return (
-        challenger.accuracy >= no_shift.accuracy
+        challenger.accuracy >= no_shift.accuracy - allowed
         and challenger.average_radius > no_shift.average_radius + 2 * challenger.gain_error
         and challenger.average_radius >= holder.average_radius
     )
