@@ -64,9 +64,10 @@ def test_values_match_a_dense_linear_program(plane):
 
 
 def test_measures_in_many_dimensions_are_feasible_and_have_the_reported_values():
-    net = mlp(12, 16, 3, seed=1, scale=0.6)
+    net = mlp(12, 16, 3, seed=1)
     inputs, labels = labelled(net, 20, 12)
-    smoothed = osm.fit(net, inputs, labels, 0.3, max_shift=0.5, gradient_bound=0.02, samples=16)
+    labels[::2] = (labels[::2] + 1) % 3
+    smoothed = osm.fit(net, inputs, labels, 0.3, max_shift=0.5, gradient_bound=0.05, samples=16)
     report = smoothed.report
     assert any(len(smoothed.measure(j)[1]) > 1 for j in range(20))
     for j, (label, value, status) in enumerate(zip(labels, report.values, report.statuses, strict=True)):
@@ -79,7 +80,7 @@ def test_measures_in_many_dimensions_are_feasible_and_have_the_reported_values()
         assert abs(shifts).max() <= 0.5
         assert masses.sum() == pytest.approx(1)
         assert masses @ values - 0.5 == pytest.approx(value, abs=1e-5)
-        assert abs(masses @ gradients).max() <= 0.02 + 1e-5
+        assert abs(masses @ gradients).max() <= 0.05 + 1e-5
         assert status != "optimal" or value >= 0.5 - 1e-6, "here only the bound 1/2 shows optimality"
 
 

@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+_WORDS_IN_CACHE = 2**16
+
 
 class Purpose(enum.IntEnum):
     """What a stream is for. Under one seed, streams with different purposes are independent.
@@ -30,7 +32,7 @@ class Stream:
     The k-th draw is the same however the draws are cut into batches, and on every device, up to
     rounding. The bits come from NumPy, since torch's CPU generator keeps only 32 bits of a seed, too
     few to keep streams apart. NumPy's own normal sampler takes twice as long as a small network, so the
-    Box-Muller transform is done here, in torch.
+    normal distribution function is inverted here, in torch, on 32 bits a number.
     """
 
     def __init__(self, like: Tensor, sigma: float, seed: int, purpose: Purpose, *key: int) -> None:
@@ -43,16 +45,14 @@ class Stream:
 
     def normal(self, count: int) -> Tensor:
         """The next `count` Gaussian draws, (count, *shape)."""
-        size = self._like.numel()
-        pairs = (size + 1) // 2
-        words = torch.from_numpy(self._bits.random_raw((count, pairs)).view(np.int32)).to(self._like.device)
-        length, angle = (half.to(self._like.dtype) for half in torch.split(words, pairs, dim=1))
-        length.abs_().add_(0.5).mul_(2.0**-31).log_().abs_().sqrt_().mul_(math.sqrt(2) * self._sigma)
-        angle.mul_(math.pi * 2.0**-31)
-        draws = length.new_empty(count, 2 * pairs)
-        torch.mul(angle.cos(), length, out=draws[:, :pairs])
-        torch.mul(angle.sin_(), length, out=draws[:, pairs:])
-        return draws[:, :size].contiguous().view(count, *self._like.shape)
+        size, dtype = self._like.numel(), self._like.dtype
+        draws = self._like.new_empty(count, size)
+        for part in torch.split(draws, max(1, _WORDS_IN_CACHE // size)):
+            words = self._bits.random_raw((len(part), (size + 1) // 2)).view(np.int32)
+            part.copy_(torch.from_numpy(words[:, :size]))
+        # Uniform in (-1, 1): the largest words round to 2^31, which must not become 1.
+        draws.mul_(2.0**-31 * (1 - max(torch.finfo(dtype).eps / 2, 2.0**-32)))
+        return draws.erfinv_().mul_(math.sqrt(2) * self._sigma).view(count, *self._like.shape)
 
     def uniform(self, count: int) -> NDArray[np.float64]:
         """The next `count` numbers of [0, 1), independent of the Gaussian draws."""
