@@ -1,1 +1,46 @@
-"""Semi-infinite conic linear programming inside Pyomo."""
+"""Semi-infinite conic linear programming inside Pyomo: constraints for every t, and measures as unknowns."""
+
+from pyomo_sip.domains.composite import Product, Region, Union
+from pyomo_sip.domains.shapes import Ball, Box, Ellipsoid, Interval, Points, Polytope, Simplex
+from pyomo_sip.errors import SipError
+from pyomo_sip.interface import plugins as _plugins  # noqa: F401
+from pyomo_sip.interface.dualizing import dual_component, dualize, primal_component
+from pyomo_sip.interface.result import Result, Status
+from pyomo_sip.interface.solving import solve
+from pyomo_sip.interface.verifying import verify
+from pyomo_sip.modeling.cones import min_eigenvalue, norm
+from pyomo_sip.modeling.forall import ForAll
+from pyomo_sip.modeling.function import Function, chebyshev, legendre
+from pyomo_sip.modeling.index import Index
+from pyomo_sip.modeling.measure import Atoms, Measure, integral
+
+__all__ = [
+    "Atoms",
+    "Ball",
+    "Box",
+    "Ellipsoid",
+    "ForAll",
+    "Function",
+    "Index",
+    "Interval",
+    "Measure",
+    "Points",
+    "Polytope",
+    "Product",
+    "Region",
+    "Result",
+    "Simplex",
+    "SipError",
+    "Status",
+    "Union",
+    "chebyshev",
+    "dual_component",
+    "dualize",
+    "integral",
+    "legendre",
+    "min_eigenvalue",
+    "norm",
+    "primal_component",
+    "solve",
+    "verify",
+]

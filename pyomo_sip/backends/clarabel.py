@@ -1,0 +1,79 @@
+"""Clarabel, an interior-point solver for cones. It has no warm start, so each solve is from scratch."""
+
+from typing import Any
+
+import clarabel
+import numpy as np
+from scipy import sparse
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.backends.base import Answer, Stored
+
+_FAR = 1e6
+_STATUSES: dict[str, Any] = {
+    "Solved": "optimal",
+    "AlmostSolved": "optimal",  # The loop measures every answer itself.
+    "PrimalInfeasible": "infeasible",
+    "AlmostPrimalInfeasible": "infeasible",
+    "DualInfeasible": "unbounded",
+    "AlmostDualInfeasible": "unbounded",
+    "MaxTime": "limit",
+}
+
+
+class Clarabel(Stored):
+    conic = True
+
+    def solve(self, seconds: float, integer: Array | None = None) -> Answer:
+        # Bounds and conic columns become rows.
+        unit = sparse.eye_array(len(self.cost), format="csr")
+        coned = np.flatnonzero(self.column_cones)
+        below, above = np.flatnonzero(self.lower > -np.inf), np.flatnonzero(self.upper < np.inf)
+        block = sparse.vstack([self.matrix, unit[coned], unit[below], -unit[above]], format="csr")
+        rhs = np.concatenate([self.rhs, np.zeros(len(coned)), self.lower[below], -self.upper[above]])
+        cones = np.concatenate(
+            [self.row_cones, self.column_cones[coned], np.full(len(below) + len(above), None)]
+        )
+        equal = np.append(self.equal, np.zeros(len(rhs) - len(self.rhs), bool))
+        # Idle rows with huge bounds ruin an interior-point method, so try without them first.
+        far = ~cones.astype(bool) & ~equal & (rhs < -_FAR)
+        status, x, y = self._run(block, rhs, equal, cones, ~far, seconds)
+        if far.any() and status != "infeasible" and (status != "optimal" or (block @ x < rhs)[far].any()):
+            status, x, y = self._run(block, rhs, equal, cones, np.ones_like(far), seconds)
+        if status != "optimal":
+            return Answer(status)
+        y = y[: len(self.rhs)]
+        return Answer(status, x, y, self.cost - y @ self.matrix)
+
+    def _run(
+        self, block: Any, rhs: Array, equal: Array, cones: Array, used: Array, seconds: float
+    ) -> tuple[Any, Array, Array]:
+        coned = cones.astype(bool)
+        groups = [np.flatnonzero(mask & used) for mask in (equal, ~equal & ~coned, coned)]
+        kinds = [clarabel.ZeroConeT(len(groups[0])), clarabel.NonnegativeConeT(len(groups[1]))]
+        done = 0
+        while done < len(groups[2]):
+            cone = cones[groups[2][done]]
+            second_order = cone.kind == "second_order"
+            kinds.append(
+                clarabel.SecondOrderConeT(cone.size)
+                if second_order
+                else clarabel.PSDTriangleConeT(cone.order)
+            )
+            done += cone.size
+        order, n = np.concatenate(groups), len(self.cost)
+        data = sparse.csc_matrix((n, n)), self.cost, sparse.csc_matrix(-block[order]), -rhs[order], kinds
+        for tolerance in (1e-13, 1e-10, 1e-8):
+            settings = clarabel.DefaultSettings()
+            settings.verbose, settings.time_limit, settings.max_threads = False, max(seconds, 1e-3), 1
+            settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
+            settings.chordal_decomposition_enable = False
+            settings.iterative_refinement_reltol = settings.iterative_refinement_abstol = 1e-15
+            settings.static_regularization_constant = 1e-11 if tolerance < 1e-10 else 1e-8
+            found = clarabel.DefaultSolver(*data, settings).solve()
+            status = _STATUSES.get(str(found.status), "failed")
+            if status != "failed" and (status != "optimal" or max(found.r_prim, found.r_dual) < 1e-8):
+                break
+        y = np.zeros(len(rhs))
+        y[order] = found.z
+        return status, np.array(found.x), y

@@ -1,0 +1,110 @@
+"""One warm highspy model."""
+
+from typing import Any
+
+import highspy
+import numpy as np
+
+from pyomo_sip.arrays import Array, Matrix, entries
+from pyomo_sip.backends.base import Answer, Backend
+from pyomo_sip.errors import SipError
+from pyomo_sip.program.cones import Cone
+
+_OPTIONS: dict[str, Any] = {
+    "output_flag": False,
+    "presolve": "off",
+    "simplex_scale_strategy": 0,  # The master is scaled already, and tolerances should mean what they say.
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+    "small_matrix_value": 1e-12,
+}
+_INTEGER_OPTIONS: dict[str, Any] = {
+    "mip_rel_gap": 0.0,
+    "mip_abs_gap": 0.0,
+    "mip_feasibility_tolerance": 1e-8,
+    "presolve": "on",
+}
+_RETRIES: tuple[dict[str, Any], ...] = (
+    {"simplex_strategy": 4},
+    {"simplex_strategy": 1, "simplex_scale_strategy": 2, "presolve": "on"},
+    {"primal_feasibility_tolerance": 1e-7, "dual_feasibility_tolerance": 1e-7},
+)
+_Status = highspy.HighsModelStatus
+_STATUSES: dict[Any, Any] = {
+    _Status.kOptimal: "optimal",
+    _Status.kInfeasible: "infeasible",
+    _Status.kUnbounded: "unbounded",
+    _Status.kUnboundedOrInfeasible: "unbounded",
+    _Status.kTimeLimit: "limit",
+}
+
+
+def _compressed(block: Matrix) -> tuple[int, Array, Array, Array]:
+    rows, columns, values = entries(block)
+    starts = np.searchsorted(rows, np.arange(block.shape[0])).astype(np.int32)
+    return len(values), starts, columns.astype(np.int32), values
+
+
+class Highs(Backend):
+    magnitude = 64.0
+
+    def __init__(self) -> None:
+        self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call,unused-ignore]
+        self._configure(_OPTIONS)
+
+    def _configure(self, options: dict[str, Any]) -> None:
+        for name, value in options.items():
+            self._require(self._model.setOptionValue(name, value), f"the option {name}")
+
+    @staticmethod
+    def _require(status: Any, what: str) -> None:
+        if status == highspy.HighsStatus.kError:
+            raise SipError(
+                f"HiGHS refused {what}. The model's numbers may span too many orders of magnitude."
+            )
+
+    def add_columns(
+        self, cost: Array, block: Matrix, lower: Array, upper: Array, cone: Cone | None = None
+    ) -> None:
+        self._require(self._model.addCols(len(cost), cost, lower, upper, *_compressed(block)), "new columns")
+
+    def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:
+        rhs = np.minimum(rhs, 1e19)  # From 1e20 on, HiGHS reads a bound as infinite.
+        upper = np.where(equal, np.maximum(rhs, -1e19), np.inf)
+        self._require(self._model.addRows(len(rhs), rhs, upper, *_compressed(block)), "new rows")
+
+    def drop_rows(self, dropped: Array) -> None:
+        rows = np.flatnonzero(dropped).astype(np.int32)
+        self._require(self._model.deleteRows(len(rows), rows), "to delete rows")
+
+    def solve(self, seconds: float, integer: Array | None = None) -> Answer:
+        model = self._model
+        if integer is not None:
+            columns = np.flatnonzero(integer).astype(np.int32)
+            self._require(
+                model.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8)),
+                "integers",
+            )
+            self._configure(_INTEGER_OPTIONS)
+        # The limit counts all runs of one model; a cap on pivots ends a stall.
+        pivots = 20 * (model.getNumRow() + model.getNumCol()) + 2000 if integer is None else 2**31 - 1
+        self._configure(
+            {"time_limit": model.getRunTime() + max(seconds, 0.0), "simplex_iteration_limit": pivots}
+        )
+        model.run()
+        for options in _RETRIES:
+            if model.getModelStatus() in _STATUSES:
+                break
+            model.clearSolver()
+            self._configure(options)
+            model.run()
+            self._configure(_OPTIONS | {"simplex_strategy": 1})
+        status, solution = _STATUSES.get(model.getModelStatus(), "failed"), model.getSolution()
+        if integer is not None and status in ("optimal", "limit"):
+            x = np.array(solution.col_value) if solution.value_valid else None
+            return Answer(status, x, bound=model.getInfo().mip_dual_bound)
+        if status != "optimal":
+            return Answer(status)
+        return Answer(
+            status, np.array(solution.col_value), np.array(solution.row_dual), np.array(solution.col_dual)
+        )

@@ -1,0 +1,114 @@
+"""What every domain offers, and how it gets at the numbers and conditions that it only holds."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains import support
+from pyomo_sip.domains.geometry import Geometry, Piece
+from pyomo_sip.errors import SipError
+from pyomo_sip.functions.graph import Form, Node
+
+
+class _NotKnownYetError(Exception):
+    """The domain holds something that only the modelling layer can read."""
+
+
+class Reader:
+    """Turns what a domain holds into numbers and forms. This one reads plain numbers alone."""
+
+    def number(self, value: Any) -> float:
+        if isinstance(value, (int, float, np.integer, np.floating)):
+            return float(value)
+        raise _NotKnownYetError
+
+    def conditions(self, symbols: Any, relations: Any, inputs: tuple[Node, ...]) -> list[tuple[Form, bool]]:
+        """Each relation between the symbols as forms of `inputs` that are <= 0, or == 0 where flagged."""
+        raise _NotKnownYetError
+
+    def array(self, values: Array, what: str, finite: bool = True) -> Array:
+        result = np.array([self.number(value) for value in values.ravel()]).reshape(values.shape)
+        if np.isnan(result).any() or (finite and np.isinf(result).any()):
+            raise SipError(f"{what} holds {'NaN' if np.isnan(result).any() else 'infinity'}. Give numbers.")
+        return result
+
+
+def held(values: Any, what: str, *dimensions: int) -> Array:
+    """Nested lists or an array of numbers and Params, as an object array with one of these dimensions."""
+
+    def nested(item: Any) -> Any:
+        if hasattr(item, "is_indexed") and item.is_indexed():
+            return list(item.values())
+        if hasattr(item, "tolist"):
+            return item.tolist()
+        return [nested(part) for part in item] if isinstance(item, (list, tuple, range)) else item
+
+    def flatten(item: Any) -> tuple[tuple[int, ...], list[Any]]:
+        if not isinstance(item, list):
+            return (), [item]
+        parts = [flatten(part) for part in item]
+        if len({shape for shape, _ in parts}) != 1:
+            raise SipError(f"{what} is empty or has rows of different lengths.")
+        return (len(parts), *parts[0][0]), [leaf for _, leaves in parts for leaf in leaves]
+
+    shape, leaves = flatten(nested(values))
+    if len(shape) not in dimensions:
+        wanted = " or ".join(("a number", "a list", "a list of lists")[k] for k in dimensions)
+        raise SipError(f"{what} must be {wanted}, but has shape {shape}.")
+    return np.fromiter(leaves, object, len(leaves)).reshape(shape)
+
+
+def coordinates(dimension: int) -> tuple[Node, ...]:
+    return tuple(Node("input") for _ in range(dimension))
+
+
+def box_piece(lower: Array, upper: Array) -> Piece:
+    maximizer = partial(support.of_box, lower, upper) if np.isfinite(upper - lower).all() else None
+    return Piece(lower, upper, coordinates(len(lower)), maximizer=maximizer, polyhedral=True)
+
+
+class Domain(ABC):
+    """A set that an `Index` ranges over. Wherever it takes a number, it takes a Pyomo `Param` too."""
+
+    dimension: int
+    scalar = False
+    """Whether an index on it is one symbol rather than a vector of coordinates."""
+
+    @abstractmethod
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        """Pieces, and arrays (k, d) of single points."""
+
+    def _bind(self, symbols: Callable[["Domain"], Any]) -> "Domain":
+        """The domain with each `where` function replaced by the relations that it returns."""
+        return self
+
+    def _resolve(self, reader: Reader) -> Geometry:
+        pieces, points = [], [np.zeros((0, self.dimension))]
+        for part in self._parts(reader):
+            if not isinstance(part, Piece):
+                points.append(part)
+            elif (part.lower == part.upper).all() and not part.conditions:
+                points.append(part.lower[None])
+            else:
+                pieces.append(part)
+        return Geometry(tuple(pieces), np.concatenate(points), self.scalar)
+
+    def _check(self) -> None:
+        """Fail in the user's own call, where the numbers are known by then."""
+        with contextlib.suppress(_NotKnownYetError):
+            self._parts(Reader())
+
+    def _show(self, *arguments: Any) -> str:
+        def text(item: Any) -> str:
+            if isinstance(item, np.ndarray) and item.ndim == 0:
+                item = item.item()
+            if isinstance(item, (np.ndarray, list)):
+                return f"[{', '.join([text(part) for part in item[:4]] + ['...'] * (len(item) > 4))}]"
+            return str(item)
+
+        return f"{type(self).__name__}({', '.join(map(text, arguments))})"

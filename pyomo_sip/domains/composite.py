@@ -1,0 +1,153 @@
+"""Domains made of other domains."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains import support
+from pyomo_sip.domains.base import Domain, Reader, box_piece
+from pyomo_sip.domains.geometry import Geometry, Piece
+from pyomo_sip.domains.sampling import some_points
+from pyomo_sip.errors import SipError
+
+MAX_PIECES = 2_000
+MAX_POINTS = 2_000_000
+
+
+class _Composite(Domain):
+    def __init__(self, *members: Domain) -> None:
+        if not members or not all(isinstance(member, Domain) for member in members):
+            raise SipError(
+                f"A {type(self).__name__} takes domains, such as sip.Interval(0, 1), not {members!r}."
+            )
+        self.members = members
+
+    def __repr__(self) -> str:
+        return self._show(*self.members)
+
+    def _bind(self, symbols: Callable[[Domain], Any]) -> Domain:
+        bound = copy.copy(self)
+        bound.members = tuple(member._bind(symbols) for member in self.members)
+        return bound
+
+
+class Union(_Composite):
+    """The points that lie in any of the domains, which all have one dimension."""
+
+    def __init__(self, *members: Domain) -> None:
+        super().__init__(*members)
+        self.dimension, self.scalar = members[0].dimension, all(member.scalar for member in members)
+        if any(member.dimension != self.dimension for member in members):
+            raise SipError(f"The members of {self!r} have different dimensions.")
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        return [part for member in self.members for part in member._parts(reader)]
+
+
+class Product(_Composite):
+    """The Cartesian product. A point lists the coordinates of each domain in turn."""
+
+    def __init__(self, *members: Domain) -> None:
+        super().__init__(*members)
+        self.dimension = sum(member.dimension for member in members)
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        whole = product([member._resolve(reader) for member in self.members])
+        return [*whole.pieces, whole.points]
+
+
+def product(factors: list[Geometry]) -> Geometry:
+    count = math.prod(len(factor.points) for factor in factors)
+    pieces = math.prod(len(factor.pieces) + len(factor.points) for factor in factors) - count
+    if pieces > MAX_PIECES or count > MAX_POINTS:
+        raise SipError(
+            f"A product of domains has {pieces} pieces and {count} single points; the limits are "
+            f"{MAX_PIECES} and {MAX_POINTS}. Index the constraint by a Pyomo Set for the finite factor."
+        )
+    chosen = np.indices([len(factor.points) for factor in factors]).reshape(len(factors), count)
+    points = np.hstack([factor.points[rows] for factor, rows in zip(factors, chosen, strict=True)])
+    if not pieces:
+        return Geometry((), points)
+    choices = [[*factor.pieces, *(box_piece(point, point) for point in factor.points)] for factor in factors]
+    joined = map(_join, itertools.product(*choices))
+    return Geometry(tuple(p for p in joined if p.conditions or (p.lower < p.upper).any()), points)
+
+
+def _join(parts: tuple[Piece, ...]) -> Piece:
+    known = [(len(part.lower), part.maximizer) for part in parts if part.maximizer is not None]
+    return Piece(
+        np.concatenate([part.lower for part in parts]),
+        np.concatenate([part.upper for part in parts]),
+        sum((part.inputs for part in parts), ()),
+        sum((part.conditions for part in parts), ()),
+        sum((part.equal for part in parts), ()),
+        partial(support.of_product, known) if len(known) == len(parts) else None,
+        all(part.polyhedral for part in parts),
+    )
+
+
+class Region(_Composite):
+    """The points u of a domain, usually a box, at which all the relations `where(u)` hold.
+
+    The relations are Pyomo's `<=`, `>=` and `==`, and need not be convex. A convex region may come with
+    a `maximizer`, which maps directions (N, d) to points (N, d) of the region that go farthest in them.
+    Rows that are affine in the index are then solved and proved through it, in any dimension.
+    """
+
+    def __init__(
+        self, box: Domain, where: Callable[[Any], Any], *, maximizer: Callable[[Array], Array] | None = None
+    ) -> None:
+        super().__init__(box)
+        if not callable(where):
+            raise SipError("A Region's `where` must be a function, such as lambda u: [u[0] + u[1] <= 1].")
+        self.dimension, self.scalar = box.dimension, box.scalar
+        self._where: Callable[[Any], Any] | None = where
+        self._maximizer = maximizer
+        self._symbols: Any = None
+        self._relations: list[Any] = []
+
+    def __repr__(self) -> str:
+        return self._show(self.members[0], f"where=[{', '.join(map(str, self._relations)) or '...'}]")
+
+    def _bind(self, symbols: Callable[[Domain], Any]) -> Domain:
+        # Relations, unlike a closure, can be pickled and follow their Params into a clone.
+        bound: Any = super()._bind(symbols)
+        if self._where is not None:
+            bound._where, bound._symbols = None, symbols(self)
+            found = self._where(bound._symbols)
+            bound._relations = list(found) if hasattr(found, "__iter__") else [found]
+        return bound
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        base, parts = self.members[0]._resolve(reader), list[Piece | Array]()
+        for piece in base.pieces:
+            cut = self._cut(piece, reader)
+            if len(some_points(cut, 1)):
+                parts.append(cut)
+        if len(base.points):
+            hull = self._cut(box_piece(base.points.min(0), base.points.max(0)), reader)
+            kept = base.points[Geometry((hull,), base.points[:0]).contains(base.points)]
+            parts += [kept] if len(kept) else []
+        if not parts:
+            raise SipError(
+                f"{self!r} is empty: a search found no point that meets its conditions. Check them, or "
+                "give a tighter box if the region is very small."
+            )
+        return parts
+
+    def _cut(self, piece: Piece, reader: Reader) -> Piece:
+        found = reader.conditions(self._symbols, self._relations, piece.inputs)
+        return replace(
+            piece,
+            conditions=piece.conditions + tuple(form for form, _ in found),
+            equal=piece.equal + tuple(equal for _, equal in found),
+            maximizer=self._maximizer,
+            polyhedral=False,
+        )

@@ -1,0 +1,148 @@
+"""A domain with all its numbers known: a union of pieces and of single points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.functions.basis import span
+from pyomo_sip.functions.field import Field
+from pyomo_sip.functions.graph import Form, Node
+
+LOW_DIMENSION = 8  # up to here, Hessians are affordable
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """The points of a box at which every condition, a form of `inputs`, is <= 0, or == 0 where `equal`.
+
+    `maximizer`, known for some convex pieces, maps directions (N, d) to points that go farthest in them.
+    """
+
+    lower: Array
+    upper: Array
+    inputs: tuple[Node, ...]
+    conditions: tuple[Form, ...] = ()
+    equal: tuple[bool, ...] = ()
+    maximizer: Callable[[Array], Array] | None = None
+    polyhedral: bool = False
+
+    @cached_property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.upper - self.lower).all())
+
+    @cached_property
+    def field(self) -> Field:
+        return Field.of(*span(self.conditions, self.inputs))
+
+    def units(self, points: Array) -> Array:
+        """A length per point and coordinate that means "the size of the domain": 0 on a flat side."""
+        width = self.upper - self.lower
+        if (width < 1e12).all():
+            return np.broadcast_to(width, points.shape)
+        return np.minimum(width, np.maximum(np.abs(points), 1.0))
+
+    def linearize(self, points: Array) -> tuple[Array, Array, Array]:
+        """The conditions' values (N, q), their gradients (N, q, d), and the rounding of the values."""
+        (term,), count, d = self.field.terms, len(self.conditions), len(self.lower)
+        if d <= LOW_DIMENSION and not term.basis.black_boxes:
+            jets = term.basis.jets(points, d, 1)
+            atoms, slopes = jets[:, 0], term.combine(jets[:, 1:], term.weights).transpose(2, 0, 1)
+        else:
+            atoms, mixes = term.basis.values(points), np.repeat(np.eye(count)[:, :, None], len(points), 2)
+            slopes = np.stack([self.field.gradient(points, mix, self.lower, self.upper) for mix in mixes], 1)
+        slopes = np.where(np.isfinite(slopes), slopes, 0.0)
+        sizes = (term.bulk[:, :, 0] @ np.abs(atoms)).T + np.abs(slopes * points[:, None]).sum(2)
+        return (term.weights[:, :, 0] @ atoms).T, slopes, EPS * sizes
+
+    def retract(self, points: Array, hold: Array | None = None) -> tuple[Array, Array]:
+        """Nearby points of the piece, by Gauss-Newton steps, and which of them got there.
+
+        Conditions marked in `hold` (N, q) are met with equality if possible.
+        """
+        points = np.clip(points, self.lower, self.upper)
+        inside = np.ones(len(points), bool)
+        if not self.conditions:
+            return points, inside
+        equal, todo = np.array(self.equal), np.arange(len(points))
+        active = np.zeros((len(points), len(equal)), bool) if hold is None else hold.copy()
+        for iteration in range(40):
+            at = points[todo]
+            values, slopes, noise = self.linearize(at)
+            off = np.where(equal, np.abs(values) - 2 * noise, values)
+            inside[todo] = (off <= 2 * noise).all(1)
+            units = self.units(at)
+            slopes = slopes * units[:, None]
+            lengths = np.linalg.norm(slopes, axis=2)
+            # A condition stays active while it is close, so that corners are reached quickly.
+            near = values > -(1e-3 if iteration else 1.0) * lengths
+            held = equal | (off > 0) | (active[todo] & near & (iteration < 8))
+            loose = (off > 0) | (held & (values < -8 * noise))
+            going = loose.any(1) & np.isfinite(values).all(1) & (iteration < 39)
+            if not going.any():
+                break
+            lengths = np.where(lengths > 0, lengths, np.inf)
+            normals = (slopes * (held / lengths)[:, :, None])[going]
+            wanted = (-(values + noise * ~equal) * held / lengths)[going]
+            at, todo = at[going], todo[going]
+            step = least_change(normals, wanted)
+            blocked = ((at <= self.lower) & (step < 0)) | ((at >= self.upper) & (step > 0))
+            if blocked.any():
+                step = least_change(normals * ~blocked[:, None], wanted)
+            points[todo] = np.clip(at + np.clip(step, -0.5, 0.5) * units[going], self.lower, self.upper)
+            active[todo] = held[going]
+        return points, inside
+
+
+def least_change(normals: Array, wanted: Array) -> Array:
+    """The shortest steps (N, d) with normals @ step = wanted, for normals (N, q, d) no longer than 1."""
+    _, q, d = normals.shape
+    across = normals.transpose(0, 2, 1)
+    if q == 1:
+        return normals[:, 0] * wanted / ((normals**2).sum(2) + 1e-14)
+    if q > d:
+        return np.linalg.solve(across @ normals + 1e-13 * np.eye(d), across @ wanted[:, :, None])[:, :, 0]
+    return (across @ np.linalg.solve(normals @ across + 1e-13 * np.eye(q), wanted[:, :, None]))[:, :, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """The union of the pieces and of `points` (k, d). A `scalar` domain's points are shown as numbers."""
+
+    pieces: tuple[Piece, ...]
+    points: Array
+    scalar: bool = False
+
+    @property
+    def dimension(self) -> int:
+        return self.points.shape[1]
+
+    @property
+    def bounded(self) -> bool:
+        return all(piece.bounded for piece in self.pieces)
+
+    def locate(self, points: Array) -> Array:
+        """For each point, the number of the first piece that holds it, or -1."""
+        found = np.full(len(points), -1)
+        for k, piece in reversed(list(enumerate(self.pieces))):
+            inside = ((points >= piece.lower) & (points <= piece.upper)).all(1)
+            if piece.conditions and inside.any():
+                values, _, noise = piece.linearize(points[inside])
+                inside[inside] = (np.where(piece.equal, np.abs(values), values) <= 4 * noise).all(1)
+            found[inside] = k
+        return found
+
+    def contains(self, points: Array) -> Array:
+        listed = {point.tobytes() for point in self.points + 0.0}
+        return (self.locate(points) >= 0) | np.array([p.tobytes() in listed for p in points + 0.0], bool)
+
+    def describe(self, point: Array) -> str:
+        """A point as messages show it."""
+        shown = [f"{value:.10g}" for value in point[:6]] + ["..."] * (len(point) > 6)
+        return shown[0] if self.scalar else f"({', '.join(shown)})"
+
+
+NOWHERE = Geometry((), np.zeros((1, 0)))
+"""The domain of a finite conic constraint: one point with no coordinates."""

@@ -1,0 +1,188 @@
+"""The basic domains."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains import support
+from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
+from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.errors import SipError
+from pyomo_sip.functions.graph import ONE, Form, Graph, Node, constant
+
+
+def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:
+    terms = zip((*inputs, ONE), (*slopes.tolist(), float(offset)), strict=True)
+    return {node: weight for node, weight in terms if weight}
+
+
+class Box(Domain):
+    """The points u with lo <= u[k] <= hi for the k-th pair (lo, hi). An end may be None or infinite."""
+
+    def __init__(self, sides: Any) -> None:
+        self.sides = held(sides, "The sides of a Box", 2)
+        if self.sides.shape[1] != 2:
+            raise SipError(f"The sides of a Box must be pairs (lo, hi), but have shape {self.sides.shape}.")
+        for side in self.sides:
+            side[0], side[1] = -np.inf if side[0] is None else side[0], np.inf if side[1] is None else side[1]
+        self.dimension = len(self.sides)
+        self._check()
+
+    def __repr__(self) -> str:
+        return self._show(self.sides)
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        lower, upper = reader.array(self.sides, repr(self), finite=False).T
+        for lo, hi in zip(lower, upper, strict=True):
+            if lo > hi or lo == np.inf or hi == -np.inf:
+                raise SipError(
+                    f"{self!r} is empty: no number lies from {lo:g} to {hi:g}. Put the lower end first."
+                )
+        return [box_piece(lower, upper)]
+
+
+class Interval(Box):
+    """The numbers from lo to hi, both included. With an end None or infinite, a half-line or the line."""
+
+    scalar = True
+
+    def __init__(self, lo: Any, hi: Any) -> None:
+        super().__init__([[held(end, "An end of an Interval", 0).item() for end in (lo, hi)]])
+
+    def __repr__(self) -> str:
+        return self._show(*self.sides[0])
+
+
+class Ball(Domain):
+    """The points within `radius` of `center`, in the norm 1, 2 or infinity."""
+
+    def __init__(self, center: Any, radius: Any, norm: float | str = 2) -> None:
+        self.center, self.radius = held(center, "The center of a Ball", 1), held(radius, "A Ball's radius", 0)
+        self.norm = np.inf if norm in ("inf", "max") else norm
+        if self.norm not in (1, 2, np.inf):
+            raise SipError(f"A Ball's norm must be 1, 2 or math.inf, not {norm!r}. Use a Region for others.")
+        self.dimension = len(self.center)
+        self._check()
+
+    def __repr__(self) -> str:
+        return self._show(self.center, self.radius, f"norm={self.norm}")
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        center, radius = reader.array(self.center, repr(self)), float(reader.array(self.radius, repr(self)))
+        if radius < 0:
+            raise SipError(f"{self!r} is empty: its radius {radius:g} is negative.")
+        lower, upper = center - radius, center + radius
+        if self.norm == np.inf or radius == 0 or self.dimension == 1:
+            return [box_piece(lower, upper)]
+        graph, inputs = Graph(), coordinates(self.dimension)
+        offsets = [graph.add(({u: 1.0}, constant(-c))) for u, c in zip(inputs, center.tolist(), strict=True)]
+        if self.norm == 2:
+            rim = graph.add([constant(-(radius**2)), *(graph.power(offset, 2.0) for offset in offsets)])
+            return [
+                Piece(lower, upper, inputs, (rim,), (False,), partial(support.of_ellipsoid, center, radius))
+            ]
+        if self.dimension <= 4:  # Facets are smooth, which suits Newton steps and proofs.
+            signs = np.array(list(itertools.product((1.0, -1.0), repeat=self.dimension)))
+            faces = tuple(_affine(inputs, sign, -sign @ center - radius) for sign in signs)
+        else:
+            faces = (graph.add([constant(-radius), *(graph.apply("abs", offset) for offset in offsets)]),)
+        maximizer = partial(support.of_cross, center, radius)
+        return [Piece(lower, upper, inputs, faces, (False,) * len(faces), maximizer, polyhedral=True)]
+
+
+class Ellipsoid(Domain):
+    """The points center + matrix @ v with |v| <= 1, for an invertible square matrix.
+
+    For (u - center)' inv(S) (u - center) <= 1, pass the Cholesky factor of S.
+    """
+
+    def __init__(self, center: Any, matrix: Any) -> None:
+        self.center = held(center, "The center of an Ellipsoid", 1)
+        self.matrix = held(matrix, "The matrix of an Ellipsoid", 2)
+        self.dimension = len(self.center)
+        if self.matrix.shape != (self.dimension,) * 2:
+            raise SipError(
+                f"An Ellipsoid in {self.dimension} dimensions needs a square matrix of that order."
+            )
+        self._check()
+
+    def __repr__(self) -> str:
+        return self._show(self.center, self.matrix)
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        center, matrix = reader.array(self.center, repr(self)), reader.array(self.matrix, repr(self))
+        reach = np.linalg.norm(matrix, axis=1)
+        if not reach.all() or np.linalg.cond(matrix / reach[:, None]) > 1e12:
+            raise SipError(f"The matrix of {self!r} is singular. Use a Ball of lower dimension, and map it.")
+        graph, inputs = Graph(), coordinates(self.dimension)
+        squares = [graph.power(_affine(inputs, row, -row @ center), 2.0) for row in np.linalg.inv(matrix)]
+        rim, maximizer = graph.add([constant(-1.0), *squares]), partial(support.of_ellipsoid, center, matrix)
+        return [Piece(center - reach, center + reach, inputs, (rim,), (False,), maximizer)]
+
+
+class Simplex(Domain):
+    """The vectors of `dimension` nonnegative numbers that add up to 1."""
+
+    def __init__(self, dimension: int) -> None:
+        if not isinstance(dimension, (int, np.integer)) or dimension < 1:
+            raise SipError(f"A Simplex takes its number of coordinates, at least 1, not {dimension!r}.")
+        self.dimension = int(dimension)
+
+    def __repr__(self) -> str:
+        return self._show(self.dimension)
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        ones, inputs = np.ones(self.dimension), coordinates(self.dimension)
+        return [
+            Piece(0 * ones, ones, inputs, (_affine(inputs, ones, -1.0),), (True,), support.of_simplex, True)
+        ]
+
+
+class Polytope(Domain):
+    """The points u with matrix @ u <= bounds."""
+
+    def __init__(self, matrix: Any, bounds: Any) -> None:
+        self.matrix, self.bounds = (
+            held(matrix, "A Polytope's matrix", 2),
+            held(bounds, "A Polytope's bounds", 1),
+        )
+        if len(self.matrix) != len(self.bounds):
+            raise SipError(
+                f"A Polytope with {len(self.matrix)} rows needs as many bounds, not {len(self.bounds)}."
+            )
+        self.dimension = self.matrix.shape[1]
+        self._check()
+
+    def __repr__(self) -> str:
+        return self._show(self.matrix, self.bounds)
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        matrix, bounds = reader.array(self.matrix, repr(self)), reader.array(self.bounds, repr(self))
+        lengths = np.abs(matrix).max(1)
+        lengths[lengths == 0] = 1.0
+        maximizer = partial(support.of_polytope, matrix / lengths[:, None], bounds / lengths)
+        axes, inputs = np.eye(self.dimension), coordinates(self.dimension)
+        lower, upper = maximizer(-axes).diagonal(), maximizer(axes).diagonal()
+        slanted = np.count_nonzero(matrix, axis=1) > 1  # The box stands for the other rows.
+        faces = tuple(_affine(inputs, a, -b) for a, b in zip(matrix[slanted], bounds[slanted], strict=True))
+        exact = maximizer if np.isfinite(upper - lower).all() else None
+        return [Piece(lower, np.maximum(lower, upper), inputs, faces, (False,) * len(faces), exact, True)]
+
+
+class Points(Domain):
+    """A finite set: a list of numbers, or of points with d coordinates each."""
+
+    def __init__(self, points: Any) -> None:
+        self.points = held(points, "The list of Points", 1, 2)
+        self.scalar = self.points.ndim == 1
+        self.dimension = 1 if self.scalar else self.points.shape[1]
+        self._check()
+
+    def __repr__(self) -> str:
+        return self._show(self.points)
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        return [reader.array(self.points, repr(self)).reshape(-1, self.dimension)]

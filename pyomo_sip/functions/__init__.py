@@ -1,0 +1,1 @@
+"""Functions of indices: batched values, derivatives and enclosures, and black boxes."""

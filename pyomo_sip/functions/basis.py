@@ -1,0 +1,153 @@
+"""A vector of functions of a point: batched values, derivatives and enclosures."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.functions.black_box import BlackBox
+from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions.graph import ONE, Atom, Form, Node, ancestors
+from pyomo_sip.functions.operations import JUMPS, KINKS
+from pyomo_sip.functions.tape import Step, blank, jet_size, lay_out, pairs
+
+_TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
+_STENCIL = 1e-5
+
+
+class Basis:
+    """The functions `atoms` of the coordinates `inputs`. The first is always the constant 1.
+
+    Points have shape (N, D). Results may be non-finite; callers silence NumPy's warnings and check.
+    """
+
+    def __init__(self, atoms: Iterable[Atom], inputs: Sequence[Node]) -> None:
+        ordered = sorted({node for node in atoms if node is not None}, key=lambda node: node.serial)
+        self.nodes = ancestors(ordered)  # set first: pickle then meets arguments before their users
+        self.atoms: tuple[Atom, ...] = (ONE, *ordered)
+        self.inputs = tuple(inputs)
+        self.position = {atom: k for k, atom in enumerate(self.atoms)}
+        self.black_boxes = [n.param for n in self.nodes if n.op == "call" and isinstance(n.param, BlackBox)]
+        self.affine = all(node.op == "input" for node in self.nodes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_tape"}
+
+    def __len__(self) -> int:
+        return len(self.atoms)
+
+    @property
+    def enclosable(self) -> bool:
+        return all(box.lipschitz is not None for box in self.black_boxes)
+
+    @cached_property
+    def _tape(self) -> tuple[list[Step], int, Array]:
+        steps, slots = lay_out(self.nodes, self.inputs)
+        return steps, len(slots), np.array([slots[atom] for atom in self.atoms])
+
+    def weights(self, forms: Sequence[Form]) -> Array:
+        """The matrix that makes these forms out of the atoms."""
+        result = np.zeros((len(forms), len(self)))
+        for row, form in zip(result, forms, strict=True):
+            row[[self.position[atom] for atom in form]] = list(form.values())
+        return result
+
+    def _table(self, points: Any, d: int, order: int) -> Any:
+        steps, size, _ = self._tape
+        table = blank((size, jet_size(d, order), points.shape[0]), points)
+        table[0, 0] = 1.0
+        coordinates = Enclosure(points.lo.T, points.hi.T) if isinstance(points, Enclosure) else points.T
+        table[1 : 1 + len(self.inputs), 0] = coordinates
+        for k in range(1, 1 + d) if order else ():
+            table[k, k] = 1.0
+        for step in steps:
+            step.forward(table, d, order)
+        return table
+
+    def jets(self, points: Any, d: int, order: int) -> Any:
+        """(atoms, J, N) jets in the first d coordinates, at points or over the boxes of an `Enclosure`."""
+        _, size, wanted = self._tape
+        count, batch = points.shape[0], max(16, _TABLE_ENTRIES // (size * jet_size(d, order)))
+        if count <= batch:
+            return self._table(points, d, order)[wanted]
+        result = blank((len(self), jet_size(d, order), count), points)
+        for start in range(0, count, batch):
+            result[:, :, start : start + batch] = self._table(points[start : start + batch], d, order)[wanted]
+        return result
+
+    def values(self, points: Array) -> Array:
+        """(atoms, N) values."""
+        return self.jets(points, 0, 0)[:, 0]
+
+    def curvature(self, points: Array, lower: Array, upper: Array) -> Array:
+        """Second-order jets in the first len(lower) coordinates.
+
+        Black boxes are differenced, on a stencil that is moved to stay between lower and upper.
+        """
+        d = len(lower)
+        if not self.black_boxes:
+            return self.jets(points, d, 2)
+        step = _STENCIL * np.minimum(upper - lower, 100 * np.maximum(np.abs(points[:, :d]), 1.0))
+        centre = np.clip(points[:, :d], lower + step, upper - step)
+        rows, columns = pairs(d)
+        unit, mixed = np.eye(d), rows != columns
+        both = unit[rows[mixed]] + unit[columns[mixed]]
+        offsets = np.concatenate([np.zeros((1, d)), unit, -unit, both, -both])
+        trial = np.repeat(points[None], 1 + len(offsets), 0)
+        trial[1:, :, :d] = np.clip(centre + offsets[:, None] * step, lower, upper)
+        values = self.values(trial.reshape(-1, points.shape[1])).reshape(len(self), len(trial), -1)
+        here, middle, up, down, far_up, far_down = np.split(values, np.cumsum([1, 1, d, d, len(both)]), 1)
+        h = np.where(step > 0, step, 1.0).T
+        bend = up + down - 2 * middle
+        second = bend[:, rows]
+        second[:, mixed] = (
+            far_up + far_down - 2 * middle - bend[:, rows[mixed]] - bend[:, columns[mixed]]
+        ) / 2
+        second /= h[rows] * h[columns]
+        first, moved = (up - down) / (2 * h), (points[:, :d] - centre).T
+        for k, (i, j) in enumerate(zip(rows, columns, strict=True)):
+            first[:, i] += second[:, k] * moved[j]
+            if i != j:
+                first[:, j] += second[:, k] * moved[i]
+        return np.concatenate([here, first, second], 1)
+
+    def gradient(self, points: Array, weights: Array, lower: Array, upper: Array) -> Array:
+        """The gradient (N, len(lower)) of weights . values, for weights (atoms, N), in one backward pass.
+
+        A black box without derivatives is differenced instead, between lower and upper.
+        """
+        d = len(lower)
+        if all(box.differentiable for box in self.black_boxes):
+            steps, size, wanted = self._tape
+            table, adjoints = self._table(points, 0, 0), np.zeros((size, len(points)))
+            adjoints[wanted] = weights
+            for step in reversed(steps):
+                step.backward(table, adjoints)
+            return adjoints[1 : 1 + d].T
+        result = np.zeros((len(points), d))
+        for k in np.flatnonzero(upper > lower):
+            h = 0.1 * _STENCIL * np.minimum(upper[k] - lower[k], 100 * np.maximum(np.abs(points[:, k]), 1.0))
+            a, b = points.copy(), points.copy()
+            a[:, k], b[:, k] = np.maximum(a[:, k] - h, lower[k]), np.minimum(b[:, k] + h, upper[k])
+            result[:, k] = (weights * (self.values(b) - self.values(a))).sum(0) / (b[:, k] - a[:, k])
+        return result
+
+    def breaks(self, axis: int = 0) -> tuple[list[float], list[float]]:
+        """Where an argument that is affine in this coordinate alone puts a kink, and where a jump."""
+        kinks: list[float] = []
+        jumps: list[float] = []
+        coordinate = self.inputs[axis]
+        for node in self.nodes:
+            if node.op in KINKS or node.op == JUMPS[0]:
+                test = node.args[0]
+                if test.keys() - {ONE} == {coordinate}:
+                    (kinks if node.op in KINKS else jumps).append(0.0 - test.get(ONE, 0.0) / test[coordinate])
+        return kinks, jumps
+
+
+def span(forms: Sequence[Form], inputs: Sequence[Node]) -> tuple[Basis, Array]:
+    """A basis for these forms, and their weights in it."""
+    basis = Basis({atom for form in forms for atom in form}, inputs)
+    return basis, basis.weights(forms)

@@ -1,0 +1,117 @@
+"""Weighted sums of basis functions: what a for-all's row is once the variables have values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.functions.basis import Basis
+from pyomo_sip.functions.enclosure import Enclosure
+
+_PAIRS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Term:
+    """t -> the sum over l of weights[:, :, l] @ basis(t, frozen[l]).
+
+    weights: (outputs, atoms, L). frozen: (L, e), the atoms of a measure; (1, 0) when there is none.
+    Each weight is a floating-point sum whose terms' magnitudes add up to `bulk`, and it is off by at
+    most `slop` times that.
+    """
+
+    basis: Basis
+    weights: Array
+    frozen: Array
+    bulk: Array
+    slop: float = 0.0
+
+    def arguments(self, points: Any) -> Any:
+        """Every point beside every frozen one, (L N, d + e)."""
+        if self.frozen.shape == (1, 0):
+            return points
+        if isinstance(points, Enclosure):
+            return Enclosure(self.arguments(points.lo), self.arguments(points.hi))
+        return np.hstack([np.tile(points, (len(self.frozen), 1)), np.repeat(self.frozen, len(points), 0)])
+
+    def combine(self, jets: Any, weights: Array) -> Any:
+        """(outputs, J, N) from the basis' jets at `arguments`."""
+        atoms, size, count = jets.shape
+        frozen = len(self.frozen)
+        if frozen > 1:
+            order = np.arange(size * count).reshape(size, frozen, -1).transpose(1, 0, 2).ravel()
+            jets = jets.reshape(atoms, size * count)[:, order]
+        total = weights.reshape(len(weights), -1) @ jets.reshape(atoms * frozen, size * count // frozen)
+        return total.reshape(len(weights), size, count // frozen)
+
+
+@dataclass(frozen=True)
+class Field:
+    """A function from points (N, d) to vectors: the sum of its terms."""
+
+    terms: Sequence[Term]
+
+    @staticmethod
+    def of(basis: Basis, weights: Array) -> "Field":
+        return Field([Term(basis, weights[:, :, None], np.zeros((1, 0)), np.abs(weights)[:, :, None])])
+
+    def __len__(self) -> int:
+        return len(self.terms[0].weights)
+
+    @property
+    def cost(self) -> int:
+        """The number of nodes that one evaluation takes."""
+        return sum((1 + len(term.basis.nodes)) * len(term.frozen) for term in self.terms)
+
+    def select(self, outputs: Any) -> "Field":
+        return Field([replace(t, weights=t.weights[outputs], bulk=t.bulk[outputs]) for t in self.terms])
+
+    @property
+    def enclosable(self) -> bool:
+        return all(term.basis.enclosable for term in self.terms)
+
+    def jets(self, points: Any, order: int) -> Any:
+        """(outputs, J, N) exact jets at points, or enclosures over boxes."""
+        total = None
+        for term in self.terms:
+            jets = term.basis.jets(term.arguments(points), points.shape[1], order)
+            part = term.combine(jets, term.weights)
+            if term.slop and isinstance(jets, Enclosure):
+                error = term.combine(np.minimum(jets.magnitude(), 1e308), term.slop * term.bulk)
+                part = part + Enclosure(-error, error)
+            total = part if total is None else total + part
+        return total
+
+    def values(self, points: Array) -> Array:
+        """(outputs, N) values."""
+        batch = max(256, _PAIRS // self.cost)
+        if len(points) <= batch:
+            return self.jets(points, 0)[:, 0]
+        return np.hstack([self.values(points[k : k + batch]) for k in range(0, len(points), batch)])
+
+    def measure(self, points: Array) -> Array:
+        """(2, outputs, N): the values, and the sums of the magnitudes of all that they add up."""
+        total = np.zeros((2, len(self), len(points)))
+        for term in self.terms:
+            atoms = term.basis.jets(term.arguments(points), 0, 0)
+            total[0] += term.combine(atoms, term.weights)[:, 0]
+            total[1] += term.combine(np.abs(atoms), term.bulk)[:, 0]
+        return total
+
+    def curvature(self, points: Array, lower: Array, upper: Array) -> Array:
+        """(outputs, J, N) second-order jets, also through black boxes."""
+        parts = [
+            t.combine(t.basis.curvature(t.arguments(points), lower, upper), t.weights) for t in self.terms
+        ]
+        return sum(parts[1:], parts[0])
+
+    def gradient(self, points: Array, mix: Array, lower: Array, upper: Array) -> Array:
+        """The gradient (N, d) of mix . values, for mix (outputs, N)."""
+        total = np.zeros(points.shape)
+        for term in self.terms:
+            weights = np.einsum("oal,on->aln", term.weights, mix).reshape(len(term.basis), -1)
+            slopes = term.basis.gradient(term.arguments(points), weights, lower, upper)
+            total += slopes.reshape(len(term.frozen), *points.shape).sum(0)
+        return total

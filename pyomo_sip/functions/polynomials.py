@@ -1,0 +1,77 @@
+"""Chebyshev and Legendre polynomials as one vector-valued function, with enclosures that do not blow up.
+
+Interval arithmetic on a three-term recurrence widens by a factor of 2.4 a degree. The enclosures here
+come from a floating-point evaluation, a bound on its error, and Markov's and Bernstein's inequalities.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev, legendre
+
+from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.functions.enclosure import Enclosure, around
+
+
+@dataclass(frozen=True)
+class Polynomials:
+    """The polynomials of degree 0 to `degree` of one kind, "chebyshev" or "legendre"."""
+
+    kind: str
+    degree: int
+
+    @property
+    def size(self) -> int:
+        return self.degree + 1
+
+    @cached_property
+    def _derivative(self) -> Array:
+        """The matrix D, of whole numbers, with p' = D p."""
+        k, j = np.ogrid[: self.degree + 1, : self.degree + 1]
+        weights = np.where(j == 0, k, 2 * k) if self.kind == "chebyshev" else 2 * j + 1
+        return np.where((j < k) & ((k - j) % 2 == 1), weights, 0).astype(float)
+
+    def values(self, arguments: Array) -> Array:
+        """(degree + 1, N) values at arguments (1, N)."""
+        vander = chebyshev.chebvander if self.kind == "chebyshev" else legendre.legvander
+        return vander(arguments[0], self.degree).T
+
+    def pullback(self, arguments: Array, weights: Array) -> Array:
+        return (weights * (self._derivative @ self.values(arguments))).sum(0)[None]
+
+    def derivatives(self, x: Any) -> list[Any]:
+        """Values, first and second derivatives, each (degree + 1, N), at N numbers or over N intervals."""
+        if not isinstance(x, Enclosure):
+            values = self.values(x[None])
+            first = self._derivative @ values
+            return [values, first, self._derivative @ first]
+        centre, radius = x.middle()
+        k = np.arange(self.degree + 1.0)[:, None]
+        reach = x.magnitude()
+        beyond = np.maximum(reach, 1.0)
+        size = 1.001 * (beyond + np.sqrt((beyond - 1) * (beyond + 1))) ** k  # bounds |p| on [-beyond, beyond]
+        # The recurrence amplifies each step's rounding by at most a multiple of the steps still to come.
+        at_centre = around(self.values(centre[None]), 4 * EPS * (k + 1) ** 2 * size)
+        room = np.maximum((1 - reach) * (1 + reach), 0.0)
+        markov, result = np.ones_like(k), []
+        for order in (1, 2, 3):
+            markov = markov * np.maximum(k**2 - (order - 1) ** 2, 0.0) / (2 * order - 1)
+            bernstein = (k * np.sqrt(order / room)) ** order
+            result.append(at_centre + around(0.0, radius * size * np.fmin(markov, bernstein)))
+            at_centre = self._derivative @ at_centre
+        result[0] = Enclosure(np.maximum(result[0].lo, -size), np.minimum(result[0].hi, size))
+        return result
+
+    def recurrence(self, x: Any, one: Any, ratio: Any) -> list[Any]:
+        """The polynomials of any algebraic object x; `ratio(a, b)` is that algebra's number a / b."""
+        terms = [one, x]
+        for k in range(1, self.degree):
+            a, b = (
+                (ratio(2, 1), ratio(-1, 1))
+                if self.kind == "chebyshev"
+                else (ratio(2 * k + 1, k + 1), ratio(-k, k + 1))
+            )
+            terms.append(x * terms[-1] * a + terms[-2] * b)
+        return terms

@@ -1,0 +1,208 @@
+"""A graph laid out for batches: all nodes of one depth and operation are one array operation.
+
+The tape fills a table of *jets* with shape (nodes, J, N). Along J stand the value, the d first
+derivatives and the upper triangle of the Hessian, as far as asked for. The table is an array of floats
+at N points, or an `Enclosure` over N boxes; the same code serves both.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.functions.black_box import BlackBox
+from pyomo_sip.functions.enclosure import Enclosure, around
+from pyomo_sip.functions.graph import ONE, Atom, Form, Node
+from pyomo_sip.functions.operations import UNARY, power_rule
+
+
+@cache
+def pairs(d: int) -> tuple[Array, Array]:
+    """Row and column of each stored Hessian entry."""
+    rows, columns = np.triu_indices(d)
+    return rows, columns
+
+
+def jet_size(d: int, order: int) -> int:
+    return (1, 1 + d, 1 + d + d * (d + 1) // 2)[order]
+
+
+def hessians(jets: Array, d: int) -> Array:
+    """(N, d, d) matrices from jets (J, N)."""
+    rows, columns = pairs(d)
+    result = np.empty((jets.shape[-1], d, d))
+    result[:, rows, columns] = result[:, columns, rows] = jets[1 + d :].T
+    return result
+
+
+def blank(shape: tuple[int, ...], like: Any) -> Any:
+    return Enclosure(np.zeros(shape), np.zeros(shape)) if isinstance(like, Enclosure) else np.zeros(shape)
+
+
+class Operands:
+    """A list of forms, read off the table together."""
+
+    def __init__(self, forms: Sequence[Form], slots: dict[Atom, int]) -> None:
+        terms = [[(slots[n], w) for n, w in form.items() if n is not ONE] or [(0, 0.0)] for form in forms]
+        self.width = max(map(len, terms))
+        if self.width > 1:
+            terms = [row + [(0, 0.0)] * (self.width - len(row)) for row in terms]
+        self.slots = np.array([[slot for slot, _ in row] for row in terms])
+        weights, offsets = [[w for _, w in row] for row in terms], [form.get(ONE, 0.0) for form in forms]
+        self.weights = np.array(weights)
+        self.offsets = np.array(offsets)[:, None] if any(offsets) else None
+        self.single = self.slots[:, 0]
+        self.factors = None if all(row[0] == 1 for row in weights) else self.weights[:, :, None]
+
+    def read(self, table: Any) -> Any:
+        if self.width == 1:
+            result = table[self.single]
+            if self.factors is not None:
+                result = self._times(result, self.factors)
+        elif isinstance(table, Enclosure):
+            result = (table[self.slots] * self.weights[:, :, None, None]).sum(1)
+        else:
+            terms = table[self.slots].reshape(*self.slots.shape, -1)
+            result = (self.weights[:, None] @ terms).reshape(len(terms), *table.shape[1:])
+        if self.offsets is not None:
+            result[:, 0] = result[:, 0] + self.offsets
+        return result
+
+    @staticmethod
+    def _times(values: Any, factors: Array) -> Any:
+        if isinstance(values, Enclosure) and (np.abs(factors) == 1).all():  # exact, so 1 - t is 0 at 1
+            return Enclosure(
+                np.where(factors > 0, values.lo, -values.hi), np.where(factors > 0, values.hi, -values.lo)
+            )
+        return values * factors
+
+    def scatter(self, adjoints: Array, weights: Array) -> None:
+        """The transpose of `read`, on values alone."""
+        np.add.at(adjoints, self.slots, self.weights[:, :, None] * weights[:, None])
+
+
+class Step:
+    """Nodes of one operation, which fill a range of the table. A call's step fills in its outputs."""
+
+    def __init__(self, nodes: Sequence[Node], slots: dict[Atom, int]) -> None:
+        first = nodes[0]
+        self.op, self.param = first.op, first.param
+        if self.op == "output":
+            (call,) = first.args[0]
+            assert call is not None
+            self.param, self.outputs = call.param, np.array([node.param for node in nodes])
+            self.operands = [Operands(call.args, slots)]
+        else:
+            self.operands = [Operands(forms, slots) for forms in zip(*(n.args for n in nodes), strict=True)]
+        if self.op == "pow":
+            exponents = [node.param for node in nodes]
+            self.rule = power_rule(exponents[0] if len(set(exponents)) == 1 else np.array(exponents)[:, None])
+        elif self.op in UNARY:
+            self.rule = UNARY[self.op]
+        self.target = slice(len(slots), len(slots) + len(nodes))
+        slots.update(zip(nodes, range(self.target.start, self.target.stop), strict=True))
+
+    def forward(self, table: Any, d: int, order: int) -> None:
+        args, out = [operands.read(table) for operands in self.operands], table[self.target]
+        if self.op == "mul":
+            _product(out, args[0], args[1], d, order)
+        elif self.op == "where":
+            out[:] = _choice(args[0][:, :1], self.param, args[1], args[2])
+        elif self.op == "output":
+            self._call(out, args[0], d, order)
+        elif self.op == "error":
+            out[:, 0] = Enclosure(-1.0, 1.0) if isinstance(table, Enclosure) else 0.0
+        else:
+            x = args[0][:, 0]
+            out[:, 0] = value = self.rule.value(x)
+            if order:
+                first = self.rule.first(x)
+                _chain(out, args[0], first, self.rule.second(x, value, first) if order > 1 else None, d)
+
+    def _call(self, out: Any, inner: Any, d: int, order: int) -> None:
+        if not order and not isinstance(out, Enclosure):
+            out[:, 0] = self.param.values(inner[:, 0])[self.outputs]
+        elif isinstance(self.param, BlackBox):
+            out[:, 0] = self.param.enclose(inner[:, 0])[self.outputs]
+            if order:  # A Lipschitz bound is a bound on slopes, and says nothing of curvature.
+                assert self.param.lipschitz is not None
+                speed = np.linalg.norm(inner[:, 1 : 1 + d].magnitude(), axis=0) * (1 + 1e-12)
+                out[:, 1 : 1 + d] = around(0.0, self.param.lipschitz[self.outputs, None, None] * speed)
+                out[:, 1 + d :] = Enclosure(-np.inf, np.inf)
+        else:
+            out[:, 0], first, second = (part[self.outputs] for part in self.param.derivatives(inner[0, 0]))
+            if order:
+                _chain(out, inner, first, second if order > 1 else None, d)
+
+    def backward(self, table: Array, adjoints: Array) -> None:
+        args, weights = [operands.read(table)[:, 0] for operands in self.operands], adjoints[self.target]
+        if self.op == "mul":
+            parts = [weights * args[1], weights * args[0]]
+        elif self.op == "where":
+            holds = _RELATIONS[self.param](args[0], 0)
+            parts = [0 * weights, weights * holds, weights * ~holds]
+        elif self.op == "output":
+            full = np.zeros((self.param.size, weights.shape[1]))
+            full[self.outputs] = weights
+            parts = [self.param.pullback(args[0], full)]
+        else:
+            parts = [np.where(weights == 0, 0.0, weights * self.rule.first(x)) for x in args]
+        for operands, part in zip(self.operands, parts, strict=True):
+            operands.scatter(adjoints, part)
+
+
+def _chain(out: Any, inner: Any, first: Any, second: Any, d: int) -> None:
+    out[:, 1:] = inner[:, 1:] * first[:, None]
+    if second is not None:
+        rows, columns = pairs(d)
+        slopes = inner[:, 1 : 1 + d]
+        squares = slopes * slopes if d == 1 else slopes[:, rows] * slopes[:, columns]
+        out[:, 1 + d :] = out[:, 1 + d :] + squares * second[:, None]
+
+
+def _product(out: Any, a: Any, b: Any, d: int, order: int) -> None:
+    out[:] = a * b[:, :1]
+    if order:
+        out[:, 1:] = out[:, 1:] + b[:, 1:] * a[:, :1]
+    if order > 1 and d == 1:
+        out[:, 2] = out[:, 2] + 2.0 * (a[:, 1] * b[:, 1])
+    elif order > 1:
+        rows, columns = pairs(d)
+        out[:, 1 + d :] = (
+            out[:, 1 + d :] + a[:, 1 + rows] * b[:, 1 + columns] + a[:, 1 + columns] * b[:, 1 + rows]
+        )
+
+
+_RELATIONS = {"<=": np.less_equal, "<": np.less, "==": np.equal}
+
+
+def _choice(test: Any, relation: str, then: Any, otherwise: Any) -> Any:
+    holds = _RELATIONS[relation]
+    if not isinstance(test, Enclosure):
+        return np.where(np.isnan(test), np.nan, np.where(holds(test, 0), then, otherwise))
+    always = holds(test.lo, 0) & holds(test.hi, 0)
+    never = (test.lo > 0) | (test.hi < 0) if relation == "==" else ~holds(test.lo, 0)
+    # Where the branch may change, the value is in the hull of both and nothing bounds the derivatives.
+    lo, hi = np.full(then.shape, -np.inf), np.full(then.shape, np.inf)
+    lo[:, 0], hi[:, 0] = np.minimum(then.lo, otherwise.lo)[:, 0], np.maximum(then.hi, otherwise.hi)[:, 0]
+    return Enclosure(
+        np.where(always, then.lo, np.where(never, otherwise.lo, lo)),
+        np.where(always, then.hi, np.where(never, otherwise.hi, hi)),
+    )
+
+
+def lay_out(nodes: Sequence[Node], inputs: Sequence[Node]) -> tuple[list[Step], dict[Atom, int]]:
+    """The steps for nodes in order of depth, and each node's place in the table: 1, the inputs, the rest."""
+    slots: dict[Atom, int] = {node: slot for slot, node in enumerate((ONE, *inputs))}
+    groups: dict[Any, list[Node]] = {}
+    for node in nodes:
+        if node.op == "output":
+            groups.setdefault(next(iter(node.args[0])), []).append(node)
+        elif node.op not in ("input", "call"):
+            # Forms are padded to a common length, so very different lengths stay apart.
+            length = max(map(len, node.args), default=0) // 8
+            key = node.depth, node.op, node.param if node.op == "where" else None, length.bit_length()
+            groups.setdefault(key, []).append(node)
+    return [Step(group, slots) for group in groups.values()], slots

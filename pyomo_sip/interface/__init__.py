@@ -1,0 +1,1 @@
+"""From a model to a program, and from programs and solutions back to models."""

@@ -1,0 +1,76 @@
+"""A program, with the record of which model component each of its parts came from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.errors import SipError
+from pyomo_sip.modeling.measure import Atoms
+from pyomo_sip.program.program import Family, Point, Program, Sample
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a finite row or a family came from: a constraint, or the variable that it bounds.
+
+    `side` tells the two rows of a range or of a variable's bounds apart. The multiplier of the row, times
+    `sign`, is Pyomo's dual.
+    """
+
+    component: Any
+    side: Literal["", "lower", "upper"]
+    sign: float
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The program minimises `sense` times the model's objective."""
+
+    model: Any
+    program: Program
+    sense: float
+    objective: Any
+    variables: list[Any]
+    integer: Array
+    measures: list[Any]
+    caps: dict[int, float]
+    finite: list[Source]
+    families: list[Source]
+
+    @cached_property
+    def places(self) -> dict[int, list[tuple[bool, int]]]:
+        """For the id of each constraint or bounded variable: whether each of its rows is a family, and which."""
+        found: dict[int, list[tuple[bool, int]]] = {}
+        for is_family, sources in enumerate((self.finite, self.families)):
+            for k, source in enumerate(sources):
+                found.setdefault(id(source.component), []).append((bool(is_family), k))
+        return found
+
+    def current_point(self) -> Point:
+        """The values that the model's variables and measures hold."""
+        for item in self.variables + self.measures:
+            found = item.atoms if hasattr(item, "atoms") else item.value
+            if found is None or not np.isfinite(getattr(found, "masses", found)).all():
+                raise SipError(f"'{item.name}' has no finite value. Set one, or solve the model first.")
+        pairs = zip(self.measures, self.program.columns, strict=True)
+        measures = tuple(from_atoms(measure.atoms, family) for measure, family in pairs)
+        return Point(np.array([variable.value for variable in self.variables], dtype=float), measures)
+
+
+def to_atoms(sample: Sample, family: Family) -> Atoms:
+    cone, masses = family.cone, sample.masses
+    masses = masses[:, 0] if cone.linear else cone.unpack(masses) if cone.kind == "semidefinite" else masses
+    return Atoms(sample.points[:, 0] if family.geometry.scalar else sample.points, masses + 0.0)
+
+
+def from_atoms(atoms: Atoms, family: Family) -> Sample:
+    cone, d = family.cone, family.geometry.dimension
+    if atoms.points.size != len(atoms) * d:
+        raise SipError(
+            f"The atoms of {family.name} have points of shape {atoms.points.shape}; its domain has {d} dimensions."
+        )
+    masses = cone.pack(atoms.masses) if cone.kind == "semidefinite" else atoms.masses
+    return Sample(atoms.points.reshape(len(atoms), d), masses.reshape(len(atoms), cone.size))

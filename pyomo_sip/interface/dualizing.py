@@ -1,0 +1,302 @@
+"""The dual of a model, as a model: the program's transposition, written out under the sources' names."""
+
+import copy
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import pyomo.environ as pyo
+from pyomo.common.modeling import unique_component_name
+from pyomo.core.base.componentuid import ComponentUID
+
+from pyomo_sip.arrays import Array, dense, entries
+from pyomo_sip.errors import SipError
+from pyomo_sip.interface.compiled import Compiled
+from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.writer import Writer, in_cone, relation, tidy, total, unpacked
+from pyomo_sip.modeling.cones import min_eigenvalue
+from pyomo_sip.modeling.forall import ForAll
+from pyomo_sip.modeling.index import Index
+from pyomo_sip.modeling.measure import Measure, integral
+from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.program.cones import Cone, triangle
+
+_SOURCES = "_sip_sources"
+
+
+def require_dual(compiled: Compiled) -> None:
+    if compiled.integer.any():
+        name = compiled.variables[compiled.integer.argmax()].name
+        raise SipError(
+            f"The variable '{name}' is integer, so the model has no linear dual. Fix it, or relax it."
+        )
+    for j in compiled.caps:
+        raise SipError(
+            f"The measure '{compiled.measures[j].name}' has a max_density. The multiplier of that cap is a "
+            "function, which no component can hold. Remove the cap, or read the duals from sip.solve."
+        )
+
+
+def dualize(model: Any) -> pyo.ConcreteModel:
+    """A new model, the dual of this one at the present values of its Params. The given one is untouched.
+
+    A constraint becomes a Var, a ForAll a Measure, a Var a constraint and a Measure a ForAll, each under
+    its source's name and index. A range or a variable's bounds give `name_lower` and `name_upper`.
+    Multipliers of inequalities are nonnegative, and those of equalities are Pyomo's duals.
+    """
+    compiled = compile_model(model)
+    require_dual(compiled)
+    return _DualWriter(compiled).write()
+
+
+class _DualWriter:
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled, self.program = compiled, compiled.program.dual
+        self.model = pyo.ConcreteModel(f"dual of {compiled.model.name}")
+        self.sources: dict[tuple[str, str], str] = {}
+        self._indices: dict[tuple[int, bool], Index] = {}
+
+    def _add(self, source: Any, suffix: str, component: Any) -> Any:
+        name = (
+            re.sub(r"\W+", "_", source.getname(fully_qualified=True, relative_to=self._scope(source))).strip(
+                "_"
+            )
+            + suffix
+        )
+        self.model.add_component(unique_component_name(self.model, name), component)
+        return component
+
+    def _scope(self, source: Any) -> Any:
+        block = source.parent_block()
+        while block is not None and block is not self.compiled.model:
+            block = block.parent_block()
+        return block
+
+    def _index(self, source: Index, primed: bool = False) -> Index:
+        if (id(source), primed) not in self._indices:
+            reader = ModelReader()
+            reader.geometry([source])
+            domain = copy.deepcopy(
+                source.domain, dict(reader.numbers)
+            )  # with each Param's value in its place
+            self._indices[id(source), primed] = self._add(source, "_prime" * primed, Index(domain))
+        return self._indices[id(source), primed]
+
+    def _mirror(
+        self, sources: Sequence[tuple[Any, str, Any]], make: Callable[[Any, list[int], list[Any]], Any]
+    ) -> list[Any]:
+        """One new member for each (source, side, kind), in one component per source component, side and kind.
+
+        `make` gets the kind, the sources' positions, and the component's index set if it has one.
+        """
+        groups: dict[Any, list[int]] = {}
+        for k, (source, side, kind) in enumerate(sources):
+            groups.setdefault((id(source.parent_component()), side, kind), []).append(k)
+        members: list[Any] = [None] * len(sources)
+        for (_, side, kind), positions in groups.items():
+            parent = sources[positions[0]][0].parent_component()
+            rank = {key: place for place, key in enumerate(parent.keys())}
+            positions.sort(key=lambda k, rank=rank: rank[sources[k][0].index()])  # type: ignore[misc]
+            keys = [sources[k][0].index() for k in positions]
+            component = self._add(
+                parent, f"_{side}" * bool(side), make(kind, positions, [keys] * parent.is_indexed())
+            )
+            self.sources[str(ComponentUID(parent)), side] = component.name
+            for k, key in zip(positions, keys, strict=True):
+                members[k] = component[key]
+                self.sources[str(ComponentUID(sources[k][0])), side] = str(ComponentUID(members[k]))
+        return members
+
+    def write(self) -> pyo.ConcreteModel:
+        compiled, program, sense = self.compiled, self.program, self.compiled.sense
+        self.variables = self._mirror(
+            [(source.component, source.side, None) for source in compiled.finite],
+            lambda _, positions, sets: pyo.Var(*sets),
+        )
+        for variable, free in zip(self.variables, program.free.tolist(), strict=True):
+            variable.domain = pyo.Reals if free else pyo.NonNegativeReals
+        self._write_measures()
+        # Each finite row and the objective, as lists of (weight, expression), signed to read as in a textbook.
+        terms: list[list[Any]] = [[] for _ in program.rhs]
+        for i, j, weight in zip(*(part.tolist() for part in entries(program.matrix)), strict=True):
+            terms[i].append((-sense * weight, self.variables[j]))
+        goal = [
+            (-sense * float(c), variable) for c, variable in zip(program.cost, self.variables, strict=True)
+        ]
+        for j, family in enumerate(program.columns):
+            writer = Writer(family.basis, self._symbols(j))
+            tables = dense(family.coefficients).reshape(-1, family.cone.size, len(family.basis))
+            for i, table in zip(family.support.tolist(), tables, strict=False):
+                terms[i].append(self._paired(j, writer, sense * table))
+            goal.append(self._paired(j, writer, -sense * tables[-1]))
+        objective = pyo.Objective(
+            expr=total(goal) + tidy(-sense * program.offset),
+            sense=pyo.maximize if sense > 0 else pyo.minimize,
+        )
+        if compiled.objective is None:
+            self.model.add_component(unique_component_name(self.model, "objective"), objective)
+        else:
+            self._add(compiled.objective, "", objective)
+        self.sign = "<=" if sense > 0 else ">="
+        rows = [
+            relation(total(row), "==" if equal else self.sign, tidy(-sense * rhs + 0.0))
+            for row, equal, rhs in zip(terms, program.equal.tolist(), program.rhs.tolist(), strict=True)
+        ]
+        self._mirror(
+            [(variable, "", None) for variable in compiled.variables],
+            lambda _, k, sets: _holding(pyo.Constraint, [], sets, k, rows),
+        )
+        self._write_for_alls()
+        setattr(self.model, _SOURCES, self.sources)
+        return self.model
+
+    def _write_measures(self) -> None:
+        """A measure for each ForAll; a block with a vector or matrix in the cone for each finite cone."""
+        compiled, program = self.compiled, self.program
+        self.over = []
+        outer = {
+            j: [
+                id(x)
+                for i, k in program.kernels
+                if k == j
+                for x in compiled.measures[i].parent_component().indices
+            ]
+            for j in range(len(program.columns))
+        }
+        clashing = {id(s.component.parent_component()): set[int]() for s in compiled.families}
+        for j, source in enumerate(compiled.families):
+            clashing[id(source.component.parent_component())].update(outer[j])
+        for source in compiled.families:
+            # Where a row and its integral range over one index, the dual needs a second symbol for it.
+            parent = source.component.parent_component()
+            self.over.append(
+                [
+                    self._index(index, id(index) in clashing[id(parent)])
+                    for index in getattr(parent, "indices", ())
+                ]
+            )
+
+        def make(cone: Cone, positions: list[int], sets: list[Any]) -> Any:
+            size = cone.order if cone.kind == "semidefinite" else cone.size
+            if not self.over[positions[0]]:
+                return pyo.Block(*sets)
+            options: dict[str, Any] = (
+                {"signed": cone.kind == "zero"} if cone.linear else {"cone": cone.kind, "size": size}
+            )
+            return Measure(self.over[positions[0]], *sets, **options)
+
+        self.measures = self._mirror(
+            [(s.component, s.side, f.cone) for s, f in zip(compiled.families, program.columns, strict=True)],
+            make,
+        )
+        for block, family, over in zip(self.measures, program.columns, self.over, strict=True):
+            if not over:
+                rows, columns, _ = triangle(family.cone.order)
+                matrix = family.cone.kind == "semidefinite"
+                block.z = pyo.Var(
+                    list(zip(rows.tolist(), columns.tolist(), strict=True))
+                    if matrix
+                    else range(family.cone.size)
+                )
+                if matrix:
+                    square = [
+                        [block.z[min(i, j), max(i, j)] for j in range(family.cone.order)]
+                        for i in range(family.cone.order)
+                    ]
+                block.cone = pyo.Constraint(
+                    expr=min_eigenvalue(square) >= 0
+                    if matrix
+                    else in_cone(list(block.z.values()), family.cone)
+                )
+
+    def _symbols(self, j: int) -> list[Any]:
+        return [coordinate for index in self.over[j] for coordinate in index]
+
+    def _paired(self, j: int, writer: Writer, table: Array) -> tuple[float, Any]:
+        """A weight and an expression for the inner product of table @ atoms with measure j."""
+        if not table.any():
+            return 0.0, 0
+        cone, sign = self.program.columns[j].cone, 1.0 if (table > 0).any() else -1.0
+        factors = triangle(cone.order)[2][:, None] if cone.kind == "semidefinite" else 1.0
+        if not self.over[j]:
+            parts = zip(
+                map(writer.combination, sign * table * factors), self.measures[j].z.values(), strict=True
+            )
+            return sign, sum(weight * entry for weight, entry in parts)
+        parts_of = [writer.combination(row) for row in sign * table]
+        integrand = (
+            parts_of[0]
+            if cone.linear
+            else unpacked(parts_of, cone)
+            if cone.kind == "semidefinite"
+            else parts_of
+        )
+        return sign, integral(integrand, self.measures[j])
+
+    def _write_for_alls(self) -> None:
+        program, relations, overs = self.program, [], []
+        for i, (family, measure) in enumerate(zip(program.rows, self.compiled.measures, strict=True)):
+            overs.append([self._index(index) for index in measure.parent_component().indices])
+            symbols = [coordinate for index in overs[-1] for coordinate in index]
+            sign = -self.compiled.sense if family.cone.linear else 1.0
+            writer, table = Writer(family.basis, symbols), family.coefficients
+            couplings = [
+                (j, Writer(k.basis, symbols + self._symbols(j)), k)
+                for (row, j), k in program.kernels.items()
+                if row == i
+            ]
+            sides = []
+            for entry in range(family.cone.size):
+                part = sign * dense(table[:, entry * len(family.basis) : (entry + 1) * len(family.basis)])
+                terms = [
+                    (1.0, writer.combination(w) * self.variables[j])
+                    for j, w in zip(family.support, part, strict=False)
+                    if w.any()
+                ]
+                terms += [
+                    self._paired(j, inner, sign * kernel.weights[entry]) for j, inner, kernel in couplings
+                ]
+                sides.append((total(terms), writer.combination(-part[-1])))
+            if family.cone.linear:
+                relations.append(
+                    relation(sides[0][0], "==" if family.cone.kind == "zero" else self.sign, sides[0][1])
+                )
+            else:
+                relations.append(in_cone([left - right for left, right in sides], family.cone))
+        sources = [(measure, "", None) for measure in self.compiled.measures]
+        self._mirror(sources, lambda _, k, sets: _holding(ForAll, [overs[k[0]]], sets, k, relations))
+
+
+def _holding(kind: Any, over: list[Any], sets: list[Any], positions: list[int], relations: list[Any]) -> Any:
+    """A Constraint or a ForAll with the relations at these positions."""
+    if not sets:
+        return kind(*over, expr=relations[positions[0]])
+    return kind(*over, *sets, rule={key: relations[k] for key, k in zip(sets[0], positions, strict=True)})
+
+
+def _sources(dual: Any) -> dict[tuple[str, str], str]:
+    if not hasattr(dual, _SOURCES):
+        raise SipError(f"'{dual.name}' is not a model that sip.dualize returned.")
+    return getattr(dual, _SOURCES)
+
+
+def dual_component(dual: Any, component: Any, side: Literal["lower", "upper"] | None = None) -> Any:
+    """The component of `dual`, a result of `dualize`, that stands for this one of the primal.
+
+    `side` picks an end of a ranged constraint, or the multiplier of a variable's bound.
+    """
+    sources, name = _sources(dual), str(ComponentUID(component))
+    if (name, side or "") not in sources:
+        others = [repr(known or None) for source, known in sources if source == name]
+        remedy = f"Pass side={' or '.join(others)}." if others else "It was fixed, unused or inactive."
+        raise SipError(f"The dual has no component for '{component.name}' with side={side!r}. {remedy}")
+    return dual.find_component(sources[name, side or ""])
+
+
+def primal_component(primal: Any, component: Any) -> Any:
+    """The component of `primal` that this one of its dual stands for."""
+    name = str(ComponentUID(component))
+    for (source, _), target in _sources(component.model()).items():
+        if target == name and (found := primal.model().find_component(source)) is not None:
+            return found
+    raise SipError(f"'{component.name}' stands for no component of '{primal.name}'.")

@@ -1,0 +1,184 @@
+"""What a solve returns."""
+
+import enum
+import logging
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.common.collections import ComponentMap
+from pyomo.core.staleflag import StaleFlagManager
+
+from pyomo_sip.errors import SipError
+from pyomo_sip.interface.compiled import Compiled, to_atoms
+from pyomo_sip.interface.violations import Violation, Violations
+from pyomo_sip.methods.density import Density
+from pyomo_sip.methods.run import Round
+from pyomo_sip.program.program import Point, Sample
+
+_logger = logging.getLogger("pyomo_sip")
+
+
+class Status(enum.StrEnum):
+    OPTIMAL = "optimal"
+    INFEASIBLE = "infeasible"
+    UNBOUNDED = "unbounded"
+    LIMIT = "limit"
+    UNRESOLVED = "unresolved"
+
+
+@dataclass(frozen=True)
+class Readout:
+    """A solution in the program's terms. `no_duals` says why there are no multipliers, if there are none."""
+
+    compiled: Compiled
+    point: Point | None
+    multipliers: Point | None
+    no_duals: str
+    violations: Violations | None
+    densities: dict[int, Density]
+
+    def values(self, point: Point) -> ComponentMap:
+        compiled = self.compiled
+        found = ComponentMap(zip(compiled.variables, (point.x + 0.0).tolist(), strict=True))
+        for measure, sample, family in zip(
+            compiled.measures, point.measures, compiled.program.columns, strict=True
+        ):
+            found[measure] = to_atoms(sample, family)
+        return found
+
+    def multiplier(self, component: Any, multipliers: Point, sign: float = 1.0) -> Any:
+        """In Pyomo's signs: the sum over the rows of a constraint, or over the bounds of a variable."""
+        compiled, places = self.compiled, self.compiled.places[id(component)]
+        if not places[0][0]:
+            return sum(sign * compiled.finite[k].sign * float(multipliers.x[k]) for _, k in places) + 0.0
+        family = compiled.program.rows[places[0][1]]
+        total = sum(
+            (multipliers.measures[k].times(sign * compiled.families[k].sign) for _, k in places),
+            Sample.empty(family),
+        )
+        atoms = to_atoms(total.pooled(), family)
+        return atoms if family.geometry.dimension else atoms.masses.sum(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The answer, and how far it can be trusted. It prints as a short summary.
+
+    status: "optimal" once the bracket has closed; "infeasible" or "unbounded" with a certificate;
+        "limit" if time, rounds or a grid ran out; "unresolved" if the value cannot be vouched for.
+    objective: the value at the returned point, or None.
+    lower, upper: bounds on the true optimal value. A side that is not established is infinite.
+    violation: the worst violation of a ForAll at the returned point, or None without one.
+    proved: whether exact or interval reasoning covered every domain. If not, a search did.
+    message: why the status is what it is, and what to do about it.
+    certificate: for "infeasible", the weights of the constraints and bounds whose sum is a contradiction,
+        signed as duals of a minimisation; for "unbounded", the ray, by variable and measure.
+    history: one `Round` per round.
+    """
+
+    status: Status
+    objective: float | None
+    lower: float
+    upper: float
+    violation: float | None
+    proved: bool
+    message: str
+    rounds: int
+    seconds: float
+    certificate: ComponentMap | None
+    history: tuple[Round, ...]
+    _readout: Readout = field(repr=False)
+
+    def dual(self, constraint: Any) -> Any:
+        """`Atoms` for a ForAll, a number for a scalar constraint, an array for a cone; a dict for an indexed one.
+
+        Signs are Pyomo's: the derivative of the optimal value with respect to the constraint's bound.
+        """
+        if constraint.is_indexed():
+            return {key: self.dual(data) for key, data in constraint.items() if data.active}
+        readout = self._readout
+        if constraint.ctype is not pyo.Constraint:
+            raise SipError(
+                f"'{constraint.name}' is no constraint, and has no dual. For a variable, use an `rc` Suffix."
+            )
+        if readout.multipliers is None:
+            raise SipError(f"There is no dual for '{constraint.name}': {readout.no_duals}.")
+        if id(constraint) in readout.compiled.places:
+            return readout.multiplier(constraint, readout.multipliers)
+        if (
+            constraint.active
+            and constraint.model() is readout.compiled.model.model()
+            and not constraint.has_lb()
+            and not constraint.has_ub()
+        ):
+            return 0.0
+        raise SipError(f"'{constraint.name}' was not an active constraint of the model that was solved.")
+
+    def worst(self, constraint: Any) -> Violation:
+        """Where a constraint comes closest to failing, or fails most, at the returned point."""
+        if self._readout.violations is None:
+            raise SipError(f"The status is '{self.status}', and there is no point to measure.")
+        return self._readout.violations.worst(constraint)
+
+    def load(self) -> None:
+        """Write the returned point into the model, and fill its `dual` and `rc` suffixes."""
+        readout, compiled = self._readout, self._readout.compiled
+        if readout.point is None:
+            raise SipError(f"The status is '{self.status}', and there is no point to load.")
+        StaleFlagManager.mark_all_as_stale()
+        for variable, value in zip(compiled.variables, (readout.point.x + 0.0).tolist(), strict=True):
+            variable.set_value(value, skip_validation=True)
+        StaleFlagManager.mark_all_as_stale(delayed=True)
+        for j, (measure, family) in enumerate(zip(compiled.measures, compiled.program.columns, strict=True)):
+            measure.atoms, measure.density = (
+                to_atoms(readout.point.measures[j], family),
+                readout.densities.get(j),
+            )
+        self._load_suffixes()
+
+    def _load_suffixes(self) -> None:
+        readout = self._readout
+        for name, read in (("dual", self._duals), ("rc", self._reduced_costs)):
+            suffix = readout.compiled.model.component(name)
+            if isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled():
+                suffix.clear()
+                suffix.update(read())
+                if readout.multipliers is None:
+                    _logger.warning("The suffix '%s' stays empty: %s.", name, readout.no_duals)
+
+    def _duals(self) -> dict[Any, Any]:
+        compiled = self._readout.compiled
+        sources = (
+            s.component for s in compiled.finite + compiled.families if s.component.ctype is pyo.Constraint
+        )
+        return {} if self._readout.multipliers is None else {c: self.dual(c) for c in sources}
+
+    def _reduced_costs(self) -> ComponentMap:
+        readout, compiled = self._readout, self._readout.compiled
+        if readout.multipliers is None:
+            return ComponentMap()
+        bounds = np.array([source.component.ctype is not pyo.Constraint for source in compiled.finite], bool)
+        with np.errstate(all="ignore"):
+            reduced = compiled.program.dual.totals(
+                Point(readout.multipliers.x * ~bounds, readout.multipliers.measures)
+            )[1]
+        return ComponentMap(zip(compiled.variables, (compiled.sense * reduced).tolist(), strict=True))
+
+    def __repr__(self) -> str:
+        basis = "proved" if self.proved else "by search, not proved"
+        lines = [f"{self.status}: {self.message}"]
+        if self.objective is not None:
+            lines.append(f"  objective  {self.objective:.15g}")
+        if self.status in (Status.INFEASIBLE, Status.UNBOUNDED):
+            lines.append(f"  checked    over every domain ({basis})")
+        else:
+            known = math.isfinite(self.lower) or math.isfinite(self.upper)
+            lines.append(f"  bracket    [{self.lower:.15g}, {self.upper:.15g}]" + f" ({basis})" * known)
+        if self._readout.violations is not None and self._readout.compiled.program.rows:
+            lines.append(f"  violation  {self._readout.violations.overall(continuous=True)}")
+        return "\n".join(
+            [*lines, f"  effort     {self.rounds} round{'s' * (self.rounds != 1)}, {self.seconds:.3g} s"]
+        )

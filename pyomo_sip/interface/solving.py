@@ -1,0 +1,218 @@
+"""`sip.solve`."""
+
+import math
+import numbers
+import sys
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any, Literal, TextIO
+
+import numpy as np
+from pyomo.common.collections import ComponentMap
+
+from pyomo_sip import backends
+from pyomo_sip.errors import SipError
+from pyomo_sip.interface.compiled import Compiled
+from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.result import Readout, Result, Status
+from pyomo_sip.interface.violations import Violations
+from pyomo_sip.methods.decomposition import solve_program
+from pyomo_sip.methods.density import Density, solve_capped
+from pyomo_sip.methods.exchange import as_cuts
+from pyomo_sip.methods.master import Samples
+from pyomo_sip.methods.outcome import Outcome
+from pyomo_sip.methods.run import Round, Run, Settings
+from pyomo_sip.methods.side import Side
+from pyomo_sip.program.program import Family, Program, Sample
+
+_METHODS = ("exchange", "cutting_plane", "grid")
+_contacts: "weakref.WeakKeyDictionary[Any, dict[Any, Sample]]" = weakref.WeakKeyDictionary()
+"""The contact points of each model's last solve. They are kept off the model, which stays plain data."""
+
+
+def solve(
+    model: Any,
+    method: Literal["exchange", "cutting_plane", "grid"] = "exchange",
+    backend: str = "auto",
+    tol: float = 1e-9,
+    prove: bool | Literal["auto"] = "auto",
+    time_limit: float | None = None,
+    tee: bool | TextIO | Sequence[TextIO] = False,
+    load_solutions: bool = True,
+    *,
+    points: int | Sequence[int] | None = None,
+    max_rounds: int | None = None,
+    executor: Executor | None = None,
+) -> Result:
+    """Solve a model that is linear in its variables and measures. It does not raise for an infeasible one.
+
+    method: "exchange" adds every local worst point and drops idle ones. "cutting_plane" adds each
+        constraint's worst point and drops none. "grid" solves once, on about `points` points of each domain
+        (or so many per axis), and then measures the answer on the whole domain.
+    backend: "highs", "clarabel" or the name of a Pyomo solver. "auto" is HiGHS, and Clarabel for cones.
+    tol: the width at which the bracket counts as closed, relative to the value. For a value near 0 it
+        is relative to the terms that add up to the value, or to 1 if they are larger.
+    prove: "auto" tries an interval proof within a modest budget, True until the time limit, False not at all.
+    time_limit: seconds for the whole call. Ctrl-C, too, returns the best result so far.
+    tee: print a line per round, to standard output or to the given streams.
+    executor: solves the model's independent blocks, if it has several.
+    """
+    start = time.perf_counter()
+    seconds = check_options(tol, prove, time_limit)
+    if method not in _METHODS:
+        raise SipError(f"Unknown method {method!r}. Use one of {', '.join(map(repr, _METHODS))}.")
+    if points is not None and method != "grid":
+        raise SipError(
+            f"`points` is the size of a fixed grid, which method={method!r} does not use. Pass method='grid'."
+        )
+    if max_rounds is not None and not (isinstance(max_rounds, numbers.Integral) and max_rounds >= 1):
+        raise SipError(f"`max_rounds` must be a positive whole number, not {max_rounds!r}.")
+    compiled = compile_model(model)
+    if backend == "auto":
+        backend = default_backend(compiled.program)
+    elif backend not in ("highs", "clarabel"):
+        backends.create(backend)
+    streams = (
+        [sys.stdout] if tee is True else list(tee) if isinstance(tee, Sequence) else [tee] if tee else []
+    )
+    settings = Settings(method, backend, float(tol), prove, 1000 if points is None else points, max_rounds)
+    run = Run(settings, seconds - (time.perf_counter() - start), _printer(streams) if streams else None)
+    outcome, densities = _solve(compiled, run, executor)
+    result = _result(compiled, outcome, densities, run, start)
+    for stream in streams:
+        print(result, file=stream, flush=True)
+    if load_solutions and result.objective is not None:
+        result.load()
+    return result
+
+
+def check_options(tol: float, prove: Any, time_limit: float | None) -> float:
+    """Returns the time limit in seconds."""
+    if not isinstance(tol, numbers.Real) or not 0 < tol < 1:
+        raise SipError(f"`tol` must lie between 0 and 1, not {tol!r}.")
+    if prove not in (True, False, "auto"):
+        raise SipError(f"`prove` must be True, False or 'auto', not {prove!r}.")
+    if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit >= 0):
+        raise SipError(f"`time_limit` must be a number of seconds, or None, not {time_limit!r}.")
+    return math.inf if time_limit is None else float(time_limit)
+
+
+def default_backend(program: Program) -> str:
+    return "highs" if all(family.cone.linear for family in program.rows + program.columns) else "clarabel"
+
+
+def _printer(streams: list[Any]) -> Callable[[Round], None]:
+    def write(line: str) -> None:
+        for stream in streams:
+            print(line, file=stream, flush=True)
+
+    write(f"{'round':>5} {'master':>22} {'violation':>10} {'lower':>22} {'upper':>22}")
+    return lambda r: write(
+        f"{r.number:5d} {r.value:22.14g} {r.violation:10.2e} {r.lower:22.14g} {r.upper:22.14g}"
+    )
+
+
+def _solve(compiled: Compiled, run: Run, executor: Executor | None) -> tuple[Outcome, dict[int, Density]]:
+    program, integer = compiled.program, compiled.integer
+    if compiled.caps:
+        if integer.any():
+            raise SipError(
+                f"The {program.columns[min(compiled.caps)].name} has a max_density, which cannot be combined with integer variables."
+            )
+        return solve_capped(
+            program,
+            compiled.caps,
+            run,
+            lambda p: solve_program(p, np.zeros(len(p.cost), bool), run),
+            compiled.sense,
+        )
+    keys = (
+        [(id(source.component), source.side) for source in compiled.families],
+        [(id(m), "") for m in compiled.measures],
+    )
+    last, seeds = _contacts.get(compiled.model), None
+    if last:
+        sides = zip(keys, (program.rows, program.columns), strict=True)
+        seeds = Samples(
+            *([_usable(last.get(key), f) for key, f in zip(*side, strict=True)] for side in sides)
+        )
+    outcome = solve_program(program, integer, run, seeds, compiled.sense, executor)
+    found = zip(keys, (outcome.dual.point, outcome.primal.point), strict=True)
+    _contacts[compiled.model] = {
+        k: m for names, point in found if point for k, m in zip(names, point.measures, strict=True)
+    }
+    return outcome, {}
+
+
+def _usable(sample: Sample | None, family: Family) -> Sample:
+    """The old contact points that still lie in the domain, as cuts."""
+    empty = Sample.empty(family)
+    if (
+        sample is None
+        or family.cone.kind == "zero"
+        or sample.points.shape[1:] + sample.masses.shape[1:]
+        != empty.points.shape[1:] + empty.masses.shape[1:]
+    ):
+        return empty
+    with np.errstate(all="ignore"):
+        sample = sample[family.geometry.contains(sample.points)][:2000]
+        sample = sample[np.isfinite(family.basis.values(sample.points)).all(0)]
+    cuts = Sample(sample.points, family.cone.admissible(sample.masses))
+    return as_cuts(cuts[cuts.masses.any(1)])
+
+
+def _verdict(outcome: Outcome) -> tuple[Status, str]:
+    if outcome.refuted:
+        how = "the weights in `certificate` add constraints up to a contradiction"
+        return (
+            Status.INFEASIBLE,
+            how if outcome.dual.ray else "branching or an exact reduction leaves no feasible point",
+        )
+    if outcome.primal.ray is not None:
+        return (
+            Status.UNBOUNDED,
+            "the returned point is feasible, and stays so along the improving ray in `certificate`",
+        )
+    if outcome.closed:
+        return Status.OPTIMAL, "the bracket has closed"
+    return (Status.LIMIT, outcome.limit) if outcome.limit else (Status.UNRESOLVED, outcome.trouble)
+
+
+def _result(
+    compiled: Compiled, outcome: Outcome, densities: dict[int, Density], run: Run, start: float
+) -> Result:
+    (status, message), program, sense = _verdict(outcome), compiled.program, compiled.sense
+    point = None if status is Status.INFEASIBLE else outcome.primal.point
+    multipliers, no_duals = outcome.dual.point, f"the status is '{status}'"
+    if compiled.integer.any():
+        multipliers, no_duals = None, "a model with integer variables has no duals. Fix them, and solve again"
+        message += f"; {no_duals}" * (compiled.model.component("dual") is not None)
+    elif status is Status.OPTIMAL and not outcome.upper + outcome.dual.value <= 1e3 * outcome.allowed:
+        multipliers, no_duals = None, "the optimum rests on an exact reduction, and no multipliers attain it"
+    objective = violations = None
+    with np.errstate(all="ignore"):
+        if point is not None:
+            minima = outcome.primal.minima
+            violations = Violations(
+                compiled, point, Side(program, run).search(point) if minima is None else minima
+            )
+            objective = sense * program.totals(point)[0] + 0.0
+    readout = Readout(compiled, point, multipliers, no_duals, violations, densities)
+    lower, upper, certificate = min(outcome.lower, outcome.upper), max(outcome.lower, outcome.upper), None
+    if status is Status.INFEASIBLE:
+        lower = upper = math.inf
+        if (ray := outcome.dual.ray) is not None:
+            weights = (
+                (s.component, readout.multiplier(s.component, ray, sense))
+                for s in compiled.finite + compiled.families
+            )
+            certificate = ComponentMap((c, w) for c, w in weights if np.any(getattr(w, "masses", w)))
+    elif outcome.primal.ray is not None:
+        lower, upper, certificate = -math.inf, -math.inf, readout.values(outcome.primal.ray)
+    lower, upper = (lower, upper) if sense > 0 else (-upper, -lower)
+    return Result(
+        status, objective, float(lower) + 0.0, float(upper) + 0.0, violations and violations.overall(continuous=True).amount,
+        bool(outcome.proved), message, run.rounds, time.perf_counter() - start, certificate, tuple(run.history), readout,
+    )  # fmt: skip

@@ -1,0 +1,85 @@
+"""`sip.verify`."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from pyomo_sip.interface.compiled import Compiled
+from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.solving import check_options
+from pyomo_sip.interface.violations import Violation, Violations
+from pyomo_sip.methods.run import Run, Settings
+from pyomo_sip.methods.verification import worst_points
+from pyomo_sip.program.program import Point
+
+
+@dataclass(frozen=True, eq=False)
+class Verification:
+    """violation: the worst one, over constraints, bounds, integrality and the measures' own conditions.
+    violations: all that are violated, worst first.
+    proved: whether intervals showed that no ForAll is worse than reported, by more than `tol` times the
+        size of its terms. If not, the figures come from a search.
+    """
+
+    objective: float
+    violation: float
+    violations: tuple[Violation, ...]
+    proved: bool
+    _rows: Violations = field(repr=False)
+
+    def worst(self, constraint: Any) -> Violation:
+        """Where a constraint fails most, or comes closest to failing."""
+        return self._rows.worst(constraint)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"objective {self.objective:.15g}, worst violation {self.violation:.3g} ({'proved' if self.proved else 'by search, not proved'})"
+        ]
+        lines += [f"  {violation}" for violation in self.violations[:10]]
+        return "\n".join(lines + [f"  and {len(self.violations) - 10} more"] * (len(self.violations) > 10))
+
+
+def verify(
+    model: Any, *, prove: bool | Literal["auto"] = "auto", tol: float = 1e-9, time_limit: float | None = None
+) -> Verification:
+    """The worst violations of the values that the model's variables and measures hold. Nothing is changed."""
+    run = Run(Settings(tol=tol, prove=prove), check_options(tol, prove, time_limit))
+    compiled = compile_model(model)
+    point = compiled.current_point()
+    with np.errstate(all="ignore"):
+        minima, proved = worst_points(compiled.program, point, run)
+        rows, objective = (
+            Violations(compiled, point, minima),
+            compiled.sense * compiled.program.totals(point)[0],
+        )
+        found = sorted(
+            (v for v in rows.each() + _of_unknowns(compiled, point) if v.amount), key=lambda v: v.slack
+        )
+    return Verification(objective + 0.0, found[0].amount if found else 0.0, tuple(found), proved, rows)
+
+
+def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:
+    """Signs and integrality; mass that is negative or outside its domain; a density above its cap."""
+    program = compiled.program
+    slacks = np.minimum(
+        np.where(program.free, 0.0, point.x), -np.abs(point.x - point.x.round()) * compiled.integer
+    )
+    found = [Violation(compiled.variables[j], float(slacks[j])) for j in np.flatnonzero(slacks < 0)]
+    for j, (measure, family, sample) in enumerate(
+        zip(compiled.measures, program.columns, point.measures, strict=True)
+    ):
+        slacks = np.zeros(len(sample)) if family.cone.kind == "zero" else family.cone.margin(sample.masses)
+        slacks = np.where(family.geometry.contains(sample.points), slacks, -np.abs(sample.masses).max(1))
+        found += [
+            Violation(measure, float(slacks[k]), measure.atoms.points[k]) for k in np.argsort(slacks)[:1]
+        ]
+        if j in compiled.caps and len(sample):
+            found.append(
+                Violation(
+                    measure,
+                    compiled.caps[j]
+                    - (np.inf if measure.density is None else float(measure.density.values.max())),
+                )
+            )
+    return found

@@ -1,0 +1,93 @@
+"""Forms back into Pyomo expressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyomo.environ as pyo
+from pyomo.core.expr import relational_expr as relational
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.functions.basis import Basis
+from pyomo_sip.functions.graph import ONE, Atom, Form, Node
+from pyomo_sip.modeling.cones import min_eigenvalue, norm
+from pyomo_sip.modeling.nodes import Output
+from pyomo_sip.program.cones import Cone, triangle
+
+
+def tidy(number: float) -> float:
+    """Whole numbers print without a point."""
+    return int(number) if number.is_integer() and abs(number) < 1e15 else number
+
+
+def total(terms: Sequence[tuple[float, Any]]) -> Any:
+    """The sum of weight * expression."""
+    return sum(
+        expression if weight == 1 else tidy(weight) * expression for weight, expression in terms if weight
+    )
+
+
+class Writer:
+    """Writes combinations of a basis' atoms in terms of the given symbols, one per input."""
+
+    def __init__(self, basis: Basis, symbols: Sequence[Any]) -> None:
+        self._atoms = basis.atoms
+        self._known: dict[Atom, Any] = {ONE: 1, **dict(zip(basis.inputs, symbols, strict=True))}
+        for node in basis.nodes:
+            if node.op != "input":
+                self._known[node] = self._node(node)
+
+    def combination(self, weights: Array) -> Any:
+        return total([(float(weights[k]), self._known[self._atoms[k]]) for k in weights.nonzero()[0]])
+
+    def _form(self, form: Form) -> Any:
+        return total([(weight, self._known[atom]) for atom, weight in form.items()])
+
+    def _node(self, node: Node) -> Any:
+        if node.op == "output":
+            (call,) = node.args[0]
+            assert call is not None
+            return Output(self._known[call], (call.param, node.param))
+        args = tuple(map(self._form, node.args))
+        match node.op:
+            case "call":
+                return args
+            case "mul":
+                return args[0] * args[1]
+            case "pow":
+                return 1 / args[0] if node.param == -1 else args[0] ** tidy(node.param)
+            case "abs":
+                return abs(args[0])
+            case "relu":
+                return (args[0] + abs(args[0])) / 2
+            case "where":
+                test = (
+                    args[0] == 0
+                    if node.param == "=="
+                    else relational.InequalityExpression((args[0], 0), node.param == "<")
+                )
+                return pyo.Expr_if(test, args[1], args[2])
+        return getattr(pyo, node.op)(args[0])
+
+
+def unpacked(entries: Sequence[Any], cone: Cone) -> list[list[Any]]:
+    """The symmetric matrix of which these expressions are the packed entries."""
+    matrix: list[list[Any]] = [[0] * cone.order for _ in range(cone.order)]
+    for entry, i, j, factor in zip(entries, *(part.tolist() for part in triangle(cone.order)), strict=True):
+        matrix[i][j] = matrix[j][i] = entry if i == j else entry / factor
+    return matrix
+
+
+def relation(left: Any, sign: str, right: Any) -> Any:
+    """A relation that stays one where both sides are numbers."""
+    if sign == "==":
+        return relational.EqualityExpression((left, right))
+    return relational.InequalityExpression((left, right) if sign == "<=" else (right, left), False)
+
+
+def in_cone(entries: Sequence[Any], cone: Cone) -> Any:
+    """The relation that puts a packed vector of expressions in the cone."""
+    if cone.linear or cone.size == 1:
+        return relation(entries[0], "==" if cone.kind == "zero" else ">=", 0)
+    if cone.kind == "second_order":
+        return relation(norm(list(entries[1:])), "<=", entries[0])
+    return relation(min_eigenvalue(unpacked(entries, cone)), ">=", 0)

@@ -1,0 +1,1 @@
+"""Grid, cutting plane and exchange; polish; witness and bracket."""

@@ -1,0 +1,214 @@
+"""Newton's method on the optimality conditions of a program with linear for-all rows and no measures.
+
+With contact points t_k of mass m_k, and rows F(t) = a(t) . x - b(t), the conditions are
+
+    F(t_k) = 0,    F is stationary at t_k within its piece,    cost = sum m_k a(t_k) + (active finite rows).
+
+Eliminating the steps in t_k leaves one symmetric system in x and the multipliers. Nothing here is
+trusted: the caller searches the result like any other point.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from pyomo_sip.arrays import Array, dense, largest, reciprocal
+from pyomo_sip.domains.geometry import LOW_DIMENSION
+from pyomo_sip.methods.contacts import merge
+from pyomo_sip.methods.exchange import Candidate
+from pyomo_sip.methods.scaling import Scaling
+from pyomo_sip.methods.side import Group, Side
+from pyomo_sip.program.program import Point, Program, Sample
+from pyomo_sip.search.tangent import tangent
+
+MAX_SIZE = 2500
+_STEPS = 14
+
+
+def polishable(program: Program) -> bool:
+    return (
+        bool(program.rows)
+        and not program.columns
+        and 0 < len(program.cost) <= MAX_SIZE // 2
+        and all(family.cone.linear for family in program.rows)
+        and all(f.geometry.dimension <= (64 if f.basis.affine else LOW_DIMENSION) for f in program.rows)
+    )
+
+
+@dataclass
+class _Batch:
+    """The contact points of one group on one piece (or none, for points that cannot move)."""
+
+    group: Group
+    piece: int
+    family: Array
+    points: Array
+    smooth: Array
+    spans: list[tuple[int, slice]]
+    hold: Array | None = None
+
+
+class Newton:
+    def __init__(self, side: Side, scaling: Scaling, candidate: Candidate) -> None:
+        self.program, self.scaling, self.x = side.program, scaling, candidate.point.x.copy()
+        self.batches: list[_Batch] = []
+        measures, masses = candidate.multipliers.measures, []
+        weights = [m.typical or 1.0 for m in candidate.rows]
+        work = sum(w * np.abs(measure.masses).sum() for w, measure in zip(weights, measures, strict=True))
+        for group in side.groups:
+            found = [
+                merge(group.searcher, measures[i], candidate.rows[i], 1e-11 * work / weights[i])
+                for i in group.members
+            ]
+            family = np.repeat(group.members, [len(c.measure) for c in found])
+            points, amounts = (
+                np.concatenate([c.measure.points for c in found]),
+                np.concatenate([c.measure.masses[:, 0] for c in found]),
+            )
+            pieces, smooth = (
+                np.concatenate([c.pieces for c in found]),
+                np.concatenate([c.smooth for c in found]),
+            )
+            for piece in sorted(set(pieces.tolist())):
+                mine = pieces == piece
+                edges = np.searchsorted(family[mine], [*group.members, len(measures)]).tolist()
+                spans = [
+                    (i, slice(a, b))
+                    for i, a, b in zip(group.members, edges, edges[1:], strict=False)
+                    if b > a
+                ]
+                self.batches.append(_Batch(group, piece, family[mine], points[mine], smooth[mine], spans))
+                masses.append(amounts[mine])
+        self.contacts = sum(map(len, masses))
+        self._choose_finite_rows(candidate, work)
+        self.multipliers = np.concatenate([*masses, self._finite_multipliers])
+        signed = [
+            self.program.rows[i].cone.kind == "zero" for batch in self.batches for i in batch.family.tolist()
+        ]
+        self.signed = np.concatenate(
+            [signed, self.program.equal[self.active], np.zeros(len(self.pinned))]
+        ).astype(bool)
+
+    def _choose_finite_rows(self, candidate: Candidate, work: float) -> None:
+        """A row or a sign constraint is active where its multiplier outweighs its slack."""
+        program, point, y = self.program, candidate.point, candidate.multipliers
+        self.active = self.pinned = np.zeros(0, int)
+        reduced = np.zeros(len(self.x))
+        if len(program.rhs):
+            slacks, terms = program.totals(point)[1], program.totals(point, True)[1]
+            terms = np.maximum(terms, abs(program.matrix) @ self.scaling.units)
+            self.active = np.flatnonzero(program.equal | ((y.x > 0) & (y.x * terms**2 > slacks * work)))
+        if not program.free.all():
+            reduced, terms = program.dual.totals(y)[1], program.dual.totals(y, True)[1]
+            self.pinned = np.flatnonzero(
+                ~program.free & (self.x * terms**2 <= np.maximum(reduced, 0.0) * work)
+            )
+        signs = 1.0 * (self.pinned[:, None] == np.arange(len(self.x)))
+        self._finite = np.vstack([dense(program.matrix[self.active]), signs])
+        self._finite_rhs = np.append(program.rhs[self.active], np.zeros(len(self.pinned)))
+        self._finite_multipliers = np.append(y.x[self.active], reduced[self.pinned])
+
+    def _linearize(self, batch: _Batch) -> tuple[Array, Array, Array, Array, Array]:
+        """a (K, n), its gradients (K, d, n), F (K,), its gradient (K, d), and the inverse Hessians."""
+        basis, (count, d) = self.program.rows[batch.group.members[0]].basis, batch.points.shape
+        piece = batch.group.searcher.piece(batch.piece) if batch.smooth.any() else None
+        jets = np.zeros((len(basis), 1 + d, count))
+        if piece is None:
+            jets[:, 0] = basis.values(batch.points)
+        else:
+            jets = basis.curvature(batch.points, piece.lower, piece.upper)
+            jets[:, 1:, ~(batch.smooth & np.isfinite(jets).all((0, 1)))] = 0.0
+        rows, total = np.zeros((len(self.x), 1 + d, count)), np.empty(jets.shape[1:])
+        for i, span in batch.spans:
+            family, mine = self.program.rows[i], jets[:, :, span]
+            table = family.coefficients @ mine[:, : 1 + d].reshape(len(basis), -1)
+            rows[family.support, :, span] = table[:-1].reshape(len(family.support), 1 + d, -1)
+            weights = np.append(self.x[family.support], 1.0) @ family.coefficients
+            total[:, span] = (weights @ mine.reshape(len(basis), -1)).reshape(len(total), -1)
+        inverse = np.zeros((count, d, d))
+        if piece is not None and d == 1 and not piece.conditions:
+            t, slope, bend = batch.points[:, 0], total[1], total[2]
+            held = ((t <= piece.lower) & (slope > 0)) | ((t >= piece.upper) & (slope < 0)) | (bend == 0)
+            inverse[:, 0, 0] = np.where(held, 0.0, 1 / np.abs(bend))
+        elif piece is not None:
+            model = tangent(piece, batch.points, total)
+            inverse, batch.hold = model.inverse * batch.smooth[:, None, None], model.hold
+        return rows[:, 0].T, rows[:, 1:].transpose(2, 1, 0), total[0], total[1 : 1 + d].T, inverse
+
+    def step(self) -> float:
+        """Returns the step's relative length, or NaN if it failed."""
+        n, scaling, start = len(self.x), self.scaling, 0
+        models = [self._linearize(batch) for batch in self.batches]
+        curvature, rows, values = np.zeros((n, n)), [], []
+        for a, slopes, value, gradient, inverse in models:
+            settle = (inverse @ gradient[:, :, None])[:, :, 0]
+            rows.append(a - (settle[:, None] @ slopes)[:, 0])
+            values.append(value - (settle * gradient).sum(1))
+            slopes = scaling.columns(slopes.reshape(-1, n))
+            bent = (np.abs(self.multipliers[start : start + len(a), None, None]) * inverse) @ slopes.reshape(
+                len(a), -1, n
+            )
+            curvature += slopes.T @ bent.reshape(-1, n)
+            start += len(a)
+        block = scaling.columns(np.vstack([*rows, self._finite]))
+        values.append(self._finite @ self.x - self._finite_rhs)
+        factors, cost = reciprocal(largest(block, 1)), scaling.columns(self.program.cost[None])[0]
+        unit = float(reciprocal(np.abs(cost).max()))
+        # The small diagonal picks the shortest step where the optimum, or its multipliers, are not unique.
+        size = max(np.abs(self.x / scaling.units).max(), 1.0)
+        system = np.zeros((n + len(block),) * 2)
+        system[:n, :n], system[n:, :n] = unit * size * curvature, block * factors[:, None]
+        system[:n, n:] = system[n:, :n].T
+        system.flat[:: len(system) + 1] += np.append(np.full(n, 1e-10), np.full(len(block), -1e-14))
+        wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
+        *_, found, failed = linalg.lapack.dgesv(system, wanted)
+        if failed or not np.isfinite(found).all():
+            return np.nan
+        change = scaling.values(found[:n] * size)
+        self.x += change
+        self.multipliers = self.multipliers - found[n:] * factors / unit
+        length = float(np.abs(found[:n]).max())
+        for batch, (_, slopes, _, gradient, inverse) in zip(self.batches, models, strict=True):
+            if batch.smooth.any():
+                piece = batch.group.searcher.piece(batch.piece)
+                travel = -(inverse @ (gradient + slopes @ change)[:, :, None])[:, :, 0]
+                moved, inside = piece.retract(batch.points + travel, batch.hold)
+                if not inside.all():
+                    return np.nan
+                length = max(
+                    length, float((np.abs(moved - batch.points) / (piece.units(moved) + 1e-300)).max())
+                )
+                batch.points = moved
+        return length
+
+    def result(self) -> tuple[Point, Point] | None:
+        wrong = np.where(self.signed, 0.0, self.multipliers)[: self.contacts + len(self.active)]
+        if wrong.min(initial=0.0) < -1e-9 * np.abs(self.multipliers).max(initial=0.0):
+            return None
+        amounts = np.where(self.signed, self.multipliers, np.maximum(self.multipliers, 0.0))
+        measures, start = [Sample.empty(family) for family in self.program.rows], 0
+        for batch in self.batches:
+            for i, span in batch.spans:
+                measures[i] += Sample(batch.points[span], amounts[start:][span, None])
+            start += len(batch.points)
+        y = np.zeros(len(self.program.rhs))
+        y[self.active] = amounts[start : start + len(self.active)]
+        self.x[self.pinned] = 0.0
+        x = np.where(self.program.free, self.x, np.maximum(self.x, 0.0))
+        return Point(x), Point(y, tuple(measure.pooled() for measure in measures))
+
+
+def polish(side: Side, scaling: Scaling, candidate: Candidate) -> tuple[Point, Point] | None:
+    """A point and multipliers that meet the conditions for the candidate's contacts, or None."""
+    newton, last = Newton(side, scaling, candidate), np.inf
+    if not newton.contacts or len(newton.multipliers) + len(newton.x) > MAX_SIZE:
+        return None
+    for count in range(_STEPS):
+        length = newton.step()
+        if length < 2e-8 or (last < 1e-3 and length > 0.9 * last):  # converged, or down to rounding
+            break
+        if not length < (10.0 if count < 3 else last):
+            return None
+        last = length
+    return newton.result()

@@ -1,0 +1,56 @@
+"""Directions of recession that lower the objective. A ray of the dual shows that a program is infeasible."""
+
+from dataclasses import replace
+
+from pyomo_sip.methods.exchange import Exchange
+from pyomo_sip.methods.feasibility import Certifier
+from pyomo_sip.methods.master import Samples
+from pyomo_sip.methods.outcome import Bound
+from pyomo_sip.methods.reduction import MAX_REDUCTIONS, reduce
+from pyomo_sip.methods.run import Run
+from pyomo_sip.program import editing
+from pyomo_sip.program.program import Program
+
+_ROUNDS = 400
+
+
+def find_ray(program: Program, run: Run, seeds: Samples) -> tuple[Bound | None, Samples]:
+    """A checked ray, or None; and samples, among them those that cut off every ray that failed the check.
+
+    This minimises the objective over directions, down to -1, so each master has the value 0 or -1.
+    """
+    directions = editing.with_objective_row(replace(editing.without_rhs(program), offset=0.0), 1.0, -1.0)
+    ray, samples, open_ended = _search(directions, run, seeds)
+    for _ in range(MAX_REDUCTIONS):
+        if not open_ended or (reduced := reduce(directions, run)) is None:
+            break
+        directions = reduced
+        ray, _, open_ended = _search(directions, run, None)
+    return ray, samples
+
+
+def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound | None, Samples, bool]:
+    """The last entry says that directions remain which could be neither cut off nor checked."""
+    exchange = Exchange(directions, run, seeds)
+    certifier, threshold = Certifier(exchange.primal), 1e-3
+    certifier.units = exchange.master.scaling.units
+    for _ in range(_ROUNDS):
+        solution = exchange.solve()
+        if solution.point is None or solution.multipliers is None or solution.value > -0.5:
+            return None, exchange.master.samples, False
+        candidate = exchange.examine(solution.point, solution.multipliers)
+        # A value of -1 that is the difference of far larger terms is rounding.
+        credible = directions.totals(solution.point, True)[0] < 1e11
+        if credible and (replace(candidate, columns=[]).relative_violation <= threshold or exchange.stalled):
+            certifier.samples, threshold = exchange.master.samples, threshold / 1e3
+            found = certifier.lift(solution.point, None)
+            if found is not None and found.value < -1e-3:
+                found, sound = certifier.secure(solution.point, found, -0.4 * found.value, final=False)
+                if found is not None and sound:
+                    return Bound(ray=found.point, proved=found.proved), exchange.master.samples, False
+                candidate, threshold = exchange.examine(solution.point, solution.multipliers), 1e-3
+                exchange.restart()
+        if exchange.stalled or exchange.crowded or run.limit:
+            break
+        exchange.advance(solution, candidate)
+    return None, exchange.master.samples, not run.limit

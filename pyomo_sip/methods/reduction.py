@@ -1,0 +1,186 @@
+"""Exact reductions of a program that has no witness, to one with the same feasible set that may have one.
+
+If no point is strict, some weighted sum of rows reads 0 >= 0, and every row in that sum is forced to be
+an equality. A family that is forced to 0 everywhere becomes a for-all equality. One that is forced to 0
+at a point t0 of a line gets that as a finite row, and is divided by the power of t - t0 that it holds.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pyomo_sip.arrays import Array, dense, largest, reciprocal, widen
+from pyomo_sip.functions import series
+from pyomo_sip.functions.graph import ONE, Form
+from pyomo_sip.methods.exchange import Exchange
+from pyomo_sip.methods.finite_rows import INTEGRAL, repair, rounded
+from pyomo_sip.methods.polish import polish, polishable
+from pyomo_sip.methods.run import Run
+from pyomo_sip.methods.side import Side
+from pyomo_sip.methods.witness import SUBSTANTIAL, margin_program
+from pyomo_sip.program import editing
+from pyomo_sip.program.cones import ZERO
+from pyomo_sip.program.program import Family, Point, Program, Sample
+
+MAX_REDUCTIONS = 8
+_MAX_ORDER = 26
+_MAX_VARIABLES = 2000
+
+
+@dataclass(frozen=True)
+class Obstruction:
+    """Why no point is strict: these finite rows, and each family at its atoms, are forced to be equalities."""
+
+    rows: Array
+    atoms: tuple[Sample, ...]
+
+
+def obstruction(program: Program, run: Run) -> Obstruction | None:
+    """For a program without measures, the checked sum of rows that reads 0 >= 0, if one is found."""
+    side = Side(program, run)
+    sizes: list[Form | None] = [
+        None
+        if family.cone.kind == "zero" or searcher.finite
+        else {ONE: _size(family, searcher.first_points(9))}
+        for family, searcher in zip(program.rows, side.searchers, strict=True)
+    ]
+    if program.columns or not any(sizes):
+        return None
+    margins = margin_program(program, sizes)
+    exchange = Exchange(margins, run)
+    for _ in range(200):
+        solution = exchange.solve()
+        if solution.point is None or solution.multipliers is None or solution.value > SUBSTANTIAL:
+            return None
+        candidate = exchange.examine(solution.point, solution.multipliers)
+        if solution.value > -1e-5:
+            polished = (
+                polish(exchange.primal, exchange.master.scaling, candidate) if polishable(margins) else None
+            )
+            for multipliers in (*(polished or ())[1:], solution.multipliers):
+                if (exact := _vanishing(margins.dual, multipliers)) is not None:
+                    return Obstruction(exact.x[:-1] != 0, exact.measures)
+        if exchange.stalled or run.seconds <= 0:
+            break
+        exchange.advance(solution, candidate)
+    return None
+
+
+def _size(family: Family, points: Array) -> float:
+    table = family.at(points, np.ones((len(points), family.cone.size)), magnitudes=True)
+    return float(np.median(table.max(0))) or float(table.max()) or 1.0
+
+
+def _vanishing(dual: Program, multipliers: Point) -> Point | None:
+    """Nearby multipliers that are feasible and whose value is 0 beside its own terms, at the roundest points."""
+    zero = editing.with_objective_row(dual, 1.0, 0.0)
+    zero = replace(zero, equal=np.append(dual.equal, True))
+    x = np.append(multipliers.x[:-1], 0.0)
+    for digits in (1, 2, 3, 5, 8, 12, None):
+        measures = tuple(
+            measure if digits is None else rounded(family, measure, digits)
+            for family, measure in zip(dual.columns, multipliers.measures, strict=True)
+        )
+        top = max(np.abs(measure.masses).max(initial=0.0) for measure in measures)
+        point = Point(x, tuple(m[np.abs(m.masses).max(1) > 1e-9 * top] for m in measures))
+        found = repair(zero, point, move_atoms=digits is None)
+        if found is not None:
+            return found
+    return None
+
+
+def _vanishes(program: Program, run: Run, i: int) -> bool:
+    """Whether even a master cannot make family i positive anywhere on a sample that sees all its atoms."""
+    family, searcher = program.rows[i], Side(program, run).searchers[i]
+    points = searcher.first_points(4 * len(family.basis) + 20)
+    if len(points) < len(family.basis) or not np.abs(family.basis.values(points)).max(1).min() > 1e-9:
+        return False
+    total = family.at(points, np.ones((len(points), 1))).mean(1)
+    cost = np.zeros(len(program.cost))
+    cost[family.support] = -total[:-1]
+    probe = replace(program, cost=cost, offset=-float(total[-1]))
+    probe = editing.with_objective_row(probe, 1.0, -_size(family, points) - probe.offset)
+    solution = Exchange(probe, run).solve()
+    if solution.multipliers is None or solution.value < -SUBSTANTIAL * _size(family, points):
+        return False
+    exact = repair(probe.dual, solution.multipliers)
+    return exact is not None and probe.dual.totals(exact)[0] <= INTEGRAL * probe.dual.totals(exact, True)[0]
+
+
+def reduce(program: Program, run: Run) -> Program | None:
+    """An equivalent program that is one step nearer to having a witness, or None. Its first finite rows
+    are the given ones."""
+    if program.columns or len(program.cost) > _MAX_VARIABLES or (found := obstruction(program, run)) is None:
+        return None
+    touched = [
+        i for i, atoms in enumerate(found.atoms) if len(atoms) and program.rows[i].cone.kind == "nonnegative"
+    ]
+    rows, reduced = list(program.rows), replace(program, equal=program.equal | found.rows)
+    for i in touched:
+        if _vanishes(program, run, i):
+            rows[i] = replace(rows[i], cone=ZERO)
+            continue
+        for point in found.atoms[i].points if rows[i].geometry.dimension == 1 else ():
+            if (divided := _divide(reduced, rows[i], float(point[0]))) is not None:
+                reduced, rows[i] = divided
+    changed = any(new is not old for new, old in zip(rows, program.rows, strict=True))
+    return replace(reduced, rows=tuple(rows)) if changed else None
+
+
+def _divide(program: Program, family: Family, point: float) -> tuple[Program, Family] | None:
+    """For a family that must be 0 at the point: the program with the rows that this forces, and the quotient."""
+    geometry = family.geometry
+    sides = {
+        s
+        for p in geometry.pieces
+        for s, end in ((1, p.upper[0]), (-1, p.lower[0]))
+        if p.lower[0] <= point <= p.upper[0] and end != point
+    }
+    if not sides or any(piece.conditions for piece in geometry.pieces):
+        return None
+    ends = (
+        np.concatenate([geometry.points[:, 0], *(np.append(p.lower, p.upper) for p in geometry.pieces)])
+        - point
+    )
+    distances = np.abs(ends[ends != 0])
+    centre, radius = series.coefficients(family.basis, point, _MAX_ORDER)
+    usable = int(np.isfinite(radius).all(0).cumprod().sum())
+    table, bulk = (
+        family.coefficients @ centre[:, :usable],
+        abs(family.coefficients) @ np.abs(centre[:, :usable]),
+    )
+    table[np.abs(table) <= 1e-15 * bulk] = 0.0
+    known = np.column_stack([dense(program.matrix), -program.rhs])[program.equal]
+    # Inside the domain a zero of a nonnegative function is a double one. More terms may vanish of themselves.
+    order, step, forced = 0, len(sides), []
+    while order + step <= usable:
+        taylor = table[:, order : order + step].T
+        taylor = np.column_stack(
+            [dense(widen(taylor[:, :-1], family.support, len(program.cost))), taylor[:, -1]]
+        )
+        if order and not _in_span(taylor[0], known):
+            break
+        for row in taylor:
+            if not _in_span(row, known):
+                forced.append(row)
+                known = np.vstack([known, row])
+        order += step
+    reach = float(min(distances.min() / 2, max(abs(point), 1.0) if np.isinf(distances.min()) else np.inf))
+    forms = series.quotients(family.basis, point, order, min(sides), reach) if order else None
+    if forms is None:
+        return None
+    if forced:
+        block = np.array(forced)
+        program = editing.with_constraints(program, block[:, :-1], -block[:, -1], equal=True)
+    return program, editing.rebased(family, forms)
+
+
+def _in_span(row: Array, known: Array) -> bool:
+    if not row.any() or not len(known):
+        return not row.any()
+    known = known * reciprocal(largest(known, 1))[:, None]
+    weights = np.linalg.lstsq(known.T, row, rcond=1e-12)[0]
+    weights[np.abs(weights) < 1e-12 * np.abs(weights).max()] = 0.0
+    return bool(
+        (np.abs(weights @ known - row) <= 1e-13 * (np.abs(weights) @ np.abs(known) + np.abs(row))).all()
+    )

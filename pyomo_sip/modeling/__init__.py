@@ -1,0 +1,1 @@
+"""What a user writes: Index, ForAll, Measure, integral, Function and cones."""

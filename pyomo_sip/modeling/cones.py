@@ -1,0 +1,28 @@
+"""The two functions through which cones enter a constraint."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pyomo_sip.domains.base import held
+from pyomo_sip.errors import SipError
+from pyomo_sip.modeling.nodes import MinEigenvalue, Norm
+
+
+def listed(entries: Any, what: str, dimensions: int) -> Any:
+    """A vector or matrix of expressions, from lists, arrays, generators or indexed components."""
+    if isinstance(entries, Iterable) and not hasattr(entries, "__len__"):
+        entries = list(entries)
+    return held(entries, what, dimensions)
+
+
+def norm(entries: Any) -> Any:
+    """The Euclidean norm of a list of linear expressions, for `norm([...]) <= e0` in a Constraint or a ForAll."""
+    return Norm(listed(entries, "The argument of sip.norm", 1))
+
+
+def min_eigenvalue(matrix: Any) -> Any:
+    """The least eigenvalue of a symmetric matrix of linear expressions, for `min_eigenvalue([[...]]) >= e0`."""
+    entries = listed(matrix, "The argument of sip.min_eigenvalue", 2)
+    if entries.shape[0] != entries.shape[1]:
+        raise SipError(f"sip.min_eigenvalue needs a square matrix, not one of shape {entries.shape}.")
+    return MinEigenvalue(entries.ravel(), len(entries))

@@ -1,0 +1,225 @@
+"""A measure as a decision variable, and integrals with respect to it."""
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from pyomo.core.base.component import ActiveComponentData, ModelComponentFactory
+from pyomo.core.base.global_set import UnindexedComponent_index
+from pyomo.core.base.indexed_component import ActiveIndexedComponent
+from pyomo.core.expr.numvalue import is_potentially_variable
+from pyomo.core.expr.visitor import replace_expressions
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.errors import SipError
+from pyomo_sip.methods.density import Density
+from pyomo_sip.modeling.cones import listed
+from pyomo_sip.modeling.index import IndexData, split_arguments
+from pyomo_sip.modeling.nodes import IntegralNode, leaves
+from pyomo_sip.modeling.resolve import evaluate
+from pyomo_sip.modeling.translate import translating
+from pyomo_sip.program.cones import NONNEGATIVE, ZERO, Cone
+
+
+@dataclass(frozen=True, eq=False)
+class Atoms:
+    """Point masses. `points` has shape (k,) on an interval, else (k, d). `masses` has shape (k,), or holds
+    a vector or a matrix per point for a cone."""
+
+    points: Array
+    masses: Array
+
+    def __post_init__(self) -> None:
+        for name in ("points", "masses"):
+            object.__setattr__(self, name, np.asarray(getattr(self, name), dtype=float))
+        if self.points.ndim not in (1, 2) or self.masses.shape[:1] != self.points.shape[:1]:
+            raise SipError(
+                f"Atoms need one mass per point, not shapes {self.points.shape} and {self.masses.shape}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __repr__(self) -> str:
+        points, masses = (
+            " ".join(np.array2string(a, separator=", ", threshold=24).split())
+            for a in (self.points, self.masses)
+        )
+        return f"Atoms(points={points}, masses={masses})"
+
+
+class _NoValueError(SipError, ValueError):
+    """A ValueError too, as for a Var without a value, so that `pyo.value(..., exception=False)` gives None."""
+
+
+class MeasureData(ActiveComponentData):
+    """One measure. `atoms`, and `density` if that is capped, are None until a solve. `atoms` may be set."""
+
+    __slots__ = ("atoms", "density")
+
+    def __init__(self, component: Any) -> None:
+        ActiveComponentData.__init__(self, component)
+        self.atoms: Atoms | None = None
+        self.density: Density | None = None
+
+    def is_potentially_variable(self) -> bool:
+        return True
+
+    def is_fixed(self) -> bool:
+        return False
+
+    def is_constant(self) -> bool:
+        return False
+
+
+@ModelComponentFactory.register("A measure, as a decision variable.")
+class Measure(ActiveIndexedComponent):
+    """`Measure(index, *sets)`: a nonnegative measure on the domain of one or more indices.
+
+    A `signed` measure may be negative. One with a `max_density` has a density of at most that with
+    respect to volume. With `cone="second_order"` its values are vectors of `size` entries in that cone,
+    and with `cone="semidefinite"` they are such matrices of order `size`.
+    """
+
+    _ComponentDataClass = MeasureData
+
+    def __new__(cls, *args: Any, **options: Any) -> "Measure":
+        if cls is Measure:
+            cls = IndexedMeasure if split_arguments("Measure", args)[1] else ScalarMeasure
+        return super().__new__(cls)
+
+    def __init__(
+        self, *args: Any, signed: bool = False, max_density: Any = None,
+        cone: Literal["second_order", "semidefinite"] | None = None, size: int | None = None, **options: Any,
+    ) -> None:  # fmt: skip
+        self.indices, sets = split_arguments("Measure", args)
+        if signed + (max_density is not None) + (cone is not None) > 1:
+            raise SipError("A Measure takes at most one of `signed`, `max_density` and `cone`.")
+        if (
+            cone not in (None, "second_order", "semidefinite")
+            or (cone is None) != (size is None)
+            or (size or 1) < 1
+        ):
+            raise SipError(
+                "A Measure's `cone` is 'second_order' or 'semidefinite', and comes with a positive `size`."
+            )
+        self.cone = ZERO if signed else NONNEGATIVE  # the cone of its reduced cost
+        if cone is not None and size is not None:
+            self.cone = Cone(cone, size if cone == "second_order" else size * (size + 1) // 2)
+        self._cap = (max_density,)  # In a tuple, a Param stays plain data.
+        ActiveIndexedComponent.__init__(self, *sets, ctype=Measure, **options)
+
+    @property
+    def max_density(self) -> Any:
+        return self._cap[0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one mass."""
+        return {"second_order": (self.cone.size,), "semidefinite": (self.cone.order,) * 2}.get(
+            self.cone.kind, ()
+        )
+
+    def construct(self, data: Any = None) -> None:
+        if self._constructed:
+            return
+        self._constructed: bool = True
+        for anonymous in self._anonymous_sets or ():
+            anonymous.construct()
+        for key in self.index_set():
+            self._getitem_when_not_present(key)
+
+    def _getitem_when_not_present(self, key: Any) -> MeasureData:
+        data = self._data[key] = MeasureData(self) if self.is_indexed() else self
+        data._index = key
+        return data
+
+    def _pprint(self) -> tuple[Any, ...]:
+        kind = "signed" if self.cone == ZERO else self.cone.kind
+        header = [
+            ("Size", len(self)),
+            ("Over", ", ".join(index.name for index in self.indices)),
+            ("Values", kind),
+        ]
+        header += [] if self.max_density is None else [("Max density", self.max_density)]
+        return header, self._data.items(), ("Atoms",), lambda key, data: [data.atoms]
+
+    def display(self, prefix: str = "", ostream: Any = None) -> None:
+        self.pprint(ostream=ostream or sys.stdout, prefix=prefix)
+
+
+class ScalarMeasure(MeasureData, Measure):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        MeasureData.__init__(self, self)
+        Measure.__init__(self, *args, **options)
+        self._index = UnindexedComponent_index
+
+
+class IndexedMeasure(Measure):
+    pass
+
+
+class Integral(IntegralNode):
+    __slots__ = ()
+
+    def create_node_with_local_data(self, args: Any, classtype: Any = None) -> Any:
+        changes = {id(old): new for old, new in zip(self.args[1:], args[1:], strict=True) if new is not old}
+        if args[0] is not self.args[0]:
+            old, new = (
+                [c for index in m.parent_component().indices for c in index] for m in (self.args[0], args[0])
+            )
+            changes.update({id(a): b for a, b in zip(old, new, strict=True) if a is not b})
+        return _integral(
+            [replace_expressions(entry, changes) if changes else entry for entry in self.detail], args[0]
+        )
+
+    def _apply_operation(self, values: Any) -> float:
+        measure = self.args[0]
+        if measure.atoms is None:
+            raise _NoValueError(
+                f"The measure '{measure.name}' has no value yet. Solve the model, or set its atoms."
+            )
+        indices, atoms = measure.parent_component().indices, measure.atoms
+        with translating(f"the integral over '{measure.name}'"):
+            numbers = {id(leaf): found for leaf, found in zip(self.args[1:], values[1:], strict=True)}
+            table = evaluate(
+                self.detail, indices, atoms.points.reshape(len(atoms), sum(map(len, indices))), numbers
+            )
+        return math.fsum((table.T * atoms.masses.reshape(table.T.shape)).ravel())
+
+
+def _integral(entries: Any, measure: MeasureData) -> Integral:
+    own, free = set(map(id, measure.parent_component().indices)), []
+    for leaf in leaves(entries):
+        if is_potentially_variable(leaf):
+            raise SipError(
+                f"The integrand for '{measure.name}' holds the unknown '{leaf.name}', and a product of two "
+                "unknowns is not linear. An integrand may hold indices and Params."
+            )
+        if not isinstance(leaf, IndexData) or id(leaf.parent_component()) not in own:
+            free.append(leaf)
+    return Integral((measure, *free), tuple(entries))
+
+
+def integral(expr: Any, measure: Any) -> Any:
+    """The integral of a function of indices, or of a number, with respect to a measure.
+
+    For a cone-valued measure, `expr` is a list or a symmetric matrix, and the product is the inner one.
+    """
+    if not isinstance(measure, MeasureData):
+        raise SipError(
+            f"sip.integral takes an expression and then one Measure, such as m.mu or m.mu[i], not {measure}."
+        )
+    shape = measure.parent_component().shape
+    entries = (
+        listed(expr, f"The integrand for '{measure.name}'", len(shape))
+        if shape or not hasattr(expr, "args")
+        else None
+    )
+    if entries is not None and entries.shape != shape:
+        raise SipError(
+            f"The integrand for '{measure.name}' must have the shape {shape}, not {entries.shape}."
+        )
+    return _integral([expr] if entries is None else list(entries.ravel()), measure)

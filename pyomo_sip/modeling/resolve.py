@@ -1,0 +1,101 @@
+"""Reads the Params and conditions that a domain holds, at their present values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pyomo.core.expr import relational_expr as relational
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains.base import Reader
+from pyomo_sip.domains.composite import product
+from pyomo_sip.domains.geometry import Geometry
+from pyomo_sip.domains.sampling import some_points
+from pyomo_sip.errors import SipError
+from pyomo_sip.functions.basis import span
+from pyomo_sip.functions.graph import Form, Node, ancestors, number
+from pyomo_sip.modeling.index import Index
+from pyomo_sip.modeling.translate import Translator, UnsupportedError, translating
+
+
+class ModelReader(Reader):
+    """`numbers` collects the value of every Param that was read, by id."""
+
+    def __init__(self) -> None:
+        self._translator = Translator()
+        self.numbers = self._translator.numbers
+        self._geometries: dict[tuple[int, ...], Geometry] = {}
+
+    def number(self, value: Any) -> float:
+        if isinstance(value, (int, float)):
+            return float(value)
+        found = number(self._translator.function(value))
+        if found is None:
+            raise UnsupportedError(f"depends on another index, through '{value}'. Use one Region for both.")
+        return found
+
+    def conditions(self, symbols: Any, relations: Any, inputs: tuple[Node, ...]) -> list[tuple[Form, bool]]:
+        translator, found = Translator(self._translator), []
+        translator.bind(symbols, inputs)
+        for relation in relations:
+            equal = isinstance(relation, relational.EqualityExpression)
+            if not equal and not isinstance(
+                relation, (relational.InequalityExpression, relational.RangedExpression)
+            ):
+                raise UnsupportedError(
+                    f"has the condition {relation!r}. Each must be a Pyomo <=, >= or == on the point."
+                )
+            if np.any(getattr(relation, "strict", False)):
+                raise UnsupportedError(
+                    f"has the strict condition '{relation}'. Domains are closed: use <= or >=."
+                )
+            sides = [translator.function(side) for side in relation.args]
+            found += [
+                (translator.graph.subtract(a, b), equal) for a, b in zip(sides, sides[1:], strict=False)
+            ]
+        if any(
+            node.op == "input" and node not in inputs
+            for node in ancestors(a for form, _ in found for a in form)
+        ):
+            raise UnsupportedError("has a condition on another index. Use one Region for both.")
+        return found
+
+    def geometry(self, indices: Sequence[Index]) -> Geometry:
+        """The domain of an index, or the product of the domains of several."""
+        key = tuple(map(id, indices))
+        if key not in self._geometries:
+            if len(indices) > 1:
+                self._geometries[key] = product([self.geometry([index]) for index in indices])
+            else:
+                (index,) = indices
+                if index.domain is None or not index.is_constructed():
+                    raise SipError(
+                        f"The Index '{index.name}' is not constructed. Add it to the model before using it."
+                    )
+                with translating(f"the domain of Index '{index.name}'"):
+                    try:
+                        self._geometries[key] = index.domain._resolve(self)
+                    except UnsupportedError:
+                        raise
+                    except SipError as error:
+                        raise SipError(f"Index '{index.name}': {error}") from None
+        return self._geometries[key]
+
+
+def ordinary_points(index: Index, count: int) -> Array:
+    """`count` points of an index's domain, away from its ends where that is possible."""
+    geometry = ModelReader().geometry([index])
+    points = some_points(geometry.pieces[0], count + 2) if geometry.pieces else geometry.points
+    return points[np.linspace(0, len(points) - 1, count + 2)[1:-1].round().astype(int)]
+
+
+def evaluate(
+    expressions: Sequence[Any], indices: Sequence[Index], points: Array, numbers: dict[int, Any] | None = None
+) -> Array:
+    """Values (len(expressions), N) at points (N, d) of the indices. `numbers` replace other leaves, by id."""
+    translator = Translator()
+    inputs = translator.inputs(indices)
+    translator.substitute(numbers or {})
+    basis, weights = span([translator.function(expression) for expression in expressions], inputs)
+    with np.errstate(all="ignore"):
+        return weights @ basis.values(points)

@@ -1,0 +1,306 @@
+"""Pyomo expressions as forms: each is split, once, into a coefficient function per variable."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.expr import numeric_expr as numeric
+from pyomo.core.expr import relational_expr as relational
+from pyomo.core.expr.numvalue import value
+
+from pyomo_sip.errors import SipError
+from pyomo_sip.functions.graph import ONE, Form, Graph, Node, constant, number, scale
+from pyomo_sip.functions.operations import UNARY
+from pyomo_sip.modeling.index import Index, IndexData
+from pyomo_sip.modeling.nodes import IntegralNode, MinEigenvalue, Norm, Output
+from pyomo_sip.program.cones import Cone, triangle
+
+MAX_DEPTH = 20_000
+
+Linear: TypeAlias = dict[Any, Form]
+"""Coefficients by key: `ONE`, a variable's position, (a measure's position, entry), or a `ConeTerm`."""
+
+_UNIT: Form = {ONE: 1.0}
+_SCALED = (numeric.NPV_ProductExpression, numeric.ProductExpression, numeric.MonomialTermExpression)
+
+
+class UnsupportedError(SipError):
+    """Its text completes a sentence whose subject is the component at fault."""
+
+
+@dataclass(frozen=True, eq=False)
+class ConeTerm:
+    """A norm of these entries, or the least eigenvalue of the matrix that they pack."""
+
+    cone: Cone
+    entries: list[Linear]
+
+
+@contextlib.contextmanager
+def translating(subject: object) -> Iterator[None]:
+    """Makes room for deep expressions, and names the subject in errors."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, 3 * MAX_DEPTH))
+    try:
+        yield
+    except UnsupportedError as error:
+        raise SipError(f"{str(subject)[0].upper()}{str(subject)[1:]} {error}") from error.__cause__
+    except RecursionError:
+        raise SipError(
+            f"An expression in {subject} is nested more than {MAX_DEPTH} deep. Write it as a sum."
+        ) from None
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _brief(expression: Any) -> str:
+    text = str(expression)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+class Translator:
+    """Gives each index its input nodes, and each variable and measure a position.
+
+    Inside an integral, a translator of its own gives the measure's indices other nodes, so that
+    `t + integral(t, mu)` keeps its two meanings of t apart.
+    """
+
+    def __init__(self, outer: "Translator | None" = None) -> None:
+        self.outer, self.graph = outer, outer.graph if outer else Graph()
+        self.variables: list[Any] = []
+        self.measures: list[Any] = []
+        self.owners: dict[Node, Index] = {} if outer is None else outer.owners
+        self.numbers: dict[int, Any] = {} if outer is None else outer.numbers
+        """The value of each Param and fixed variable that was read, by id."""
+        self._positions: dict[int, int] = {}
+        self._inputs: dict[int, tuple[Node, ...]] = {}
+        self._forms: dict[int, Any] = {}
+        self._linear: dict[int, Linear] = {}
+        self._inner: dict[tuple[int, ...], Translator] = {}
+        self._alive: list[Any] = []  # An id is only unique while its object lives.
+
+    def bind(self, index: Index, inputs: tuple[Node, ...] | None = None) -> tuple[Node, ...]:
+        """The nodes that stand for an index here."""
+        if id(index) not in self._inputs:
+            self._inputs[id(index)] = inputs = inputs or tuple(Node("input") for _ in range(len(index)))
+            for node, coordinate in zip(inputs, index, strict=True):
+                self._forms[id(coordinate)], self.owners[node] = {node: 1.0}, index
+        return self._inputs[id(index)]
+
+    def substitute(self, numbers: dict[int, Any]) -> None:
+        """Read the leaves with these ids as these numbers."""
+        self._forms.update({key: constant(float(found)) for key, found in numbers.items()})
+
+    def inputs(self, indices: Sequence[Index]) -> tuple[Node, ...]:
+        return sum((self.bind(index) for index in indices), ())
+
+    def inside(self, indices: Sequence[Index]) -> "Translator":
+        """The translator for integrands over these indices."""
+        key = tuple(map(id, indices))
+        if key not in self._inner:
+            self._inner[key] = Translator(self)
+            self._inner[key].inputs(indices)
+        return self._inner[key]
+
+    def position(self, item: Any, among: list[Any]) -> int:
+        found = self._positions.get(id(item))
+        if found is None:
+            found = self._positions[id(item)] = len(among)
+            among.append(item)
+        return found
+
+    def function(self, e: Any) -> Form:
+        """An expression that holds no free variable."""
+        if e.__class__ in native_numeric_types:
+            return {ONE: float(e)} if e else {}
+        found = self._forms.get(id(e))
+        if found is None:
+            found = self._forms[id(e)] = self._apply(e) if _is_node(e) else self._leaf(e)
+            self._alive.append(e)
+        return found
+
+    def _leaf(self, e: Any) -> Form:
+        if isinstance(e, IndexData):
+            owner = self.outer or self
+            owner.bind(e.parent_component())
+            return owner._forms[id(e)]
+        if getattr(e, "is_variable_type", bool)() and not e.fixed:
+            raise UnsupportedError(
+                f"is not linear in the variable '{e.name}'. Only indices may enter nonlinearly."
+            )
+        try:
+            found = self.numbers[id(e)] = float(value(e, exception=False))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise UnsupportedError(
+                f"holds '{_brief(e)}', which has no numeric value. Give it one."
+            ) from error
+        return constant(found)
+
+    def _apply(self, e: Any) -> Form:
+        graph, args, function = self.graph, e.args, self.function
+        if isinstance(e, numeric.ProductExpression):
+            if args[0].__class__ in native_numeric_types:
+                return scale(function(args[1]), float(args[0]))
+            return graph.multiply(function(args[0]), function(args[1]))
+        if isinstance(e, numeric.SumExpression):
+            total: Form = {}
+            for term in args:
+                factor = 1.0
+                if term.__class__ in _SCALED and (pair := term.args)[0].__class__ is float:
+                    factor, term = pair
+                for node, weight in (self._forms.get(id(term)) or function(term)).items():
+                    total[node] = total.get(node, 0.0) + factor * weight
+            return graph.tidy(total)
+        if isinstance(e, numeric.UnaryFunctionExpression):
+            name = e.getname()
+            if name == "log10":
+                return scale(graph.apply("log", function(args[0])), 1 / math.log(10))
+            if name in UNARY:
+                return graph.apply(name, function(args[0]))
+        elif isinstance(e, numeric.PowExpression):
+            base, exponent = function(args[0]), function(args[1])
+            if (fixed := number(exponent)) is not None:
+                return graph.power(base, fixed)
+            return graph.apply("exp", graph.multiply(exponent, graph.apply("log", base)))
+        elif isinstance(e, numeric.NegationExpression):
+            return scale(function(args[0]), -1.0)
+        elif isinstance(e, numeric.DivisionExpression):
+            return graph.divide(function(args[0]), function(args[1]))
+        elif isinstance(e, Output):
+            if id(args) not in self._forms:  # The entries of one call share their tuple of arguments.
+                self._forms[id(args)] = [function(argument) for argument in args], {}
+            arguments, calls = self._forms[id(args)]
+            if e.detail[0] not in calls:
+                calls[e.detail[0]] = graph.call(e.detail[0], arguments)
+            return graph.output(calls[e.detail[0]], e.detail[1])
+        elif isinstance(e, numeric.Expr_ifExpression):
+            return self._choose(args[0], function(args[1]), function(args[2]))
+        elif isinstance(e, (numeric.MaxExpression, numeric.MinExpression)):
+            sign, best = 1.0 if isinstance(e, numeric.MaxExpression) else -1.0, function(args[0])
+            for other in args[1:]:
+                excess = graph.apply("relu", scale(graph.subtract(function(other), best), sign))
+                best = graph.add((best, scale(excess, sign)))
+            return best
+        elif isinstance(e, Norm):
+            return graph.apply("sqrt", graph.add([graph.power(function(entry), 2.0) for entry in args]))
+        elif isinstance(e, IntegralNode):
+            raise UnsupportedError(f"is not linear in the measure '{args[0].name}'.")
+        elif e.is_named_expression_type():
+            return function(args[0])
+        raise UnsupportedError(f"holds '{_brief(e)}', which is not supported. Wrap it in sip.Function.")
+
+    def _choose(self, test: Any, then: Form, otherwise: Form) -> Form:
+        graph, function = self.graph, self.function
+        if isinstance(test, relational.RangedExpression):
+            ends = zip(test.args, test.args[1:], test.strict, strict=False)
+        elif isinstance(test, relational.InequalityExpression):
+            ends = zip(test.args[:1], test.args[1:], [test.strict], strict=True)
+        elif isinstance(test, relational.EqualityExpression):
+            return graph.where(graph.subtract(*map(function, test.args)), "==", then, otherwise)
+        else:
+            return graph.where(
+                function(float(test) if isinstance(test, bool) else test), "==", otherwise, then
+            )
+        for low, high, strict in ends:
+            then = graph.where(
+                graph.subtract(function(low), function(high)), "<" if strict else "<=", then, otherwise
+            )
+        return then
+
+    def linear(self, e: Any) -> Linear:
+        """An expression that is linear in variables, integrals and cone terms."""
+        if e.__class__ in native_numeric_types or not getattr(e, "is_potentially_variable", bool)():
+            return {ONE: self.function(e)}
+        if e.is_variable_type():
+            return {ONE: self.function(e)} if e.fixed else {self.position(e, self.variables): _UNIT}
+        found = self._linear.get(id(e))
+        if found is None:
+            found = self._linear[id(e)] = self._split(e)
+            self._alive.append(e)
+        return found
+
+    def _split(self, e: Any) -> Linear:
+        if not _is_node(e):
+            raise UnsupportedError(f"holds '{_brief(e)}' as a number. A measure enters through sip.integral.")
+        graph, args, linear = self.graph, e.args, self.linear
+        if isinstance(e, numeric.SumExpression):
+            return self.add([linear(term) for term in args])
+        if isinstance(e, numeric.ProductExpression):
+            left, right = linear(args[0]), linear(args[1])
+            if len(left) > 1 or ONE not in left:
+                left, right = right, left
+            if len(left) > 1 or ONE not in left:
+                raise UnsupportedError(
+                    f"multiplies unknowns in '{_brief(e)}'. It must be linear in variables and measures."
+                )
+            factor = left[ONE]
+            return {
+                key: factor if form is _UNIT else graph.multiply(factor, form) for key, form in right.items()
+            }
+        if isinstance(e, numeric.NegationExpression):
+            return times(linear(args[0]), -1.0)
+        if isinstance(e, numeric.DivisionExpression):
+            divisor = self.function(args[1])
+            return {key: graph.divide(form, divisor) for key, form in linear(args[0]).items()}
+        if isinstance(e, IntegralNode):
+            measure = args[0].parent_component()
+            inner, position = self.inside(measure.indices), self.position(args[0], self.measures)
+            entries = [{ONE: inner.function(entry)} for entry in e.detail]
+            entries = self._packed(entries, measure.cone) if measure.cone.kind == "semidefinite" else entries
+            return {(position, k): entry[ONE] for k, entry in enumerate(entries)}
+        if isinstance(e, numeric.Expr_ifExpression):
+            then, otherwise = linear(args[1]), linear(args[2])
+            return {
+                key: self._choose(args[0], then.get(key, {}), otherwise.get(key, {}))
+                for key in then | otherwise
+            }
+        if isinstance(e, MinEigenvalue):
+            cone = Cone("semidefinite", e.detail * (e.detail + 1) // 2)
+            return {ConeTerm(cone, self._packed([linear(entry) for entry in args], cone)): _UNIT}
+        if isinstance(e, Norm) and any(linear(entry).keys() - {ONE} for entry in args):
+            return {ConeTerm(Cone("second_order", 1 + len(args)), [linear(entry) for entry in args]): _UNIT}
+        if e.is_named_expression_type() or (
+            isinstance(e, numeric.PowExpression) and self.function(args[1]) == _UNIT
+        ):
+            return linear(args[0])
+        return {ONE: self.function(e)}
+
+    def add(self, parts: Sequence[Linear]) -> Linear:
+        total: Linear = {}
+        repeats: dict[Any, list[Form]] = {}
+        for part in parts:
+            for key, form in part.items():
+                if key in total:
+                    repeats.setdefault(key, [total[key]]).append(form)
+                total[key] = form
+        for key, forms in repeats.items():
+            total[key] = self.graph.add(forms)
+        return total
+
+    def _packed(self, entries: list[Linear], cone: Cone) -> list[Linear]:
+        packed = []
+        for i, j, factor in zip(*(part.tolist() for part in triangle(cone.order)), strict=True):
+            above, below = entries[i * cone.order + j], entries[j * cone.order + i]
+            size = max((abs(w) for form in above.values() for w in form.values()), default=0.0)
+            if any(
+                abs(w) > 1e-12 * size
+                for form in self.add([above, times(below, -1.0)]).values()
+                for w in form.values()
+            ):
+                raise UnsupportedError(
+                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression for both."
+                )
+            packed.append(times(above, factor))
+        return packed
+
+
+def times(linear: Linear, factor: float) -> Linear:
+    return linear if factor == 1 else {key: scale(form, factor) for key, form in linear.items()}
+
+
+def _is_node(e: Any) -> bool:
+    return getattr(e, "is_expression_type", bool)()

@@ -1,0 +1,1 @@
+"""The compiled problem, as plain data, and its transposition."""

@@ -1,0 +1,165 @@
+"""Local minima on a piece in several dimensions, all refined together."""
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
+from pyomo_sip.search.margin import Margin
+from pyomo_sip.search.tangent import tangent
+
+_LENGTHS = np.array([1.0, 0.3, 0.03, 2.0])
+_ROUGH_STARTS = 12
+
+
+class Descent:
+    """Points (N, d) of a piece that only ever move down their channel's margin.
+
+    A point is done when it can gain no more than its `noise`, or than the share `rough` of a violation.
+    """
+
+    def __init__(
+        self, margin: Margin, piece: Piece, points: Array, channel: Array, noise: Array, rough: float
+    ) -> None:
+        self.margin, self.piece, self.channel = margin, piece, channel
+        self.noise, self.rough = noise, rough
+        self.points, self.values = points.copy(), margin.at(points, channel, piece)
+        self.smooth = np.zeros(len(points), bool)
+
+    def run(self, cell: float) -> tuple[Array, Array]:
+        """The minimisers, and which of them are smooth. `cell` is the starts' spacing, as a share of the piece."""
+        if self.points.shape[1] > LOW_DIMENSION:
+            self._follow_gradient(cell)
+            return self.points, self.smooth
+        self._newton(cell)
+        rest = np.flatnonzero(~self.smooth & np.isfinite(self.values))
+        self._probe(rest[np.argsort(self.values[rest])[:_ROUGH_STARTS]], cell)
+        return self.points, self.smooth
+
+    def _enough(self, todo: Array) -> Array:
+        values = self.values[todo]
+        return np.maximum(self.noise[todo], np.where(values > 0, 1e-3 * values, -self.rough * values))
+
+    def _try(self, todo: Array, steps: Array, hold: Array | None = None) -> Array:
+        """Take the best of the steps (n, m, d) where it helps. Returns what each point gained."""
+        count, each, d = steps.shape
+        trial = (self.points[todo][:, None] + steps).reshape(-1, d)
+        trial, inside = self.piece.retract(trial, None if hold is None else np.repeat(hold, each, 0))
+        values = np.where(
+            inside, self.margin.at(trial, np.repeat(self.channel[todo], each), self.piece), np.inf
+        )
+        best = values.reshape(count, each).argmin(1) + each * np.arange(count)
+        gain = self.values[todo] - values[best]
+        moved = gain > 0
+        self.points[todo[moved]], self.values[todo[moved]] = trial[best[moved]], values[best[moved]]
+        return gain
+
+    def _newton(self, cell: float) -> None:
+        piece, d = self.piece, self.points.shape[1]
+        todo, radius = np.arange(len(self.points)), np.full(len(self.points), 2 * cell)
+        for _ in range(40):
+            at, channel = self.points[todo], self.channel[todo]
+            jets = self.margin.jets(at, channel, piece)
+            if not np.isfinite(
+                jets
+            ).all():  # a singular derivative, as of sqrt at a face: look just beside it
+                inset = 1e-13 * piece.units(at)
+                jets = self.margin.jets(np.clip(at, piece.lower + inset, piece.upper - inset), channel, piece)
+                finite = np.isfinite(jets).all(0)
+                todo, at, jets = todo[finite], at[finite], jets[:, finite]
+            if not len(todo):
+                break
+            model, gradient = tangent(piece, at, jets), jets[1 : 1 + d].T
+            step = -(model.inverse @ gradient[:, :, None])[:, :, 0]
+            settled = -(step * gradient).sum(1) <= 2 * self._enough(todo)
+            length = np.abs(step / np.maximum(piece.units(at), 1e-300)).max(1)
+            step *= np.minimum(radius[todo] / (length + 1e-300), 1.0)[:, None]
+            steps = _LENGTHS[:, None] * step[:, None]
+            saddle = settled & model.escape.any(1)
+            if saddle.any():
+                away = (
+                    np.array([0.2, -0.2, 0.005, -0.005])[:, None]
+                    * (radius[todo, None] * model.escape)[:, None]
+                )
+                steps = np.where(saddle[:, None, None], away, steps)
+            gain = self._try(todo, steps, model.hold)
+            settled &= ~saddle | (gain <= self._enough(todo))
+            self.smooth[todo[settled]] = True
+            radius[todo] = np.where(gain > 0, 2 * radius[todo], 1e-2 * np.minimum(radius[todo], length))
+            todo = todo[~settled & (radius[todo] > 1e-12)]
+            if not len(todo):
+                break
+
+    def _probe(self, todo: Array, cell: float) -> None:
+        """A pattern search, for kinks and jumps. Repeating the recent drift lets it follow a ridge."""
+        d, random = self.points.shape[1], np.random.default_rng(0)
+        radius, drift = np.full(len(self.points), cell), np.zeros(self.points.shape)
+        for _ in range(120):
+            if not len(todo):
+                break
+            before = self.points[todo]
+            pattern = np.vstack([np.eye(d), -np.eye(d), random.standard_normal((12 * d, d)) / np.sqrt(d)])
+            steps = pattern * (radius[todo, None] * self.piece.units(before))[:, None]
+            onward = np.array([0.1, 0.3, 1.0, 3.0])[:, None] * drift[todo][:, None]
+            gain = self._try(todo, np.hstack([steps, onward, drift[todo][:, None] + 0.3 * steps[:, 2 * d :]]))
+            drift[todo] = 0.5 * drift[todo] + self.points[todo] - before
+            radius[todo] *= np.where(gain > self._enough(todo), 1.0, 0.4)
+            todo = todo[radius[todo] > np.where(self._enough(todo) > self.noise[todo], 1e-7, 1e-14)]
+
+    def _follow_gradient(self, cell: float) -> None:
+        """Projected gradient steps of Barzilai and Borwein's length, then a quasi-Newton finish for the best."""
+        piece, todo = self.piece, np.arange(len(self.points))
+        units = piece.units(self.points) ** 2
+        gradient = self.margin.slopes(self.points, self.channel, piece)
+        length = cell / (np.abs(gradient * np.sqrt(units)).max(1) + 1e-150)
+        idle = np.zeros(len(todo), int)
+        for _ in range(60):
+            before, step = self.points[todo], -length[todo, None] * units[todo] * gradient[todo]
+            gain = self._try(todo, np.array([1.0, 0.1])[:, None] * step[:, None])
+            slopes, moved = (
+                self.margin.slopes(self.points[todo], self.channel[todo], piece),
+                self.points[todo] - before,
+            )
+            bend = (moved * (slopes - gradient[todo])).sum(1)
+            secant = np.where(
+                bend > 0, (moved**2 / np.maximum(units[todo], 1e-300)).sum(1) / bend, 4 * length[todo]
+            )
+            length[todo], gradient[todo] = np.where(gain > 0, secant, 0.01 * length[todo]), slopes
+            idle[todo] = np.where(gain > self._enough(todo), 0, idle[todo] + 1)
+            todo = todo[idle[todo] < 3]
+            if not len(todo):
+                break
+        self.smooth[:] = True
+        for channel in np.unique(self.channel) if not self.rough else ():
+            mine = np.flatnonzero(self.channel == channel)
+            for k in mine[np.argsort(self.values[mine])[:3]]:
+                self._finish(np.array([k]))
+
+    def _finish(self, which: Array) -> None:
+        piece, channel, start = self.piece, self.channel[which], self.points[which][0]
+        if piece.conditions and len(start) > 100:
+            return
+        size = self.noise[which][0] * 1e15 + 1e-300
+
+        def objective(point: Array) -> tuple[float, Array]:
+            at = np.clip(point, piece.lower, piece.upper)[None]
+            value = min(self.margin.at(at, channel, piece)[0], 1e100)
+            return value / size, self.margin.slopes(at, channel, piece)[0] / size
+
+        def condition(k: int) -> dict[str, Any]:
+            return {
+                "type": "eq" if piece.equal[k] else "ineq",
+                "fun": lambda point: -piece.field.values(point[None])[k, 0],
+                "jac": lambda point: -piece.linearize(point[None])[1][0, k],
+            }
+
+        conditions = [condition(k) for k in range(len(piece.conditions))]
+        options = {"maxiter": 200, "ftol": 1e-15} | ({} if conditions else {"gtol": 1e-13})
+        found = optimize.minimize(
+            objective, start, jac=True, bounds=optimize.Bounds(piece.lower, piece.upper), constraints=conditions,
+            method="SLSQP" if conditions else "L-BFGS-B", options=options,
+        )  # fmt: skip
+        if np.isfinite(found.x).all():
+            self._try(which, (found.x - start)[None, None])

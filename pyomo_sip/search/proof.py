@@ -1,0 +1,224 @@
+"""Interval branch and bound: shows that margins are nonnegative on a piece, or finds where they are not."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
+from pyomo_sip.domains.sampling import axis
+from pyomo_sip.functions.collapse import collapse
+from pyomo_sip.functions.enclosure import Enclosure, enclose
+from pyomo_sip.functions.field import Field
+from pyomo_sip.functions.tape import jet_size
+from pyomo_sip.search.bounds import least_margin, lower_bound
+from pyomo_sip.search.margin import Margin
+from pyomo_sip.search.scan import Scan
+from pyomo_sip.search.tangent import multipliers
+
+_BATCH_WORK = 600_000
+_MAX_OPEN = 1_000_000
+
+
+@dataclass
+class Budget:
+    """What proofs may still spend: `work` counts entries of interval jets, so outcomes are repeatable."""
+
+    work: float
+    deadline: float
+
+    @property
+    def spent(self) -> bool:
+        return self.work <= 0 or time.perf_counter() >= self.deadline
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """If not `proved`: `suspects` (N, d) at which a margin may be negative, with the `widths` of their
+    boxes, and whether one is `violated` in floating point too. Or the proof was `stuck` at boxes too small
+    to split, perhaps at `singular` points where no finite bound was found. Or it ran out of work."""
+
+    proved: bool
+    suspects: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    widths: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    singular: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    violated: bool = False
+    stuck: bool = False
+
+
+def provable(margin: Margin, piece: Piece) -> bool:
+    known = margin.field.enclosable and (not piece.conditions or piece.field.enclosable)
+    return known and len(piece.lower) <= LOW_DIMENSION
+
+
+def tightened(margin: Margin, piece: Piece) -> Margin:
+    """The same margin, in the form that intervals handle best on this piece."""
+    first, *rest = margin.field.terms
+    if len(piece.lower) > 1 or not piece.bounded:
+        return margin
+    doubt = first.slop * first.bulk[:, :, 0]
+    found = collapse(first.basis, first.weights[:, :, 0], doubt, piece.lower[0], piece.upper[0])
+    return margin if found is None else replace(margin, field=Field([*Field.of(*found).terms, *rest]))
+
+
+def _pairs(jets: Enclosure, size: int, channel: Array, box: Array) -> Enclosure:
+    """(P, size, J) from (channels * size, J, N)."""
+    return jets.reshape(jets.shape[0] // size, size, *jets.shape[1:])[channel, :, :, box]
+
+
+class Prover:
+    """Shows margin >= floor[channel] on a scan's piece. Boxes are expanded about `contacts`, the known minima."""
+
+    def __init__(self, margin: Margin, scan: Scan, contacts: Array, floor: Array) -> None:
+        self.margin, self.piece, self.floor = margin, scan.piece, floor
+        self.d = len(self.piece.lower)
+        self.contacts = contacts[((contacts >= self.piece.lower) & (contacts <= self.piece.upper)).all(1)]
+        self._unit = np.maximum(self.piece.upper - self.piece.lower, 1e-300) if self.d > 1 else 1.0
+        self._tree = cKDTree(self.contacts / self._unit) if len(self.contacts) else None
+        self.lo, self.hi = self._first_boxes(scan)
+        self.open = np.ones((len(self.lo), len(margin.families)), bool)
+        self.bound = np.zeros(len(self.lo))
+        self.cost = (margin.field.cost + 30 * len(margin.field)) * jet_size(self.d, 2)
+        self.cost += 100 * self.d**2 * len(self.piece.conditions) + (
+            0 if margin.cone.linear else 10 * 2**self.d
+        )
+
+    def _first_boxes(self, scan: Scan) -> tuple[Array, Array]:
+        lower, upper = self.piece.lower, self.piece.upper
+        if self.d > 1:
+            return lower[None], upper[None]
+        kinks, jumps = self.margin.families[0].basis.breaks()
+        count = min(64 + 4 * len(self.margin.families[0].basis), 4096)
+        edges = axis(lower[0], upper[0], count, 0.5) if scan.whole.bounded else scan.points[:, 0]
+        # A jump gets a box of its own, between the floats next to it.
+        beside = np.nextafter(np.array(jumps)[:, None], [-np.inf, np.inf])
+        edges = np.unique(
+            np.clip(np.concatenate([edges, lower, upper, kinks, jumps, beside.ravel()]), lower, upper)
+        )
+        gap = np.isin(edges[:-1], jumps) | np.isin(edges[1:], jumps)
+        alone = edges[np.isin(edges, np.append(jumps, beside))] if len(edges) > 1 else edges
+        return np.append(edges[:-1][~gap], alone)[:, None], np.append(edges[1:][~gap], alone)[:, None]
+
+    def run(self, budget: Budget) -> Verdict:
+        stuck: list[Array] = []
+        gave_up, batch = False, max(_BATCH_WORK // self.cost, 64)
+        while len(self.lo):
+            if budget.spent or len(self.lo) > _MAX_OPEN:
+                return Verdict(False, singular=np.concatenate([self.lo[:0], *stuck]))
+            # Worst first, so that a spike is found even where the budget cannot finish the proof.
+            order = np.argpartition(self.bound, batch) if len(self.lo) > batch else np.arange(len(self.lo))
+            now, later = order[:batch], order[batch:]
+            lo, hi = self.lo[now], self.hi[now]
+            budget.work -= (len(now) + 200) * self.cost
+            bounds, centres, wobble, doubtful = self._examine(lo, hi, self.open[now])
+            if doubtful.any():
+                worst = np.flatnonzero(doubtful)[np.argsort(bounds.min(1)[doubtful])[:32]]
+                margins = self.margin.everywhere(self.margin.field.values(centres[worst]))
+                violated = not (margins >= self.floor[:, None]).all()
+                return Verdict(False, centres[worst], (hi - lo)[worst], violated=violated)
+            middle = lo / 2 + hi / 2
+            splittable = (middle > lo) & (middle < hi) & (hi - lo > 1e-40 * self._unit)
+            unsettled = ~(bounds >= 0)
+            final = unsettled.any(1) & ~splittable.any(1)
+            gave_up |= bool(final.any())
+            stuck.append(centres[final & np.isinf(bounds.min(1))])
+            keep = np.flatnonzero(unsettled.any(1) & ~final)
+            lo, hi, parent = self._split(lo[keep], hi[keep], np.where(splittable, wobble, -1.0)[keep])
+            self.lo, self.hi = np.concatenate([self.lo[later], lo]), np.concatenate([self.hi[later], hi])
+            self.open = np.concatenate([self.open[later], unsettled[keep][parent]])
+            self.bound = np.append(self.bound[later], bounds.min(1)[keep][parent])
+            if gave_up and len(self.lo) > 4 * batch:
+                break
+        return Verdict(not gave_up, singular=np.concatenate([self.lo[:0], *stuck]), stuck=gave_up)
+
+    def _examine(self, lo: Array, hi: Array, wanted: Array) -> tuple[Array, Array, Array, Array]:
+        """Bounds (N, channels) above the floor; the points of expansion; how much each side adds to the
+        doubt; and whether such a point is in the piece with a margin that may be too low."""
+        count, cone, piece = len(lo), self.margin.cone, self.piece
+        centres = lo / 2 + hi / 2
+        if self._tree is not None:
+            nearest = self.contacts[self._tree.query(centres / self._unit, p=np.inf)[1]]
+            centres = np.where(((nearest >= lo) & (nearest <= hi)).all(1)[:, None], nearest, centres)
+        both = Enclosure(np.concatenate([lo, centres]), np.concatenate([hi, centres]))
+        inside, crossed = np.ones(count, bool), np.zeros(count, bool)
+        if piece.conditions:
+            limits, equal = piece.field.jets(both, 2), np.array(piece.equal)[:, None]
+            low, high = limits.lo[:, 0], limits.hi[:, 0]
+            wanted = wanted & ~((low > 0) | (equal & (high < 0)))[:, :count].any(0)[:, None]
+            inside, crossed = ((high <= 0) & ~equal)[:, count:].all(0), (high >= 0)[:, :count].any(0)
+        jets = self.margin.field.jets(both, 2)
+        box, channel = wanted.nonzero()
+        over, at = _pairs(jets, cone.size, channel, box), _pairs(jets, cone.size, channel, box + count)
+        offsets = (Enclosure(lo, hi) - centres)[box]
+        found = lower_bound(cone, over, at, offsets)
+        edge = (
+            np.flatnonzero(crossed[box] & ~(found >= self.floor[channel])) if cone.kind != "zero" else box[:0]
+        )
+        if len(edge):
+            extra = self._penalty(limits, at[edge], lo[box[edge]], hi[box[edge]], box[edge], count)
+            shifted = lower_bound(cone, over[edge] + extra[0], at[edge] + extra[1], offsets[edge])
+            found[edge] = np.fmax(found[edge], shifted)
+        bounds, doubtful = np.full(wanted.shape, np.inf), np.zeros(count, bool)
+        bounds[box, channel] = found - self.floor[channel]
+        doubtful[box[inside[box] & (least_margin(cone, at[:, :, 0]) < self.floor[channel])]] = True
+        if len(edge) and not doubtful.any():  # The point of expansion may lie outside; try one inside.
+            tried = edge[np.argsort(found[edge])[:16]]
+            moved, arrived = piece.retract(centres[box[tried]])
+            low = arrived & (self.margin.at(moved, channel[tried], piece) < self.floor[channel[tried]])
+            doubtful[box[tried[low]]], centres[box[tried[low]]] = True, moved[low]
+        wobble = (hi - lo) / self._unit
+        if self.d > 1:
+            swing = np.zeros((count, self.d))
+            np.maximum.at(swing, box, (over.hi - over.lo)[:, :, 1 : 1 + self.d].max(1))
+            swing *= hi - lo
+            telling = np.isfinite(swing).all(1) & swing.any(1) & ~crossed
+            wobble = np.where(telling[:, None], np.sqrt(swing), wobble)
+        return bounds, centres, wobble, doubtful
+
+    def _penalty(
+        self, limits: Enclosure, at: Enclosure, lo: Array, hi: Array, box: Array, count: int
+    ) -> list[Enclosure]:
+        """Jets of sum(multiplier * condition) along the cone's centre, over the boxes and at their points.
+
+        It is <= 0 on the piece, so adding it keeps a bound valid, and it cancels the slope across an edge.
+        """
+        cone, piece, d = self.margin.cone, self.piece, self.d
+        jets, equal = at.middle()[0], np.array(piece.equal)
+        gradient = np.einsum("pk,pki->pi", cone.direction(jets[:, :, 0]), jets[:, :, 1 : 1 + d]) * self._unit
+        normals = limits[:, 1 : 1 + d, box + count].middle()[0].transpose(2, 0, 1) * self._unit
+        faces = (hi >= piece.upper) - 1.0 * (lo <= piece.lower)
+        weights, _ = multipliers(gradient, normals, equal | (limits.hi[:, 0, box].T >= 0), equal, faces)
+        weights = np.nan_to_num(np.where(equal, weights, np.maximum(weights, 0.0)), posinf=0.0, neginf=0.0).T[
+            :, None
+        ]
+        parts = [(limits[:, :, rows] * weights).sum(0) for rows in (box, box + count)]
+        return [Enclosure(p.lo.T[:, None], p.hi.T[:, None]) * cone.center[:, None] for p in parts]
+
+    def _split(self, lo: Array, hi: Array, wobble: Array) -> tuple[Array, Array, Array]:
+        """Children, and the parent of each. Few boxes are cut finer, since a batch costs much the same."""
+        parent = np.arange(len(lo))
+        for _ in range(
+            int(np.clip(np.log2(30_000 / (self.cost * max(len(lo), 1))), 2 if self.d <= 2 else 1, 6))
+        ):
+            rows, side = np.arange(len(lo)), wobble.argmax(1)
+            below, above, wobble = hi.copy(), lo.copy(), wobble.copy()
+            middle = np.clip(lo[rows, side] / 2 + hi[rows, side] / 2, lo[rows, side], hi[rows, side])
+            below[rows, side] = above[rows, side] = middle
+            wobble[rows, side] /= 2
+            cut = (middle > lo[rows, side]) & (middle < hi[rows, side])
+            below[~cut] = hi[~cut]
+            lo, hi = np.concatenate([lo, above[cut]]), np.concatenate([below, hi[cut]])
+            wobble, parent = np.concatenate([wobble, wobble[cut]]), np.append(parent, parent[cut])
+        return lo, hi, parent
+
+
+def rounding(margin: Margin, points: Array, channel: Array) -> Array:
+    """How far below its floating-point value intervals put the margin at these points; 0 if unbounded."""
+    cone = margin.cone
+    vectors = _pairs(margin.field.jets(enclose(points), 0), cone.size, channel, np.arange(len(points)))[
+        :, :, 0
+    ]
+    gap = cone.margin(vectors.middle()[0]) - least_margin(cone, vectors)
+    return np.where(np.isfinite(gap), gap, 0.0)

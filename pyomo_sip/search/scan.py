@@ -1,0 +1,162 @@
+"""A fixed set of points that covers a piece, with a basis' values on it, to start local searches from."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.domains.sampling import FAR, MESH_DIMENSION, axis, mesh, scatter, some_points
+from pyomo_sip.functions.field import Field
+from pyomo_sip.program.program import Family
+
+_PER_AXIS = {0: 1, 1: 257, 2: 65, 3: 21, 4: 11}
+_MAX_POINTS = 70_000
+_MAX_ENTRIES = 20_000_000
+_LADDER = np.array([1e-3, 3e-5, 1e-6, 3e-8, 1e-10])
+_OVERFLOW = 1e140
+
+
+class Scan:
+    """`points` (G, d), the family's atoms there as `values` (atoms, G), and which points are `inside`.
+
+    The mesh is refined until it resolves every atom. An unbounded piece is cut off where the atoms'
+    proportions stop changing, or where they overflow: `piece` is what remains of `whole`.
+    """
+
+    def __init__(self, piece: Piece, family: Family) -> None:
+        self.whole = self.piece = piece
+        self._family = family
+        self.is_line = len(piece.lower) == 1 and not piece.conditions
+        self.shape: tuple[int, ...] | None = None
+        sides = piece.upper > piece.lower
+        dimension, room = int(sides.sum()), min(_MAX_POINTS, max(_MAX_ENTRIES // len(family.basis), 300))
+        if dimension > MESH_DIMENSION:
+            self._fill(scatter(piece, min(4096 if dimension <= 16 else 512, room)))
+            self.cell = 0.1
+            self.piece = replace(
+                piece, lower=np.maximum(piece.lower, -1e16), upper=np.minimum(piece.upper, 1e16)
+            )
+            return
+        each = max(_PER_AXIS[dimension], min(8 * len(family.basis), room) if dimension == 1 else 0)
+        counts = np.where(sides, each if piece.bounded else each * (4 if dimension <= 2 else 1), 1)
+        while True:
+            self._mesh(counts)
+            rough = self._rough() if piece.bounded and self.shape == tuple(counts) else np.zeros_like(sides)
+            if not rough.any() or np.where(rough, 2 * counts - 1, counts).prod() > room:
+                break
+            counts = np.where(rough, 2 * counts - 1, counts)
+        self.cell = 1 / max(counts.max() - 1, 1) if piece.bounded else 0.1
+        if self.is_line:
+            self._mark_corners()
+
+    def _mesh(self, counts: Array) -> None:
+        crowding = 0.5 if self.is_line else 0.0
+        sides = zip(self.whole.lower, self.whole.upper, counts.tolist(), strict=True)
+        axes = [axis(lower, upper, count, crowding) for lower, upper, count in sides]
+        if not self.whole.bounded:
+            axes = [self._reach(k, axes) for k in range(len(axes))]
+            lower, upper = np.array([[side[0], side[-1]] for side in axes]).T
+            self.piece = replace(self.whole, lower=lower, upper=upper)
+        self.shape = tuple(map(len, axes))
+        self._fill(mesh(axes))
+
+    def _reach(self, k: int, axes: list[Array]) -> Array:
+        """Axis k, extended towards its infinite ends for as long as something happens there."""
+        side, far = axes[k], FAR if len(axes) == 1 else FAR[:6]
+        for sign, end in ((-1, self.whole.lower[k]), (1, self.whole.upper[k])):
+            if np.isinf(end):
+                line = side[::sign]
+                line = np.append(line, sign * far[far > sign * line[-1]])
+                points = np.tile([other[len(other) // 3] for other in axes], (len(line), 1))
+                points[:, k] = line
+                atoms, start = self._family.basis.values(points), np.searchsorted(sign * line, 30.0) + 1
+                bad = ~(np.abs(atoms) < _OVERFLOW).all(0) & (np.arange(len(line)) > start)
+                stop = int(bad.argmax()) if bad.any() else len(line)
+                shares = atoms[:, :stop] / np.abs(atoms[:, :stop]).max(0)
+                moving = np.flatnonzero(~(np.abs(shares - shares[:, -1:]).max(0) <= 1e-15))
+                if len(axes) == 1 and len(self._family.basis) > 1:
+                    stop = min(stop, max(moving.max(initial=0), start) + 2)
+                side = line[:stop][::sign]
+        return side
+
+    def _fill(self, points: Array) -> None:
+        self.points, self.inside = self.piece.retract(points)
+        if not self.inside.any():
+            self.points, self.shape = some_points(self.whole, 64), None
+            points, self.inside = self.points, np.ones(len(self.points), bool)
+        self.values = self._family.basis.values(self.points)
+        if self.piece.conditions:
+            moved = (self.points != points).any(1)
+            self.inside &= ~moved | np.isfinite(self.values).all(0)
+            self.values[:, ~self.inside] = self.values[:, [self.inside.argmax()]]
+        self._family.require_finite(self.values, self.points)
+
+    def _rough(self) -> Array:
+        """The axes along which some atom swings too fast for the mesh, in more than a few places."""
+        assert self.shape is not None
+        table, rough = self.values.reshape(-1, *self.shape), np.zeros(len(self.shape), bool)
+        limit = (0.2 * np.ptp(self.values, axis=1) + 1e-12 * np.abs(self.values[:, 0])).reshape(
+            -1, *[1] * len(rough)
+        )
+        for k in np.flatnonzero(np.array(self.shape) > 2):
+            swings = np.count_nonzero((np.abs(np.diff(table, 2, k + 1)) > limit).any(0))
+            rough[k] = swings > (0.25 if self.piece.conditions else 0.02) * len(self.points)
+        return rough
+
+    def _mark_corners(self) -> None:
+        """Put the kinks and jumps of a line among its points, and crowd points around them and the ends."""
+        lower, upper = self.piece.lower[0], self.piece.upper[0]
+        kinks, jumps = self._family.basis.breaks()
+        beside = [np.nextafter(jump, side) for jump in jumps for side in (-np.inf, np.inf)]
+        self.corners = np.array([lower, upper, *kinks, *jumps, *beside])
+        centres = self.corners[: len(self.corners) - len(beside), None]
+        steps = self.piece.units(centres) * _LADDER
+        self.learn(
+            np.concatenate([self.corners, (centres + steps).ravel(), (centres - steps).ravel()])[:, None]
+        )
+
+    def learn(self, points: Array) -> None:
+        """Add points to a line's scan."""
+        points = points[(points[:, 0] >= self.piece.lower[0]) & (points[:, 0] <= self.piece.upper[0])]
+        values = self._family.basis.values(points)
+        self._family.require_finite(values, points)
+        line, order = np.unique(np.append(self.points, points), return_index=True)
+        self.points, self.values = line[:, None], np.hstack([self.values, values])[:, order]
+        self.inside, self.shape = np.ones(len(line), bool), (len(line),)
+        self.pinned = (
+            (line[:, None] == self.corners).any(1) if len(self.corners) < 50 else np.isin(line, self.corners)
+        )
+
+    def outputs(self, field: Field) -> Array:
+        """The field's values (outputs, G). Its first term is over the family's own basis."""
+        found = field.terms[0].weights[:, :, 0] @ self.values
+        if len(field.terms) > 1:
+            found[:, self.inside] += Field(field.terms[1:]).values(self.points[self.inside])
+            self._family.require_finite(found, self.points)
+        return found
+
+    def starts(self, margins: Array, most: int) -> tuple[Array, Array]:
+        """Channel and position of the lowest local minima of margins (channels, G), `most` per channel."""
+        if self.is_line:
+            low = np.ones(margins.shape, bool)
+            low[:, 1:] = margins[:, 1:] < margins[:, :-1]
+            low[:, :-1] &= margins[:, :-1] <= margins[:, 1:]
+        elif self.shape is None:
+            low = np.tile(self.inside, (len(margins), 1))
+        else:
+            table = np.where(self.inside, margins, np.inf).reshape(-1, *self.shape)
+            window = (1, *(min(3, count) for count in self.shape))
+            low = (table == ndimage.minimum_filter(table, window, mode="nearest")).reshape(
+                margins.shape
+            ) & self.inside
+        for row, values in zip(low, margins, strict=True):
+            if np.count_nonzero(row) > most:
+                found = np.flatnonzero(row)
+                found = found[np.argsort(values[found], kind="stable")]
+                # The lowest half, and a spread of the rest: a plateau must not crowd out every other start.
+                row[found] = False
+                row[found[: most // 2]] = row[found[most // 2 :: -(-len(found) // (most // 2))]] = True
+        channel, position = low.nonzero()
+        return channel, position
