@@ -4,7 +4,9 @@ from pyomo_sip.domains.composite import Product, Region, Union
 from pyomo_sip.domains.shapes import Ball, Box, Ellipsoid, Interval, Points, Polytope, Simplex
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface import plugins as _plugins  # noqa: F401
+from pyomo_sip.interface.checking import check_duality
 from pyomo_sip.interface.dualizing import dual_component, dualize, primal_component
+from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_slack
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
 from pyomo_sip.interface.verifying import verify
@@ -34,12 +36,16 @@ __all__ = [
     "Status",
     "Union",
     "chebyshev",
+    "check_duality",
     "dual_component",
     "dualize",
     "integral",
     "legendre",
     "min_eigenvalue",
     "norm",
+    "plot_atoms",
+    "plot_bracket",
+    "plot_slack",
     "primal_component",
     "solve",
     "verify",

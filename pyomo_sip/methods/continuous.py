@@ -1,6 +1,7 @@
 """The exchange method, and its two simpler relatives, on a program without integers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from pyomo_sip.methods.bracket import Bracket
@@ -9,7 +10,7 @@ from pyomo_sip.methods.master import Samples, Solution
 from pyomo_sip.methods.outcome import Bound, Outcome
 from pyomo_sip.methods.polish import polish, polishable
 from pyomo_sip.methods.rays import find_ray
-from pyomo_sip.methods.reduction import MAX_REDUCTIONS, reduce
+from pyomo_sip.methods.reduction import MAX_REDUCTIONS, confine, reduce
 from pyomo_sip.methods.run import Round, Run
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Program, Sample
@@ -186,21 +187,24 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
 
 
-def _reduced(program: Program, run: Run, seeds: Samples | None, sign: float) -> Outcome:
-    """The loop, and where it finds no feasible point, the loop on exact reductions."""
-    first = outcome = _bracket(program, run, seeds, sign)
-    current = program
+def _reduced(
+    program: Program,
+    first: Outcome,
+    step: Callable[[Program], Program | None],
+    solve: Callable[[Program], Outcome],
+) -> Outcome:
+    """The `first` outcome or, where that settles nothing, the outcome after exact reductions by `step`."""
+    current, outcome = program, first
     for _ in range(MAX_REDUCTIONS):
         if outcome.closed or outcome.limit or outcome.refuted or outcome.primal.ray:
             break
-        if (reduced := reduce(current, run)) is None:
+        if (reduced := step(current)) is None:
             break
-        current, outcome = reduced, _bracket(reduced, run, None, sign)
-    if current is program or (math.isinf(outcome.upper) and not outcome.refuted):
+        current, outcome = reduced, solve(reduced)
+    if current is program or (math.isinf(outcome.upper) and not outcome.refuted and not outcome.primal.ray):
         return first
     # A reduced program's multipliers are not the given one's, so only their bound is kept.
-    dual = replace(first.dual, proved=outcome.dual.proved)
-    primal = replace(outcome.primal, minima=None)
+    dual, primal = replace(first.dual, proved=outcome.dual.proved), replace(outcome.primal, minima=None)
     return replace(
         outcome,
         primal=primal,
@@ -211,12 +215,19 @@ def _reduced(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     )
 
 
+def _with_divisions(program: Program, run: Run, seeds: Samples | None, sign: float) -> Outcome:
+    if program.columns and not program.rows:  # Newton's method and division work on for-all rows.
+        return _with_divisions(program.dual, run, seeds and seeds.dual, -sign).of_dual()
+    first = _bracket(program, run, seeds, sign)
+    return _reduced(program, first, lambda p: reduce(p, run), lambda p: _bracket(p, run, None, sign))
+
+
 def solve_continuous(program: Program, run: Run, seeds: Samples | None = None, sign: float = 0.0) -> Outcome:
     """With a ray, the outcome's upper bound is finite only if the program is feasible, and so unbounded."""
-    if program.columns and not program.rows:  # Newton's method and the reductions work on for-all rows.
-        outcome = _reduced(program.dual, run, seeds and seeds.dual, -sign).of_dual()
-    else:
-        outcome = _reduced(program, run, seeds, sign)
+    first = _with_divisions(program, run, seeds, sign)
+    outcome = _reduced(
+        program, first, lambda p: confine(p, run), lambda p: _with_divisions(p, run, None, sign)
+    )
     if outcome.primal.ray is None or outcome.refuted:
         return outcome
     anywhere = solve_continuous(editing.without_cost(program), run, outcome.samples)

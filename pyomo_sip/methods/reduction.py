@@ -3,6 +3,7 @@
 If no point is strict, some weighted sum of rows reads 0 >= 0, and every row in that sum is forced to be
 an equality. A family that is forced to 0 everywhere becomes a for-all equality. One that is forced to 0
 at a point t0 of a line gets that as a finite row, and is divided by the power of t - t0 that it holds.
+On the side of measures, a row that asks a nonnegative function to integrate to 0 confines them to its zeros.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from pyomo_sip.arrays import Array, dense, largest, reciprocal, widen
 from pyomo_sip.functions import series
 from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.exchange import Exchange
+from pyomo_sip.methods.feasibility import Certifier, Feasible
 from pyomo_sip.methods.finite_rows import INTEGRAL, repair, rounded
 from pyomo_sip.methods.polish import polish, polishable
 from pyomo_sip.methods.run import Run
@@ -41,7 +43,7 @@ def obstruction(program: Program, run: Run) -> Obstruction | None:
     sizes: list[Form | None] = [
         None
         if family.cone.kind == "zero" or searcher.finite
-        else {ONE: _size(family, searcher.first_points(9))}
+        else {ONE: typical_size(family, searcher.first_points(9))}
         for family, searcher in zip(program.rows, side.searchers, strict=True)
     ]
     if program.columns or not any(sizes):
@@ -66,7 +68,7 @@ def obstruction(program: Program, run: Run) -> Obstruction | None:
     return None
 
 
-def _size(family: Family, points: Array) -> float:
+def typical_size(family: Family, points: Array) -> float:
     table = family.at(points, np.ones((len(points), family.cone.size)), magnitudes=True)
     return float(np.median(table.max(0))) or float(table.max()) or 1.0
 
@@ -99,9 +101,9 @@ def _vanishes(program: Program, run: Run, i: int) -> bool:
     cost = np.zeros(len(program.cost))
     cost[family.support] = -total[:-1]
     probe = replace(program, cost=cost, offset=-float(total[-1]))
-    probe = editing.with_objective_row(probe, 1.0, -_size(family, points) - probe.offset)
+    probe = editing.with_objective_row(probe, 1.0, -typical_size(family, points) - probe.offset)
     solution = Exchange(probe, run).solve()
-    if solution.multipliers is None or solution.value < -SUBSTANTIAL * _size(family, points):
+    if solution.multipliers is None or solution.value < -SUBSTANTIAL * typical_size(family, points):
         return False
     exact = repair(probe.dual, solution.multipliers)
     return exact is not None and probe.dual.totals(exact)[0] <= INTEGRAL * probe.dual.totals(exact, True)[0]
@@ -184,3 +186,58 @@ def _in_span(row: Array, known: Array) -> bool:
     return bool(
         (np.abs(weights @ known - row) <= 1e-13 * (np.abs(weights) @ np.abs(known) + np.abs(row))).all()
     )
+
+
+def confine(program: Program, run: Run) -> Program | None:
+    """An equivalent program in which some measure on a line lives on finitely many points, or None."""
+    alone = np.flatnonzero((program.rhs == 0) & (largest(program.matrix, 1) == 0))
+    for row, sign in [
+        (row, sign) for row in alone.tolist() for sign in (1.0, -1.0)[: 1 + program.equal[row]]
+    ]:
+        users = [j for j, family in enumerate(program.columns) if row in family.support]
+        found = {j: _zeros(program.columns[j], row, sign, run) for j in users}
+        if all(zeros is not None for zeros in found.values()) and any(
+            program.columns[j].geometry.pieces for j in users
+        ):
+            columns = list(program.columns)
+            for j, zeros in found.items():
+                geometry = columns[j].geometry
+                # With no zero at all, any one point serves: the row itself then keeps its mass at 0.
+                points = (
+                    zeros
+                    if zeros is not None and len(zeros)
+                    else run.searcher(columns[j], False).first_points(1)[:1]
+                )
+                columns[j] = replace(columns[j], geometry=replace(geometry, pieces=(), points=points))
+            return replace(program, columns=tuple(columns))
+    return None
+
+
+def _zeros(column: Family, row: int, sign: float, run: Run) -> Array | None:
+    """All zeros of minus the measure's integrand in the row, if that is proved positive everywhere else."""
+    if column.geometry.dimension != 1 or column.cone.kind != "nonnegative" or not column.geometry.bounded:
+        return None
+    weights = sign * dense(column.coefficients[np.flatnonzero(column.support == row)])
+    family = replace(column, support=column.support[:0], coefficients=weights)
+    none, point = np.zeros(0), Point(np.zeros(0))
+    nothing = Program(none, 0.0, np.zeros((0, 0)), none, none > 0, none > 0)
+    listed = column.geometry.points
+    at_listed = family.at(listed, np.ones((len(listed), 1)))[0]
+    zeros = listed[at_listed == 0, 0].tolist()
+    family = replace(family, geometry=replace(column.geometry, points=listed[:0]))
+    for _ in range(MAX_REDUCTIONS if (at_listed >= 0).all() and column.geometry.pieces else 0):
+        side = Side(replace(nothing, rows=(family,)), run)
+        (minima,) = side.search(point)
+        if minima.margins[0] > SUBSTANTIAL * max(minima.sizes[0], minima.typical):
+            proved = Certifier(side).prove(Feasible(point, 0.0, [minima]), run.budget()).proved
+            return np.array(zeros).reshape(-1, 1) if proved else None
+        places = (rounded(family, minima.cuts(slice(1)), digits).points[0, 0] for digits in (3, 5, 8, 12, 17))
+        quotients = ((place, _divide(nothing, family, float(place))) for place in places)
+        exact = next(
+            ((place, found[1]) for place, found in quotients if found and not len(found[0].rhs)), None
+        )
+        if exact is None:
+            return None
+        zeros.append(exact[0])
+        family = exact[1]
+    return np.array(zeros).reshape(-1, 1) if not column.geometry.pieces and (at_listed >= 0).all() else None

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+.PHONY: setup demo test studies bench clean
+
+setup: .venv/installed
+
+.venv/installed: setup.cfg pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[smoothing,plot,cluster,dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/python case_studies/paper_experiment.py
+
+test: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(ONE_THREAD) $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+studies: setup
+	set -e; for study in case_studies/*.py; do echo "== $$study"; $(BIN)/python $$study; done
+
+bench: setup
+	set -e; for benchmark in benchmarks/[a-z]*.py; do echo "== $$benchmark"; $(ONE_THREAD) $(BIN)/python $$benchmark; done
+
+clean:
+	rm -rf .venv out build dist *.egg-info

@@ -1,0 +1,1 @@
+"""The closed-cone test of strong duality, and its report."""

@@ -1,0 +1,105 @@
+"""The hypotheses on a program's data: compact domains, and continuous coefficients."""
+
+import numpy as np
+
+from pyomo_sip.domains.composite import product
+from pyomo_sip.domains.geometry import LOW_DIMENSION, Geometry, Piece
+from pyomo_sip.duality.report import Finding
+from pyomo_sip.functions.basis import Basis
+from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions.graph import ONE, Node, ancestors
+from pyomo_sip.functions.operations import JUMPS
+from pyomo_sip.program.program import Family, Program
+
+_MAX_BOXES = 20_000
+
+
+def compactness(program: Program) -> Finding:
+    for family in program.rows + program.columns:
+        if not family.geometry.bounded:
+            return Finding(False, "proved", f"the domain of {family.name} is unbounded")
+        for piece in family.geometry.pieces:
+            if any(
+                node.op in JUMPS for node in ancestors(atom for form in piece.conditions for atom in form)
+            ):
+                return Finding(
+                    None,
+                    None,
+                    f"a condition on the domain of {family.name} may jump, so it may not be closed",
+                )
+    return Finding(True, "proved", "every domain is closed and bounded")
+
+
+def continuity(program: Program) -> Finding:
+    parts = [(family, family.basis, family.geometry) for family in program.rows + program.columns]
+    for (i, j), kernel in program.kernels.items():
+        parts.append(
+            (program.rows[i], kernel.basis, product([program.rows[i].geometry, program.columns[j].geometry]))
+        )
+    findings = [_continuity(*part) for part in parts if part[2].pieces]
+    for basis in (None, "declared", "searched"):
+        for finding in findings:
+            if finding.basis == basis:
+                return finding
+    return Finding(
+        True, "proved", "the coefficients are made of continuous functions, with no pole on the domains"
+    )
+
+
+def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
+    def unknown(cause: str) -> Finding:
+        return Finding(None, None, f"continuity is not established for {family.name}: {cause}")
+
+    for box in basis.black_boxes:
+        if not box.continuous:
+            return unknown(f"Function '{box.name}' is not declared continuous")
+    jumps = [node for node in basis.nodes if node.op in JUMPS]
+    if jumps:
+        located = geometry.dimension == 1 and basis is family.basis
+        if not located or any(
+            n.op != "where" or n.args[0].keys() - {ONE} != set(basis.inputs) for n in jumps
+        ):
+            return unknown("it holds Expr_if, floor or ceil, and may jump")
+        for place in basis.breaks()[1]:
+            beside = place + np.array([[0.0], [-4.0], [4.0]]) * np.spacing(abs(place))
+            beside = beside[geometry.locate(beside) >= 0]
+            if len(beside) > 1:
+                values = family.coefficients.reshape(-1, len(basis)) @ basis.values(beside)
+                sizes = (
+                    abs(family.coefficients).reshape(-1, len(basis)).sum(1)
+                    * np.abs(basis.values(beside)).max()
+                )
+                if not (np.ptp(values, axis=1) <= 1e-12 * sizes).all():
+                    return Finding(False, None, f"{family.name} jumps{family.place(beside[0])}")
+    poles = Basis([node for node in basis.nodes if _may_have_pole(node)], basis.inputs)
+    if len(poles) > 1 and not (poles.enclosable and all(_bounded(poles, piece) for piece in geometry.pieces)):
+        return unknown("a quotient, logarithm or tangent in it may have a pole")
+    if basis.black_boxes:
+        return Finding(
+            True, "declared", f"Function '{basis.black_boxes[0].name}' is declared continuous by its author"
+        )
+    return Finding(
+        True, "searched" if jumps else "proved", f"the branches of each Expr_if in {family.name} meet"
+    )
+
+
+def _may_have_pole(node: Node) -> bool:
+    return node.op in ("log", "tan", "atanh") or (node.op == "pow" and node.param < 0)
+
+
+def _bounded(basis: Basis, piece: Piece) -> bool:
+    """Whether bisection finds finite enclosures of the atoms on the whole piece."""
+    lo, hi = piece.lower[None], piece.upper[None]
+    for level in range(60 * min(len(piece.lower), LOW_DIMENSION) if piece.bounded else 0):
+        boxes = Enclosure(lo, hi)
+        open_ones = ~np.isfinite(basis.jets(boxes, 0, 0).magnitude()).all((0, 1))
+        if piece.conditions and piece.field.enclosable:
+            open_ones &= ~(piece.field.jets(boxes, 0).lo > 0).any((0, 1))
+        lo, hi, side = lo[open_ones], hi[open_ones], level % len(piece.lower)
+        if not len(lo) or len(lo) > _MAX_BOXES:
+            return not len(lo)
+        if piece.upper[side] > piece.lower[side]:
+            below, above = hi.copy(), lo.copy()
+            below[:, side] = above[:, side] = (lo[:, side] + hi[:, side]) / 2
+            lo, hi = np.concatenate([lo, above]), np.concatenate([below, hi])
+    return False

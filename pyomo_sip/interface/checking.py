@@ -1,0 +1,38 @@
+"""`sip.check_duality`."""
+
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+from pyomo_sip.duality.checker import check
+from pyomo_sip.duality.report import DualityReport
+from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.dualizing import require_dual
+from pyomo_sip.interface.solving import check_options, default_backend
+from pyomo_sip.methods.run import Run, Settings
+
+
+def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityReport:
+    """Test whether the model and its dual have the same value. The model is left as it is."""
+    seconds, compiled = check_options(Settings.tol, Settings.prove, time_limit), compile_model(model)
+    require_dual(compiled)
+    program = compiled.program
+
+    def row(i: int) -> str:
+        source = compiled.finite[i]
+        if source.component.ctype is not pyo.Constraint:
+            return f"the {source.side} bound of '{source.component.name}'"
+        for family in program.columns:
+            weights = family.coefficients[np.flatnonzero(family.support == i)]
+            if abs(weights[:, :1]).sum() and not abs(weights[:, 1:]).sum():
+                return f"the mass row '{source.component.name}'"
+        return f"the row '{source.component.name}'"
+
+    # The test needs bounds on the value, not digits.
+    run = Run(
+        Settings(backend=default_backend(program), tol=1e-7, max_rounds=None if not program.kernels else 12),
+        seconds,
+    )
+    with np.errstate(all="ignore"):
+        return check(program, compiled.sense, run, lambda j: f"'{compiled.variables[j].name}'", row)
