@@ -8,8 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_WORDS_IN_CACHE = 2**16
-
 
 class Purpose(enum.IntEnum):
     """What a stream is for. Under one seed, streams with different purposes are independent.
@@ -46,10 +44,11 @@ class Stream:
     def normal(self, count: int) -> Tensor:
         """The next `count` Gaussian draws, (count, *shape)."""
         size, dtype = self._like.numel(), self._like.dtype
-        draws = self._like.new_empty(count, size)
-        for part in torch.split(draws, max(1, _WORDS_IN_CACHE // size)):
-            words = self._bits.random_raw((len(part), (size + 1) // 2)).view(np.int32)
-            part.copy_(torch.from_numpy(words[:, :size]))
+        bits = self._bits.random_raw((count, (size + 1) // 2))
+        words = torch.from_numpy(bits.view(np.int32)).to(self._like.device)
+        # Converting in place saves a second buffer, and with it a twentieth of a small network's time.
+        draws = words.view(dtype).copy_(words) if dtype == torch.float32 else words.to(dtype)
+        draws = draws[:, :size].contiguous()
         # Uniform in (-1, 1): the largest words round to 2^31, which must not become 1.
         draws.mul_(2.0**-31 * (1 - max(torch.finfo(dtype).eps / 2, 2.0**-32)))
         return draws.erfinv_().mul_(math.sqrt(2) * self._sigma).view(count, *self._like.shape)
