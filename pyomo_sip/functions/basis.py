@@ -43,6 +43,11 @@ class Basis:
         return all(box.lipschitz is not None for box in self.black_boxes)
 
     @cached_property
+    def slopes(self) -> Array:
+        """The constant gradients (atoms, D) of an affine basis."""
+        return np.array([[float(atom is node) for node in self.inputs] for atom in self.atoms])
+
+    @cached_property
     def _tape(self) -> tuple[list[Step], int, Array]:
         steps, slots = lay_out(self.nodes, self.inputs)
         return steps, len(slots), np.array([slots[atom] for atom in self.atoms])
@@ -79,6 +84,8 @@ class Basis:
 
     def values(self, points: Array) -> Array:
         """(atoms, N) values."""
+        if self.affine:
+            return np.concatenate([np.ones((1, len(points))), points.T])[self._tape[2]]
         return self.jets(points, 0, 0)[:, 0]
 
     def curvature(self, points: Array, lower: Array, upper: Array) -> Array:

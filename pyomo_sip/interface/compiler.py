@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.common.gc_manager import PauseGC
 from pyomo.core.base.block import BlockData
 from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
@@ -37,7 +38,8 @@ def compile_model(model: Any) -> Compiled:
         raise SipError(f"Expected a Pyomo model or block, not {type(model).__name__}.")
     if not model.parent_component().is_constructed():
         raise SipError(f"The model '{model.name}' is abstract. Solve the result of its create_instance().")
-    return _Compiler(model).compile()
+    with PauseGC():  # Nothing made here is garbage, and a collection would walk the whole model.
+        return _Compiler(model).compile()
 
 
 class _Compiler:

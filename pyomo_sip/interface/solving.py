@@ -21,9 +21,9 @@ from pyomo_sip.interface.violations import Violations
 from pyomo_sip.methods.decomposition import solve_program
 from pyomo_sip.methods.density import Density, solve_capped
 from pyomo_sip.methods.exchange import as_cuts
-from pyomo_sip.methods.master import Samples
 from pyomo_sip.methods.outcome import Outcome
 from pyomo_sip.methods.run import Round, Run, Settings
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
 from pyomo_sip.program.program import Family, Program, Sample
 

@@ -27,7 +27,9 @@ def merge(searcher: Searcher, measure: Sample, minima: Minima, least: float) -> 
     geometry = searcher.geometry
     if not geometry.pieces or searcher.finite or searcher.family.cone.kind == "zero" or not len(measure):
         return Contacts(measure, np.full(len(measure), -1), np.zeros(len(measure), bool))
-    if geometry.dimension == 1 and len(geometry.pieces) == 1 and not len(geometry.points):
+    if len(minima.points) == 1:
+        distances = np.zeros((len(measure), 1))
+    elif geometry.dimension == 1 and len(geometry.pieces) == 1 and not len(geometry.points):
         distances = np.abs(measure.points - minima.points.T)
     else:
         located, unit = geometry.locate(measure.points), searcher.piece(0).units(measure.points[:1])[0]
@@ -42,7 +44,7 @@ def merge(searcher: Searcher, measure: Sample, minima: Minima, least: float) -> 
     # Where a cluster surrounds a smooth minimum, its centre of mass is right to second order.
     mean = (members @ (sizes[:, None] * measure.points)) / (members @ sizes)[:, None]
     centred = smooth & (members.sum(1) > 1)
-    for number in set(pieces[centred].tolist()):
+    for number in {number for number in pieces[centred].tolist() if searcher.scans[number]}:
         mine = np.flatnonzero(centred & (pieces == number))
         piece = searcher.piece(number)
         hold = None

@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from pyomo_sip.arrays import Array
 from pyomo_sip.methods.bracket import Bracket
 from pyomo_sip.methods.exchange import Candidate, Exchange, as_cuts
-from pyomo_sip.methods.master import Samples, Solution
 from pyomo_sip.methods.outcome import Bound, Outcome
 from pyomo_sip.methods.polish import polish, polishable
 from pyomo_sip.methods.rays import find_ray
 from pyomo_sip.methods.reduction import MAX_REDUCTIONS, confine, reduce
 from pyomo_sip.methods.run import Round, Run
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Program, Sample
 
@@ -23,15 +24,17 @@ class _Loop:
     """`sign` turns the program's values into the caller's, for the log; 0 keeps the loop out of it."""
 
     def __init__(
-        self, program: Program, run: Run, seeds: Samples | None, sign: float, guide: Solution | None = None
+        self, program: Program, run: Run, seeds: Samples | None, sign: float, guide: Array | None = None
     ) -> None:
         self.program, self.run, self.sign = program, run, sign
         self.exchange = Exchange(program, run, seeds, main=True, guide=guide)
         self.bracket = Bracket(self.exchange)
         self.grid = run.settings.method == "grid"
-        self.solution: Solution | None = None
         self.last: Candidate | None = None
-        self._target, self._polish_below = 0.5, math.inf if polishable(program) and not self.grid else -1.0
+        self._target, self._polish_below = (
+            0.5,
+            math.inf if polishable(self.exchange.primal) and not self.grid else -1.0,
+        )
         self._recoveries = 0
 
     def solve(self) -> Outcome:
@@ -58,7 +61,6 @@ class _Loop:
                 if verdict is not None:
                     return verdict if verdict.primal.ray or verdict.dual.ray or self.last is None else None
                 continue
-            self.solution = solution
             self.last = candidate = exchange.examine(solution.point, solution.multipliers)
             nearly = self._record(candidate) <= self._target
             if self._closes_by_polish(candidate, nearly) or (nearly and self._closes(candidate, tidy=True)):
@@ -183,7 +185,7 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     contacts = Samples(
         *([as_cuts(m) for m in point.measures] for point in (loop.last.multipliers, loop.last.point))
     )
-    again = _Loop(program, run, contacts, sign, guide=loop.solution).solve()
+    again = _Loop(program, run, contacts, sign, guide=loop.last.point.x).solve()
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
 
 

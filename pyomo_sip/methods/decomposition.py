@@ -11,9 +11,9 @@ import numpy as np
 from pyomo_sip.arrays import Array
 from pyomo_sip.methods.continuous import solve_continuous
 from pyomo_sip.methods.integer import solve_integer
-from pyomo_sip.methods.master import Samples
 from pyomo_sip.methods.outcome import Bound, Outcome
 from pyomo_sip.methods.run import Round, Run, Settings
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.program.blocks import Block, join, split
 from pyomo_sip.program.program import Program, Sample
 

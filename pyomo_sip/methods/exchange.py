@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyomo_sip.arrays import EPS
+from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.domains.sampling import grid
-from pyomo_sip.methods.master import Master, Samples, Solution
+from pyomo_sip.methods.master import Master, Solution
 from pyomo_sip.methods.run import Run
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
 from pyomo_sip.program.program import Point, Program, Sample
 from pyomo_sip.search.searcher import Minima
@@ -88,7 +89,7 @@ class Exchange:
         run: Run,
         seeds: Samples | None = None,
         main: bool = False,
-        guide: Solution | None = None,
+        guide: Array | None = None,
     ) -> None:
         self.program, self.run = program, run
         self.method = run.settings.method if main else "exchange"
@@ -167,8 +168,9 @@ class Exchange:
 
     def _drop_idle(self, solution: Solution) -> None:
         """Rows go once they have long had no multiplier, and only as the value rises, which rules out cycles."""
-        axis, amounts = self.master.rows, self.master.amounts
-        idle = np.append(amounts == 0, np.zeros(len(axis.owner) - len(amounts), bool))
+        assert solution.idle is not None
+        axis = self.master.rows
+        idle = np.append(solution.idle, np.zeros(len(axis.owner) - len(solution.idle), bool))
         self._age = (np.append(self._age, np.zeros(len(idle) - len(self._age), int)) + 1) * idle
         if self._age.max(initial=0) > _IDLE_ROUNDS and solution.value > self._dropped_at + 1e-7 * abs(
             solution.value

@@ -13,8 +13,8 @@ from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.exchange import EQUALITY_TOLERANCE
 from pyomo_sip.methods.finite_rows import PLAIN, repair
-from pyomo_sip.methods.master import Samples
 from pyomo_sip.methods.run import AUTO_WORK
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
 from pyomo_sip.methods.witness import SUBSTANTIAL, Shifts, find_witness, margin_program, pointwise_size
 from pyomo_sip.program import editing

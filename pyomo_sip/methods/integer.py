@@ -15,9 +15,10 @@ import numpy as np
 from pyomo_sip.arrays import Array
 from pyomo_sip.methods.continuous import solve_continuous
 from pyomo_sip.methods.exchange import as_cuts, first_samples
-from pyomo_sip.methods.master import Master, Samples
+from pyomo_sip.methods.master import Master
 from pyomo_sip.methods.outcome import Bound, Outcome
 from pyomo_sip.methods.run import Round, Run
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Point, Program, Sample

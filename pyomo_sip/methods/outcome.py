@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from pyomo_sip.methods.master import Samples
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.program.program import Point
 from pyomo_sip.search.searcher import Minima
 

@@ -14,25 +14,27 @@ import numpy as np
 from scipy import linalg
 
 from pyomo_sip.arrays import Array, dense, largest, reciprocal
-from pyomo_sip.domains.geometry import LOW_DIMENSION
+from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.methods.contacts import merge
 from pyomo_sip.methods.exchange import Candidate
 from pyomo_sip.methods.scaling import Scaling
 from pyomo_sip.methods.side import Group, Side
-from pyomo_sip.program.program import Point, Program, Sample
+from pyomo_sip.program.program import Point, Sample
 from pyomo_sip.search.tangent import tangent
 
 MAX_SIZE = 2500
 _STEPS = 14
 
 
-def polishable(program: Program) -> bool:
+def polishable(side: Side) -> bool:
+    """Rows that amount to finitely many need no polish: a master solves them exactly."""
+    program = side.program
     return (
-        bool(program.rows)
+        not all(searcher.finite for searcher in side.searchers)
         and not program.columns
         and 0 < len(program.cost) <= MAX_SIZE // 2
         and all(family.cone.linear for family in program.rows)
-        and all(f.geometry.dimension <= (64 if f.basis.affine else LOW_DIMENSION) for f in program.rows)
+        and all(s.geometry.dimension <= (LOW_DIMENSION if any(s.scans) else 200) for s in side.searchers)
     )
 
 
@@ -47,6 +49,11 @@ class _Batch:
     smooth: Array
     spans: list[tuple[int, slice]]
     hold: Array | None = None
+
+    @property
+    def exact(self) -> bool:
+        """Whether the rows are affine, and the piece has a support function."""
+        return self.piece >= 0 and self.group.searcher.scans[self.piece] is None
 
 
 class Newton:
@@ -116,6 +123,9 @@ class Newton:
         jets = np.zeros((len(basis), 1 + d, count))
         if piece is None:
             jets[:, 0] = basis.values(batch.points)
+        elif batch.exact:
+            inverse = self._follow_support(batch, piece)
+            jets[:, 0], jets[:, 1:] = basis.values(batch.points), basis.slopes[:, :, None]
         else:
             jets = basis.curvature(batch.points, piece.lower, piece.upper)
             jets[:, 1:, ~(batch.smooth & np.isfinite(jets).all((0, 1)))] = 0.0
@@ -126,15 +136,29 @@ class Newton:
             rows[family.support, :, span] = table[:-1].reshape(len(family.support), 1 + d, -1)
             weights = np.append(self.x[family.support], 1.0) @ family.coefficients
             total[:, span] = (weights @ mine.reshape(len(basis), -1)).reshape(len(total), -1)
-        inverse = np.zeros((count, d, d))
-        if piece is not None and d == 1 and not piece.conditions:
+        if piece is None:
+            inverse = np.zeros((count, d, d))
+        elif batch.exact:
+            total[1:] = 0.0  # The points are the minima already.
+        elif d == 1 and not piece.conditions:
             t, slope, bend = batch.points[:, 0], total[1], total[2]
             held = ((t <= piece.lower) & (slope > 0)) | ((t >= piece.upper) & (slope < 0)) | (bend == 0)
-            inverse[:, 0, 0] = np.where(held, 0.0, 1 / np.abs(bend))
-        elif piece is not None:
+            inverse = np.where(held, 0.0, 1 / np.abs(bend))[:, None, None]
+        else:
             model = tangent(piece, batch.points, total)
             inverse, batch.hold = model.inverse * batch.smooth[:, None, None], model.hold
         return rows[:, 0].T, rows[:, 1:].transpose(2, 1, 0), total[0], total[1 : 1 + d].T, inverse
+
+    def _follow_support(self, batch: _Batch, piece: Piece) -> Array:
+        """Put an affine row's contacts at their exact minima. Returns how those move with the row's slope."""
+        assert piece.maximizer is not None
+        families = [self.program.rows[i] for i in batch.family.tolist()]
+        slopes = np.array([f.weights(self.x)[0][0, :, 0] for f in families]) @ families[0].basis.slopes
+        (count, d), h = slopes.shape, 1e-7 * np.linalg.norm(slopes, axis=1)[:, None, None] + 1e-300
+        nudged = slopes[:, None] + h * np.eye(d + 1, d)
+        found = np.reshape(piece.maximizer(-nudged.reshape(-1, d)), (count, d + 1, d))
+        batch.points = found[:, -1]
+        return (found[:, -1:] - found[:, :-1]) / h
 
     def step(self) -> float:
         """Returns the step's relative length, or NaN if it failed."""
@@ -170,7 +194,9 @@ class Newton:
         self.multipliers = self.multipliers - found[n:] * factors / unit
         length = float(np.abs(found[:n]).max())
         for batch, (_, slopes, _, gradient, inverse) in zip(self.batches, models, strict=True):
-            if batch.smooth.any():
+            if batch.exact and batch.smooth.any():
+                self._follow_support(batch, batch.group.searcher.piece(batch.piece))
+            elif batch.smooth.any():
                 piece = batch.group.searcher.piece(batch.piece)
                 travel = -(inverse @ (gradient + slopes @ change)[:, :, None])[:, :, 0]
                 moved, inside = piece.retract(batch.points + travel, batch.hold)
@@ -182,10 +208,12 @@ class Newton:
                 batch.points = moved
         return length
 
-    def result(self) -> tuple[Point, Point] | None:
+    def worst_sign(self) -> float:
+        """The most negative multiplier of an inequality, as a share of the largest."""
         wrong = np.where(self.signed, 0.0, self.multipliers)[: self.contacts + len(self.active)]
-        if wrong.min(initial=0.0) < -1e-9 * np.abs(self.multipliers).max(initial=0.0):
-            return None
+        return float(-wrong.min(initial=0.0) / (np.abs(self.multipliers).max() + 1e-300))
+
+    def result(self) -> tuple[Point, Point]:
         amounts = np.where(self.signed, self.multipliers, np.maximum(self.multipliers, 0.0))
         measures, start = [Sample.empty(family) for family in self.program.rows], 0
         for batch in self.batches:
@@ -208,7 +236,7 @@ def polish(side: Side, scaling: Scaling, candidate: Candidate) -> tuple[Point, P
         length = newton.step()
         if length < 2e-8 or (last < 1e-3 and length > 0.9 * last):  # converged, or down to rounding
             break
-        if not length < (10.0 if count < 3 else last):
+        if not length < (10.0 if count < 3 else last) or (count and newton.worst_sign() > 10 * length):
             return None
         last = length
-    return newton.result()
+    return newton.result() if newton.worst_sign() <= 1e-9 else None

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from pyomo_sip.methods.exchange import Exchange
 from pyomo_sip.methods.feasibility import Certifier
-from pyomo_sip.methods.master import Samples
 from pyomo_sip.methods.outcome import Bound
 from pyomo_sip.methods.reduction import MAX_REDUCTIONS, reduce
 from pyomo_sip.methods.run import Run
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Program
 

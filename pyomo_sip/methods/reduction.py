@@ -57,7 +57,9 @@ def obstruction(program: Program, run: Run) -> Obstruction | None:
         candidate = exchange.examine(solution.point, solution.multipliers)
         if solution.value > -1e-5:
             polished = (
-                polish(exchange.primal, exchange.master.scaling, candidate) if polishable(margins) else None
+                polish(exchange.primal, exchange.master.scaling, candidate)
+                if polishable(exchange.primal)
+                else None
             )
             for multipliers in (*(polished or ())[1:], solution.multipliers):
                 if (exact := _vanishing(margins.dual, multipliers)) is not None:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from pyomo_sip.arrays import Array, Matrix, dense, largest, reciprocal, scaled, stack
+from pyomo_sip.arrays import Array, Matrix, dense, largest, reciprocal, scaled
+from pyomo_sip.methods.simple_bounds import SimpleBounds
+from pyomo_sip.program.program import Program
 
 MAX_MIXED = 600
 _SINGULAR = 3e-15
@@ -38,25 +40,82 @@ class Scaling:
         return z * self.units
 
 
-def equilibrate(block: Matrix, frozen: Array, rows: Array | None = None) -> Array:
-    """Units for the columns that bring the largest entry of each row and each column near 1.
+@dataclass(frozen=True)
+class Draft:
+    """A first master, unscaled and without its simple bounds: `linking` finite rows and then sampled ones,
+    over the variables and then sampled atoms. `tight` marks rows whose right side forces either sign."""
 
-    Columns that are `frozen` keep the unit 1. `rows` are first guesses at the rows' factors.
-    """
-    block = abs(block)
+    matrix: Matrix
+    rhs: Array
+    tight: Array
+    linking: int
+
+
+def choose_units(
+    program: Program, draft: Draft, bounds: SimpleBounds, frozen: Array | None, guide: Array | None
+) -> Array:
+    """Units for the draft's columns, in which the largest entry of each row and column is near 1, and so is
+    the solution. Variables that are `frozen` keep the unit 1. A `guide` is an earlier solution."""
+    n, block = len(program.cost), abs(draft.matrix)
+    fixed = np.zeros(block.shape[1], bool)
+    fixed[:n] = False if frozen is None else frozen
+    rows = first = _row_factors(program, draft, guide)
     for _ in range(2):
-        units = np.where(frozen, 1.0, reciprocal(largest(scaled(block, rows), 0)))
-        rows = reciprocal(largest(scaled(block, columns=units), 1))
-    return units
+        units = np.where(fixed, 1.0, reciprocal(largest(scaled(block, rows), 0)))
+        sizes = largest(scaled(block, columns=units), 1)
+        rows = reciprocal(sizes)
+    unused = np.flatnonzero((largest(block, 0) == 0)[:n] & ~fixed[:n] & (program.cost != 0))
+    if 0 < len(unused) < n:  # Only its cost tells the size of a variable that nothing but bounds holds.
+        usual = np.abs(np.delete(program.cost * units[:n], unused)).max() or 1.0
+        units[unused] = reciprocal(np.abs(program.cost[unused]) / usual)
+    if frozen is not None:
+        return units
+    sampled = slice(draft.linking, len(sizes))
+    if first is None:
+        sizes[sampled] = np.maximum(sizes[sampled], 1e-5 * sizes[sampled].max(initial=0.0))
+    ends = program.rhs[bounds.row] / np.abs(bounds.value * units[bounds.column])
+    reach = np.append(draft.rhs / np.where(sizes > 0, sizes, np.inf), ends)
+    return units / reciprocal(
+        np.array(_magnitude(reach, np.append(draft.tight, program.equal[bounds.row]), sampled))
+    )
 
 
-def orthogonalize(blocks: list[Matrix], units: Array, eligible: Array) -> Scaling:
+def _row_factors(program: Program, draft: Draft, guide: Array | None) -> Array | None:
+    if guide is not None:
+        terms = abs(draft.matrix) @ np.append(
+            np.abs(guide), np.zeros(draft.matrix.shape[1] - len(guide))
+        ) + np.abs(draft.rhs)
+        return reciprocal(np.maximum(terms, 1e-6 * np.median(terms[terms > 0]) if terms.any() else 0.0))
+    if all(family.geometry.bounded for family in program.rows + program.columns):
+        return None
+    # Far samples dwarf the rest. The units come from the row that looks most like the objective.
+    factors, priced = reciprocal(largest(draft.matrix, 1)), np.flatnonzero(program.cost)
+    if len(priced) > 1 and len(draft.rhs) > draft.linking:
+        logs = np.log(np.abs(dense(draft.matrix[draft.linking :][:, priced]) / program.cost[priced]))
+        logs[~np.isfinite(logs)] = np.nan
+        known, spread = np.isfinite(logs).sum(1), np.fmax.reduce(logs, 1) - np.fmin.reduce(logs, 1)
+        if known.max() > 1:
+            factors[draft.linking + np.where(known == known.max(), spread, np.inf).argmin()] *= 1e100
+    return factors
+
+
+def _magnitude(reach: Array, tight: Array, sampled: slice) -> float:
+    """A guess at the size of the solution from rows `unit vector . x >= reach`. Idle bounds have no say."""
+    forced, offered = np.where(tight, np.abs(reach), reach).max(initial=0.0), np.abs(reach[sampled])
+    offered = offered[offered > 0]
+    typical = float(np.sort(offered)[len(offered) // 2]) if len(offered) else 0.0
+    if forced > 1e-9 * typical:
+        return float(forced)
+    return typical or float(np.abs(reach[reach != 0]).min() if reach.any() else 1.0)
+
+
+def orthogonalize(block: Matrix, units: Array, eligible: Array) -> Scaling:
     """Mix the eligible columns, if they are nearly dependent on these rows, so that they no longer are."""
     none = Scaling(units, np.zeros(0, int), np.zeros((0, 0)))
     mixed = np.flatnonzero(eligible)
-    if not 1 < len(mixed) <= MAX_MIXED or sum(block.shape[0] for block in blocks) * len(units) > 2e7:
+    if not 1 < len(mixed) <= MAX_MIXED or block.shape[0] * len(units) > 2e7:
         return none
-    block = dense(scaled(stack(blocks), columns=units))
+    block = dense(scaled(block, columns=units))
     block = (block * reciprocal(largest(block, 1))[:, None])[:, mixed]
     gram = block.T @ block
     # A Cholesky factor of the shifted Gram matrix is the cheapest sign that all is well.

@@ -10,8 +10,8 @@ from pyomo_sip.arrays import Array, entries, largest
 from pyomo_sip.functions.graph import ONE, Form, Graph
 from pyomo_sip.methods.exchange import Exchange
 from pyomo_sip.methods.finite_rows import repair
-from pyomo_sip.methods.master import Samples
 from pyomo_sip.methods.run import Run
+from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Family, Point, Program
 

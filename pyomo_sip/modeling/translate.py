@@ -147,14 +147,9 @@ class Translator:
                 return scale(function(args[1]), float(args[0]))
             return graph.multiply(function(args[0]), function(args[1]))
         if isinstance(e, numeric.SumExpression):
-            total: Form = {}
-            for term in args:
-                factor = 1.0
-                if term.__class__ in _SCALED and (pair := term.args)[0].__class__ is float:
-                    factor, term = pair
-                for node, weight in (self._forms.get(id(term)) or function(term)).items():
-                    total[node] = total.get(node, 0.0) + factor * weight
-            return graph.tidy(total)
+            if not args:
+                return {}
+            return self._sum(e)
         if isinstance(e, numeric.UnaryFunctionExpression):
             name = e.getname()
             if name == "log10":
@@ -192,6 +187,21 @@ class Translator:
         elif e.is_named_expression_type():
             return function(args[0])
         raise UnsupportedError(f"holds '{_brief(e)}', which is not supported. Wrap it in sip.Function.")
+
+    def _sum(self, e: Any) -> Form:
+        """Pyomo nests a sum of parameters to the left, term by term; it is read here as one sum."""
+        forms, runs = self._forms, [e.args]
+        while (first := runs[-1][0]).__class__ is numeric.NPV_SumExpression and id(first) not in forms:
+            runs[-1:] = runs[-1][1:], first.args
+        total: Form = {}
+        for run in reversed(runs):
+            for term in run:
+                factor = 1.0
+                if term.__class__ in _SCALED and (pair := term.args)[0].__class__ is float:
+                    factor, term = pair
+                for node, weight in (forms.get(id(term)) or self.function(term)).items():
+                    total[node] = total[node] + factor * weight if node in total else factor * weight
+        return self.graph.tidy(total)
 
     def _choose(self, test: Any, then: Form, otherwise: Form) -> Form:
         graph, function = self.graph, self.function

@@ -161,10 +161,7 @@ class Searcher:
         )
 
     def _exactly(self, margin: Margin, piece: Piece) -> tuple[Array, Array, Array]:
-        basis, weights = self.family.basis, margin.field.terms[0].weights[:, :, 0]
-        slopes = np.hstack([weights, 0 * weights[:, :1]])[
-            :, [basis.position.get(u, -1) for u in basis.inputs]
-        ]
+        slopes = margin.field.terms[0].weights[:, :, 0] @ self.family.basis.slopes
         channel = np.arange(len(slopes))
         if margin.cone.kind == "zero":
             slopes, channel = np.vstack([slopes, -slopes]), np.tile(channel, 2)
