@@ -84,7 +84,7 @@ class FitReport:
             ]
         if self.accuracy_allowance:
             lines.append(
-                "The network seems trained on the anchors, which flatters no shift: "
+                "The network fits the anchors as if trained on them, which flatters no shift: "
                 f"{self.accuracy_allowance:g} of its accuracy was discounted."
             )
         return "\n".join(lines)

@@ -53,7 +53,8 @@ class Workers(Generic[Shared]):
                 f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. "
                 "For local processes pass ProcessPoolExecutor(n)."
             )
-        self._executor = executor
+        # A Dask client has `submit` too, but only its executor returns standard futures.
+        self._executor: Executor | None = getattr(executor, "get_executor", lambda: executor)()
         self._shared = shared
         self._token = uuid.uuid4().hex
         self._pickled: bytes | None = None
@@ -124,14 +125,19 @@ class Workers(Generic[Shared]):
 
     def _bytes(self) -> bytes:
         if self._pickled is None:
-            try:
-                self._pickled = cloudpickle.dumps(self._shared)
-            except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-                raise SmoothingError(
-                    f"The model cannot be sent to another process: {error}. "
-                    "Remove what cannot be pickled from it, or use a ThreadPoolExecutor."
-                ) from error
+            self._pickled = _pickled(self._shared)
         return self._pickled
+
+
+def _pickled(shared: object) -> bytes:
+    """cloudpickle also copies the classes that a worker could not import, such as those of a notebook."""
+    try:
+        return cloudpickle.dumps(shared)
+    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
+        raise SmoothingError(
+            f"The model cannot be sent to another process: {error}. Remove what cannot be pickled from it, "
+            "or use a ThreadPoolExecutor. For a torch.export file, use the command line's --jobs."
+        ) from error
 
 
 def _receive(token: str, pickled: bytes, _nonce: str = "") -> None:
