@@ -1,0 +1,93 @@
+"""The case studies of the semi-infinite layer, in their small forms, against values known beforehand."""
+
+import runpy
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from scipy import signal
+
+matplotlib.use("Agg")
+STUDIES = Path(__file__).parents[2] / "case_studies"
+
+
+@pytest.fixture
+def study(tmp_path):
+    def run(name):
+        found = runpy.run_path(str(STUDIES / f"{name}.py"))["main"](tmp_path / "out", small=True)
+        assert (tmp_path / "out" / f"{name}.png").stat().st_size > 10_000
+        return found
+
+    return run
+
+
+def assert_brackets(result, value):
+    assert result.status == "optimal", result
+    assert result.objective == pytest.approx(value, rel=1e-8)
+    assert result.lower <= value <= result.upper
+
+
+def test_filters_match_scipy_and_meet_what_remez_cannot_express(study):
+    plain, calm, whole = designs = study("fixed_point_filter").values()
+    for design in designs:
+        result = design["result"]
+        assert result.status == "optimal"
+        assert result.objective == pytest.approx(design["reference"], rel=2e-4)
+        for band, wanted in (((0, 0.3), 1), ((0.45, 1), 0)):
+            gain = abs(signal.freqz(design["taps"], worN=np.pi * np.linspace(*band, 5000))[1])
+            assert abs(gain - wanted).max() <= result.objective + 1e-12
+    assert plain["taps"].cumsum().max() > 1.06
+    assert max(calm["taps"].cumsum().max(), whole["taps"].cumsum().max()) <= 1.05 + 1e-12
+    assert (whole["taps"] * 128 % 1 == 0).all()
+
+
+def test_the_robust_order_and_its_worst_distribution_are_scarfs(study):
+    found = study("robust_order")
+    assert_brackets(found["result"], 350 - 30 * np.sqrt(1.5 * 3.5))
+    demands = 100 + 30 * np.array([-np.sqrt(3 / 7), np.sqrt(7 / 3)])
+    assert found["order"] == pytest.approx(demands.mean())
+    assert found["worst"].points == pytest.approx(demands)
+    assert found["worst"].masses == pytest.approx([0.7, 0.3])
+
+
+def test_the_cubic_design_lies_on_the_chebyshev_points(study):
+    found = study("optimal_design")
+    assert_brackets(found["result"], 1 / (4**2 + 3**2))
+    assert found["design"].points == pytest.approx([-1, -0.5, 0.5, 1], abs=1e-4)
+    assert found["design"].masses == pytest.approx(np.array([19, 56, 56, 19]) / 150, abs=1e-4)
+
+
+def test_delsartes_bound_gives_the_kissing_numbers_and_the_lattices_angles(study):
+    found = study("kissing_numbers")
+    known = {
+        8: {-1: 1, -0.5: 56, 0: 126, 0.5: 56},
+        24: {-1: 1, -0.5: 4600, -0.25: 47_104, 0: 93_150, 0.25: 47_104, 0.5: 4600},
+    }
+    for dimension, number in ((8, 240), (24, 196_560)):
+        result, neighbours = found[dimension]["result"], found[dimension]["neighbours"]
+        assert found[dimension]["lattice"] == number
+        assert_brackets(result, number)
+        assert result.proved
+        assert neighbours.points == pytest.approx(list(known[dimension]), abs=1e-6)
+        assert neighbours.masses == pytest.approx(list(known[dimension].values()), rel=1e-5)
+
+
+def test_the_pollution_plan_costs_just_more_than_a_sample_that_breaks_the_limit(study):
+    found = study("pollution_limits")
+    result = found["result"]
+    assert result.status == "optimal"
+    assert result.proved
+    assert found["sampled cost"] < result.lower <= result.upper < 1.001 * found["sampled cost"]
+    assert result.violation == 0 < found["sampled excess"]
+
+
+def test_grids_claim_the_wrong_side_of_a_duality_gap_and_we_do_not(study):
+    found = study("duality_gap")
+    for points, grid in found["grids"].items():
+        assert (grid["claim"], grid["x"]) == ("optimal", pytest.approx(-1))
+        assert grid["violation"] == pytest.approx(1 / (4 * (points - 1)))
+    assert found["grid result"].status == "limit"
+    assert found["grid result"].lower <= 0 <= found["grid result"].upper
+    assert_brackets(found["result"], 0)
+    assert found["report"].strong is False
