@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+import pyomo_sip as sip
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels, as_tensor
 from optimal_smoothing.errors import SmoothingError
 
@@ -16,15 +16,6 @@ from optimal_smoothing.errors import SmoothingError
 _BATCH_ENTRIES = 2**20
 _BATCH_ROWS = 2**13
 _MASS_TOLERANCE = 1e-6
-
-
-class Atomic(Protocol):
-    """A measure with finitely many atoms, such as `sip.Atoms`."""
-
-    @property
-    def points(self) -> NDArray[np.float64]: ...
-    @property
-    def masses(self) -> NDArray[np.float64]: ...
 
 
 @dataclass(frozen=True)
@@ -35,11 +26,11 @@ class Shifts:
     masses: Tensor
 
     @classmethod
-    def of(cls, measure: Atomic | None, shape: tuple[int, ...]) -> "Shifts":
+    def of(cls, measure: sip.Atoms | None, shape: tuple[int, ...]) -> "Shifts":
         """The atoms of `measure`, in the inputs' shape. None is the measure that does not shift."""
         if measure is None:
             return cls(torch.zeros(1, *shape, dtype=torch.float64), torch.ones(1, dtype=torch.float64))
-        if not hasattr(measure, "masses"):
+        if not isinstance(measure, sip.Atoms):
             raise SmoothingError(
                 f"A measure must be given as sip.Atoms, not {type(measure).__name__}. "
                 "Pass model.mu.atoms after a solve, or mixture.atoms() for truncated Gaussians."
@@ -115,7 +106,7 @@ def average(classifier: Classifier, inputs: Tensor, shifts: Shifts, classes: int
 
 
 def smoothed_probabilities(
-    net: nn.Module, inputs: Tensor | ArrayLike, measure: Atomic | None, *, outputs: Outputs = "logits"
+    net: nn.Module, inputs: Tensor | ArrayLike, measure: sip.Atoms | None, *, outputs: Outputs = "logits"
 ) -> NDArray[np.float64]:
     """g^mu(x) = E g(x + eps) with eps ~ `measure`, the same at every input: (k, *shape) -> (k, n).
 

@@ -15,7 +15,7 @@ from optimal_smoothing.paper.coefficients import Shifted, expressions
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
 from optimal_smoothing.paper.radii import Norm, checked_norm, equivalence_constant, nominal_radius, positive
 from optimal_smoothing.paper.subproblem import solved
-from optimal_smoothing.paper.supports import require_dimension
+from optimal_smoothing.paper.supports import Support, require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
 
 
@@ -23,7 +23,7 @@ def ball_model(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: sip.Domain,
+    support: Support,
     radius: float,
     *,
     gradient_bound: float | None = None,
@@ -61,17 +61,22 @@ def ball_model(
         return m
 
     at_x, _ = expressions(shifted, [m.eps], (n, d), gradients=False, continuous=continuous)
-    m.classes, m.coordinates = pyo.RangeSet(0, n - 1), pyo.RangeSet(0, d - 1)
+    # With two classes the rows of the second mirror those of the first, and would double the search.
+    m.classes, m.coordinates = pyo.RangeSet(0, 0 if n == 2 else n - 1), pyo.RangeSet(0, d - 1)
+    pairs = list(m.classes * m.coordinates)
     m.C_b = pyo.Param(initialize=positive(gradient_bound, "gradient_bound", or_zero=True), mutable=True)
     m.margin = pyo.Objective(expr=sip.integral(at_x[y], m.mu) - 1 / 2, sense=pyo.maximize)
     m.gradient_above = sip.ForAll(
-        m.delta, m.classes, m.coordinates, rule={ij: sip.integral(grad[ij], m.mu) + m.C_b >= 0 for ij in grad}
+        m.delta,
+        m.classes,
+        m.coordinates,
+        rule={ij: sip.integral(grad[ij], m.mu) + m.C_b >= 0 for ij in pairs},
     )
     m.gradient_below = sip.ForAll(
         m.delta,
         m.classes,
         m.coordinates,
-        rule={ij: sip.integral(-grad[ij], m.mu) + m.C_b >= 0 for ij in grad},
+        rule={ij: sip.integral(-grad[ij], m.mu) + m.C_b >= 0 for ij in pairs},
     )
     return m
 
@@ -99,7 +104,7 @@ def solve_ball(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: sip.Domain,
+    support: Support,
     radius: float,
     *,
     gradient_bound: float | None = None,
@@ -118,13 +123,13 @@ def solve_ball(
     x = one_input(classifier, x)
     bounds = checked_bounds(net, tuple(x.shape), classifier.count_classes(x), norm, outputs, lipschitz)
     m = ball_model(net, x, y, support, radius, gradient_bound=gradient_bound, norm=norm, outputs=outputs)
-    result = solved(m, {"tol": tol, **options})
+    result, value = solved(m, {"tol": tol, **options})
     if gradient_bound is None:
-        attack, claimed = result.dual(m.confident), radius if result.objective > 1 / 2 else 0.0
-        attack = sip.Atoms(attack.points, abs(attack.masses))
+        dual = result.dual(m.confident)
+        attack, claimed = sip.Atoms(dual.points, abs(dual.masses)), radius if value > 1 / 2 else 0.0
     else:
         slope = gradient_bound * equivalence_constant(norm, x.numel())
-        attack, claimed = None, min(radius, nominal_radius(result.objective, slope))
+        attack, claimed = None, min(radius, float(nominal_radius(value, slope)))
     distance = boundary_distance(
         net, x, y, m.mu.atoms, limit=radius, norm=norm, outputs=outputs, lipschitz=bounds, max_boxes=max_boxes
     )

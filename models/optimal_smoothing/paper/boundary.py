@@ -8,9 +8,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+import pyomo_sip as sip
 from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError
-from optimal_smoothing.paper.averaging import Atomic, Shifts, float64_classifier, one_input, one_label
+from optimal_smoothing.paper.averaging import Shifts, float64_classifier, one_input, one_label
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
 from optimal_smoothing.paper.radii import Norm, checked_norm, positive
 
@@ -38,7 +39,7 @@ def boundary_distance(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    measure: Atomic | None = None,
+    measure: sip.Atoms | None = None,
     *,
     limit: float,
     norm: Norm = 2,
@@ -69,7 +70,8 @@ def boundary_distance(
     reach, upper, point, visited = limit, math.inf, None, 0
     while len(nearest) and visited < max_boxes:
         now = np.zeros(len(nearest), dtype=bool)
-        now[np.argpartition(nearest, min(_BOXES_PER_ROUND, len(nearest)) - 1)[:_BOXES_PER_ROUND]] = True
+        count = min(len(nearest), max(_BOXES_PER_ROUND, len(nearest) // 2), max_boxes - visited)
+        now[np.argpartition(nearest, count - 1)[:count]] = True
         centre, half = centres[now], halves[now]
         inputs, size = x + torch.from_numpy(centre).reshape(-1, *x.shape), np.linalg.norm(half, norm, axis=1)
         lead, least_lead = _leads(classifier, shifts, bounds, label, inputs, torch.from_numpy(size))

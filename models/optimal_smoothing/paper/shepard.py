@@ -8,10 +8,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+import pyomo_sip as sip
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import (
-    Atomic,
     Shifts,
     average,
     float64_classifier,
@@ -41,7 +41,7 @@ class ShepardScheme:
         self,
         net: nn.Module,
         anchors: Tensor | ArrayLike,
-        measures: Sequence[Atomic],
+        measures: Sequence[sip.Atoms],
         *,
         reach: float | None = None,
         norm: Norm = 2,

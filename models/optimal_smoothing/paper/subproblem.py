@@ -15,7 +15,7 @@ from optimal_smoothing.paper.averaging import float64_classifier, one_input, one
 from optimal_smoothing.paper.coefficients import Coefficients, PreSmoothed, Shifted, expressions
 from optimal_smoothing.paper.mixtures import LocalAverages
 from optimal_smoothing.paper.radii import positive
-from optimal_smoothing.paper.supports import require_dimension
+from optimal_smoothing.paper.supports import Support, require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
 
 
@@ -23,7 +23,7 @@ def primal_model(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: sip.Domain,
+    support: Support,
     gradient_bound: float | None,
     *,
     outputs: Outputs = "logits",
@@ -80,7 +80,7 @@ def dual_model(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: sip.Domain,
+    support: Support,
     gradient_bound: float | None,
     **options: Any,
 ) -> pyo.ConcreteModel:
@@ -93,7 +93,7 @@ def dual_model(
 
 
 def _averaged(
-    shifted: Shifted, support: sip.Domain, width: float | None, sigma: float | None, samples: int, seed: int
+    shifted: Shifted, support: Support, width: float | None, sigma: float | None, samples: int, seed: int
 ) -> Coefficients:
     if width is not None and sigma is not None:
         raise SmoothingError("width and sigma both average g locally. Give one of them.")
@@ -128,16 +128,16 @@ def least_movement(primal: pyo.ConcreteModel, slack: float = 0.01, **options: An
     if not isinstance(getattr(primal, "mu", None), sip.Measure) or not hasattr(primal, "margin"):
         raise SmoothingError("least_movement takes a model from primal_model.")
     m = primal.clone()
-    optimum = solved(m, options)
+    optimum, best = solved(m, options)
     m.margin.deactivate()
-    m.near_optimal = pyo.Constraint(expr=m.margin.expr >= optimum.objective - slack)
+    m.near_optimal = pyo.Constraint(expr=m.margin.expr >= best - slack)
     m.movement = pyo.Objective(expr=sip.integral(sum(coordinate**2 for coordinate in m.eps), m.mu))
-    result = solved(m, options)
-    return LeastMovement(m.mu.atoms, pyo.value(m.margin.expr), result.objective, optimum, result)
+    result, movement = solved(m, options)
+    return LeastMovement(m.mu.atoms, pyo.value(m.margin.expr), movement, optimum, result)
 
 
-def solved(model: pyo.ConcreteModel, options: dict[str, Any]) -> sip.Result:
-    """The result of a solve that found a measure, which need not be proved optimal."""
+def solved(model: pyo.ConcreteModel, options: dict[str, Any]) -> tuple[sip.Result, float]:
+    """The result and the value of a solve that found a measure, which need not be proved optimal."""
     result = sip.solve(model, **options)
     if result.status == "infeasible":
         raise SmoothingError(
@@ -146,4 +146,4 @@ def solved(model: pyo.ConcreteModel, options: dict[str, Any]) -> sip.Result:
         )
     if result.objective is None:
         raise SmoothingError(f"The solve found no measure (status {result.status}): {result.message}")
-    return result
+    return result, result.objective

@@ -1,16 +1,30 @@
 """The set X of allowed shifts: its geometry, and the bound C_b that Proposition 3 derives from it."""
 
+import math
+from typing import Any
+
 import numpy as np
+import pyomo.environ as pyo
 from numpy.typing import NDArray
 
 import pyomo_sip as sip
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.radii import Norm, equivalence_constant, positive
 
+Support = (
+    sip.Box
+    | sip.Ball
+    | sip.Ellipsoid
+    | sip.Polytope
+    | sip.Simplex
+    | sip.Points
+    | sip.Region
+    | sip.Union
+    | sip.Product
+)
 
-def gradient_bound(
-    lipschitz: float, support: sip.Domain, norm: Norm = 2, *, density_slope: float = 0
-) -> float:
+
+def gradient_bound(lipschitz: float, support: Support, norm: Norm = 2, *, density_slope: float = 0) -> float:
     """Proposition 3's C_b = (C - C_0 m(X)) / C_{*,inf}, for C = `lipschitz` and X = `support`.
 
     C_0 = `density_slope` bounds how fast the density changes with the input; it is 0 for a constant
@@ -28,7 +42,7 @@ def gradient_bound(
     return (lipschitz - spent) / equivalence_constant(norm, dimension)
 
 
-def require_dimension(support: sip.Domain, entries: int) -> int:
+def require_dimension(support: Support, entries: int) -> int:
     """d, checked to be both the support's dimension and the number of the input's entries."""
     if _dimension(support) != entries:
         raise SmoothingError(
@@ -38,11 +52,15 @@ def require_dimension(support: sip.Domain, entries: int) -> int:
     return entries
 
 
-def box_sides(support: sip.Domain, user: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def box_sides(support: Support, user: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The lower and upper corner of a box, for a `user` that works on nothing else."""
-    if not isinstance(support, sip.Box):
-        raise SmoothingError(f"{user} needs a bounded sip.Box or sip.Interval with no flat side.")
-    return support.lower, support.upper
+    if isinstance(support, sip.Box):
+        lower, upper = _numbers(support.sides).T
+        if (lower < upper).all() and np.isfinite(upper - lower).all():
+            return lower, upper
+    raise SmoothingError(
+        f"{user} needs a bounded sip.Box or sip.Interval with no flat side, not {support!r}."
+    )
 
 
 def tensor_grid(axes: list[NDArray[np.float64]]) -> NDArray[np.float64]:
@@ -50,12 +68,28 @@ def tensor_grid(axes: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
-def _dimension(support: sip.Domain) -> int:
-    if not isinstance(support, sip.Domain):
+def _dimension(support: Support) -> int:
+    if not isinstance(support, Support):
         raise SmoothingError(f"support must be a domain such as sip.Box([(-1, 1)] * d), not {support!r}.")
     return support.dimension
 
 
-def _volume(support: sip.Domain) -> float:
-    lower, upper = box_sides(support, "density_slope")
-    return float(np.prod(upper - lower))
+def _volume(support: Support) -> float:
+    """m(X), the Lebesgue measure."""
+    d = support.dimension
+    if isinstance(support, sip.Box):
+        return math.prod(np.diff(_numbers(support.sides)).ravel().tolist())
+    if isinstance(support, sip.Ball):
+        power, radius = 1 / float(support.norm), float(_numbers(support.radius))
+        if radius == 0:
+            return 0.0
+        return float(np.exp(d * math.log(2 * radius * math.gamma(1 + power)) - math.lgamma(1 + d * power)))
+    raise SmoothingError(
+        f"The volume of {support!r} is not known, so density_slope cannot be used. "
+        "Leave it out, and pass C - C_0 m(X) in place of C."
+    )
+
+
+def _numbers(held: NDArray[Any]) -> NDArray[np.float64]:
+    """A domain's numbers, with each Pyomo Param at its present value."""
+    return np.array([pyo.value(entry) for entry in held.flat], dtype=float).reshape(held.shape)

@@ -55,32 +55,33 @@ def grid_optima(
     bounds = [positive(bound, "Each gradient bound", or_zero=True) for bound in gradient_bounds]
     if not isinstance(points_per_axis, int) or points_per_axis < 2 or points_per_axis**d > _MOST_POINTS:
         raise SmoothingError(
-            f"A grid needs 2 or more points per axis and at most 2^22 in all, not {points_per_axis!r} on each "
-            f"of {d} axes. sip.solve(primal_model(...)) needs no grid."
+            f"A grid needs 2 or more points per axis and at most 2^22 in all, not {points_per_axis!r} "
+            f"on each of {d} axes. sip.solve(primal_model(...)) needs no grid."
         )
     sides = zip(*box_sides(support, "A grid"), strict=True)
     grid = tensor_grid([np.linspace(low, high, points_per_axis) for low, high in sides])
     parts = [shifted(part, True) for part in torch.split(torch.from_numpy(grid), batch_rows(d))]
-    gains = torch.cat([g[:, y] for g, _ in parts]).numpy()
+    # 1 - g_y, as the sum of the other classes: that still ranks the points where g_y has rounded to 1.
+    losses = np.delete(torch.cat([g for g, _ in parts]).numpy(), y, axis=1).sum(axis=1)
     slopes = torch.cat([jacobian.flatten(1) for _, jacobian in parts if jacobian is not None]).numpy()
 
-    master, optima = _Master(gains, slopes), []
+    master, optima = _Master(losses, slopes), []
     least = master.least_bound(enough=min(bounds, default=math.inf))
     for bound in bounds:
         if bound < least - _TOLERANCE:
             optima.append(GridOptimum(-math.inf, None))
             continue
         columns, masses = master.best_measure(max(bound, least))
-        optima.append(GridOptimum(float(gains[columns] @ masses) - 1 / 2, sip.Atoms(grid[columns], masses)))
+        optima.append(GridOptimum(1 / 2 - float(losses[columns] @ masses), sip.Atoms(grid[columns], masses)))
     return optima
 
 
 class _Master:
     """Masses m on some grid points, and a bound t, with +-slopes' m + t >= 0 and sum m = 1."""
 
-    def __init__(self, gains: NDArray[np.float64], slopes: NDArray[np.float64]) -> None:
-        self.gains = gains
-        self.matrix = np.hstack([slopes, -slopes, np.ones((len(gains), 1))])
+    def __init__(self, losses: NDArray[np.float64], slopes: NDArray[np.float64]) -> None:
+        self.losses = losses
+        self.matrix = np.hstack([slopes, -slopes, np.ones((len(losses), 1))])
         self.steepness = np.abs(slopes).max(axis=1)
         self.columns = np.zeros(0, dtype=np.intp)
         self.rows = np.arange(self.matrix.shape[1], dtype=np.int32)
@@ -90,28 +91,28 @@ class _Master:
         self.highs.setOptionValue("small_matrix_value", 1e-12)
         for side in ("primal", "dual"):
             self.highs.setOptionValue(f"{side}_feasibility_tolerance", _TOLERANCE / 10)
-        for row in self.rows:
-            self.highs.addRow(*((1, 1) if row == self.rows[-1] else (0, math.inf)), 0, [], [])
+        for lower, upper in [(0, math.inf)] * (len(self.rows) - 1) + [(1, 1)]:
+            self.highs.addRow(lower, upper, 0, self.rows[:0], np.zeros(0))
         self.highs.addCol(1, 0, math.inf, len(self.rows) - 1, self.rows[:-1], np.ones(len(self.rows) - 1))
-        self._add(np.unique([self.steepness.argmin(), gains.argmax()]), np.zeros(len(gains)))
+        self._add(np.unique([self.steepness.argmin(), losses.argmin()]), np.zeros(len(losses)))
 
     def least_bound(self, enough: float) -> float:
         """The least feasible t, or any feasible t that is at most `enough`."""
         if self.steepness.min() <= enough:
             return float(self.steepness.min())
-        return float(self._minimise(np.zeros(len(self.gains)), enough)[0])
+        return float(self._minimise(np.zeros(len(self.losses)), enough)[0])
 
     def best_measure(self, bound: float) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """The grid points and masses of an optimal measure for t = `bound`, which must be feasible."""
-        best = self.gains.argmax(keepdims=True)
+        best = np.array([self.losses.argmin()])
         if self.steepness[best] <= bound:
             return best, np.ones(1)
         count = len(self.columns) + 1
         self.highs.changeColBounds(0, bound, bound)
         self.highs.changeColsCost(
-            count, np.arange(count, dtype=np.int32), np.r_[0, -self.gains[self.columns]]
+            count, np.arange(count, dtype=np.int32), np.r_[0, self.losses[self.columns]]
         )
-        masses = self._minimise(-self.gains, -math.inf)[1:]
+        masses = self._minimise(self.losses, -math.inf)[1:]
         return self.columns[masses > 0], masses[masses > 0]
 
     def _minimise(self, costs: NDArray[np.float64], enough: float) -> NDArray[np.float64]:
