@@ -144,7 +144,10 @@ class _Work:
     progress: bool | None
 
     def choose_support(self, allowance: float) -> tuple[float, list[Solution], list[Candidate], int]:
-        """Try supports from wide to narrow, until one that is acceptable is followed by a worse one."""
+        """Try supports from wide to narrow, until one that is acceptable is followed by a worse one.
+
+        While a support still holds most of the shifts found, a fall in the radius is only noise.
+        """
         trials = validation.trials(self.sites, self.labels, self.settings.seed)
         unshifted = self.validate(None, trials)
         best = no_shift = validation.candidate(0.0, unshifted, unshifted)
@@ -154,12 +157,15 @@ class _Work:
         for width in _SUPPORTS:
             max_shift = width * self.settings.sigma
             wider, solutions = solutions, self.solve(max_shift, solutions)
-            if not wider or any(old is not new for old, new in zip(wider, solutions, strict=True)):
+            changed = len(solutions) - sum(old is new for old, new in zip(wider, solutions, strict=False))
+            if changed:
                 radii = self.validate(_measures(solutions, self.sites), trials)
             candidates.append(validation.candidate(max_shift, radii, unshifted))
             if validation.beats(candidates[-1], best, no_shift, allowance):
                 best, kept = candidates[-1], solutions
-            elif kept and candidates[-1].average_radius < best.average_radius - best.gain_error:
+            elif (
+                kept and changed > len(solutions) / 4 and candidates[-1].average_radius < best.average_radius
+            ):
                 break
         return best.max_shift, kept, sorted(candidates, key=lambda c: c.max_shift), len(unshifted)
 
