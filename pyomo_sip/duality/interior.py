@@ -9,15 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyomo_sip.arrays import dense
 from pyomo_sip.duality.report import Finding
 from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.continuous import solve_continuous
-from pyomo_sip.methods.feasibility import Certifier, Feasible
+from pyomo_sip.methods.interior import uniform_program
+from pyomo_sip.methods.proving import cover
 from pyomo_sip.methods.reduction import obstruction, typical_size
 from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.side import Side
 from pyomo_sip.methods.witness import SUBSTANTIAL, Shifts, find_witness, margin_program
-from pyomo_sip.program import editing
 from pyomo_sip.program.program import Point, Program
 
 Namer = Callable[[int], str]
@@ -75,8 +76,9 @@ def _strict(side: Side, curved: list[int], feasible: Point | None, variable: Nam
         if point is None:
             break
         point = Point(np.append(point.x[:-1], point.x[-1] / 2), point.measures)
-        certifier = Certifier(Side(margins, run))
-        verdict = certifier.prove(Feasible(point, 0.0, certifier.side.search(point)), run.budget())
+        lifted = Side(margins, run)
+        floors = [0.0 if i in curved else -np.inf for i in range(len(program.rows))]
+        verdict = cover(lifted, point, lifted.search(point), floors, run.budget())
         if not verdict.violated:
             least = point.x[-1] * min(size[ONE] for size in sizes if size)
             shown = ", ".join(f"{variable(j)} = {value:.6g}" for j, value in enumerate(point.x[:-1][:4]))
@@ -110,27 +112,19 @@ def _full_support(side: Side, curved: list[int], feasible: Point | None, row: Na
     ]
     if not spread:
         return None
-    terms = np.abs(program.rhs) if feasible is None else program.totals(feasible, True)[1]
-    column = np.zeros(len(program.rhs))
-    for j in spread:
-        family = program.columns[j]
-        points = run.searcher(family, False).first_points(max(500, 8 * len(family.basis)))
-        if len(family.support) and not np.abs(family.basis.values(points)).max(1).min() > 1e-12:
-            return Finding(
-                None, None, f"an integrand of {family.name} is too narrow for a uniform sample to see"
-            )
-        table = family.at(points, np.tile(family.cone.center, (len(points), 1)))[:-1]
-        shares = np.abs(table).mean(1) / np.where(terms[family.support] > 0, terms[family.support], np.inf)
-        column[family.support] -= table.mean(1) / (shares.max(initial=0.0) or 1.0)
-    kept = [i for i in range(len(program.rows)) if i not in curved]
-    everything = np.arange(len(program.cost)), np.arange(len(program.rhs))
-    rest = editing.without_cost(editing.restricted(program, *everything, kept, range(len(program.columns))))
-    rest = editing.with_variable(rest, -1.0, column, [None] * len(kept), free=False)
-    rest = editing.with_constraints(rest, rest.cost[None], np.array([-1.0]), equal=False)
+    rest = uniform_program(
+        program, run, [i for i in range(len(program.rows)) if i not in curved], spread, feasible
+    )
+    if rest is None:
+        return Finding(None, None, "an integrand is too narrow for a uniform sample to see")
     found = solve_continuous(rest, Run(replace(run.settings, prove=False), run.seconds))
     if found.upper < -10 * SUBSTANTIAL:
         return Finding(True, "searched", "the finite rows can be met by atoms plus some uniform mass")
-    weights = np.zeros(0) if found.dual.point is None else np.abs(found.dual.point.x[:-1] * column)
+    weights = (
+        np.zeros(0)
+        if found.dual.point is None
+        else np.abs(found.dual.point.x * dense(rest.matrix[:, -1:])[:, 0])[:-1]
+    )
     names = [row(i) for i in np.argsort(-weights)[:3] if weights[i] > 1e-3 * weights.max()]
     cause = f"{' with '.join(names)} keeps" if names else "the finite rows keep"
     return Finding(

@@ -1,8 +1,8 @@
 """Interval arithmetic on arrays, rounded outward.
 
 Assumed about rounding: + - * / and sqrt follow IEEE 754; NumPy's elementary functions err by at most
-`FUNCTION_ULPS` units in the last place; a sum of n products errs by at most n eps times the sum of
-their magnitudes, in whatever order it is taken.
+`FUNCTION_ULPS` units in the last place; a sum of n products errs by at most 0.51 n eps times the sum
+of their magnitudes, in whatever order it is taken.
 
 A function is enclosed on the part of its argument where it is defined, so sqrt([-1, 4]) is [0, 2].
 An end is never NaN: what is unknown is infinite. Callers silence NumPy's floating-point warnings.
@@ -16,6 +16,7 @@ import numpy as np
 from pyomo_sip.arrays import EPS, Array
 
 FUNCTION_ULPS = 4
+SUM_ERROR = 0.51 * EPS
 _TINY = 1e-300  # covers underflow
 _HUGE = 1e308
 
@@ -58,7 +59,7 @@ class Enclosure:
         return Enclosure(-size, size)
 
     def sum(self, axis: int) -> "Enclosure":
-        slop = self.lo.shape[axis] * EPS
+        slop = (self.lo.shape[axis] + 1) * SUM_ERROR
         lo = self.lo.sum(axis) - slop * np.abs(self.lo).sum(axis)
         hi = self.hi.sum(axis) + slop * np.abs(self.hi).sum(axis)
         return Enclosure(np.fmax(lo, -np.inf), np.fmin(hi, np.inf))
@@ -108,9 +109,9 @@ class Enclosure:
         """weights @ self, for weights (m, n) and an enclosure (n, k). A zero weight hides an infinite set."""
         centre, radius = self.middle()
         size, unbounded = np.abs(weights), np.isinf(radius)
-        slop = (weights.shape[1] + 2) * EPS
+        slop = (weights.shape[1] + 2) * SUM_ERROR
         if not unbounded.any():
-            spread = size @ (radius + slop * np.abs(centre)) * (1 + slop)
+            spread = size @ (radius + slop * np.abs(centre)) * (1 + 2 * slop)
             value = weights @ centre
             return _outward(value - spread, value + spread)
         lo, hi = np.where(np.isinf(self.lo), 0.0, self.lo), np.where(np.isinf(self.hi), 0.0, self.hi)

@@ -9,8 +9,9 @@ from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.solving import check_options
 from pyomo_sip.interface.violations import Violation, Violations
+from pyomo_sip.methods.proving import worst_points
 from pyomo_sip.methods.run import Run, Settings
-from pyomo_sip.methods.verification import worst_points
+from pyomo_sip.methods.side import Side
 from pyomo_sip.program.program import Point
 
 
@@ -48,7 +49,7 @@ def verify(
     compiled = compile_model(model)
     point = compiled.current_point()
     with np.errstate(all="ignore"):
-        minima, proved = worst_points(compiled.program, point, run)
+        minima, proved, _ = worst_points(Side(compiled.program, run), point, run.budget())
         rows, objective = (
             Violations(compiled, point, minima),
             compiled.sense * compiled.program.totals(point)[0],

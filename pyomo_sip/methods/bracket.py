@@ -8,23 +8,22 @@ import numpy as np
 from pyomo_sip.arrays import EPS
 from pyomo_sip.methods.contacts import merge
 from pyomo_sip.methods.exchange import Candidate, Exchange
-from pyomo_sip.methods.feasibility import Certifier, Feasible
+from pyomo_sip.methods.feasibility import Feasible, Lifter
 from pyomo_sip.methods.finite_rows import repair, residuals
 from pyomo_sip.methods.outcome import Bound, Outcome
+from pyomo_sip.methods.proving import secure
 from pyomo_sip.program.program import Point, Program
 from pyomo_sip.search.searcher import Minima
 
-_CONDITIONING = (
-    "rounding errors exceed the tolerance: the model is ill-conditioned. Use a better conditioned basis, "
-    "such as sip.chebyshev, rescale it, or raise tol"
-)
+BETTER_BASIS = "Use a better conditioned basis, such as sip.chebyshev, rescale the model, or raise tol"
+_CONDITIONING = f"rounding errors exceed the tolerance: the model is ill-conditioned. {BETTER_BASIS}"
 
 
 @dataclass(frozen=True)
 class _Entry:
-    """A candidate's point, its feasible lift, and what its finite rows' residuals may be worth."""
+    """A candidate's searched point, its feasible lift, and what its finite rows' residuals may be worth."""
 
-    source: Point
+    source: Feasible
     lifted: Feasible
     doubt: float
     tried: bool = False
@@ -49,8 +48,8 @@ def _doubt(program: Program, found: Feasible, multipliers: Point) -> float:
 class Bracket:
     def __init__(self, exchange: Exchange) -> None:
         self.exchange, self.program = exchange, exchange.program
-        self.certifiers = Certifier(exchange.primal), Certifier(exchange.dual)
-        self.certifiers[0].units = exchange.master.scaling.units * (1e-3 * exchange.master.backend.magnitude)
+        self.lifters = Lifter(exchange.primal), Lifter(exchange.dual)
+        self.lifters[0].units = exchange.master.scaling.units * (1e-3 * exchange.master.backend.magnitude)
         self._best: list[_Entry | None] = [None, None]
         self._last: Candidate | None = None
         self.allowed = 0.0
@@ -58,33 +57,30 @@ class Bracket:
     def tolerance(self, candidate: Candidate) -> float:
         """`tol` times the value or, for a value near 0, times the size of the data that make it up, if that
         is below 1. Never less than the rounding of that sum."""
-        data = rounding = terms = 0.0
-        for program, point, minima in (
-            (self.program.dual, candidate.multipliers, candidate.rows),
-            (self.program, candidate.point, candidate.columns),
-        ):
-            if program.columns or not self.program.rows + self.program.columns or program is not self.program:
-                size = program.totals(point, True)[0] - abs(program.offset)
-                rounding, data = max(rounding, size), max(data, size)
-            terms += sum(
-                m.typical * np.abs(measure.masses).sum()
-                for m, measure in zip(minima, point.measures, strict=True)
-            )
-        scale = min(max(data, 1e-4 * terms) or 1.0, 1.0)
-        return max(self.exchange.run.settings.tol * max(abs(candidate.value), scale), 64 * EPS * rounding)
+        program = self.program
+        data = program.dual.totals(candidate.multipliers, True)[0] - abs(program.offset)
+        if program.columns or not program.rows:
+            data = max(data, program.totals(candidate.point, True)[0] - abs(program.offset))
+        measures = candidate.multipliers.measures + candidate.point.measures
+        terms = sum(
+            m.typical * np.abs(a.masses).sum()
+            for m, a in zip(candidate.rows + candidate.columns, measures, strict=True)
+        )
+        scale = min((terms if data < 1e-10 * terms else max(data, 1e-4 * terms)) or 1.0, 1.0)
+        return max(self.exchange.run.settings.tol * max(abs(candidate.value), scale), 64 * EPS * data)
 
     def estimate(self, candidate: Candidate) -> tuple[float, float, float]:
         """What lifting the point and the multipliers would cost, where a shift tells (else inf), and a
         first-order guess at the sum."""
         costs, guess = [], 0.0
-        for certifier, found, other in zip(
-            self.certifiers,
+        for lifter, found, other in zip(
+            self.lifters,
             (candidate.rows, candidate.columns),
             (candidate.multipliers, candidate.point),
             strict=True,
         ):
             cost = 0.0
-            for minima, moves, measure in zip(found, certifier.shifts.moves, other.measures, strict=True):
+            for minima, moves, measure in zip(found, lifter.shifts.moves, other.measures, strict=True):
                 if (violation := -float(minima.margins[0])) > 0:
                     cost += violation * moves[0].price if moves else math.inf
                     share = float(
@@ -108,19 +104,20 @@ class Bracket:
         """Lift both sides of a candidate, and keep each if it is no worse than the best so far."""
         self._last, self.allowed = candidate, self.tolerance(candidate)
         points, samples = (candidate.point, candidate.multipliers), self.exchange.master.samples
-        self.certifiers[0].samples, self.certifiers[1].samples = samples, samples.dual
+        self.lifters[0].samples, self.lifters[1].samples = samples, samples.dual
         entries: list[_Entry | None] = []
-        for k, (certifier, minima) in enumerate(
-            zip(self.certifiers, (candidate.rows, candidate.columns), strict=True)
+        for k, (lifter, minima) in enumerate(
+            zip(self.lifters, (candidate.rows, candidate.columns), strict=True)
         ):
-            lifted = certifier.lift(
-                points[k], minima if candidate.exact else certifier.side.search(points[k], minima)
+            source = Feasible(
+                points[k], math.nan, minima if candidate.exact else lifter.side.search(points[k], minima)
             )
+            lifted = lifter.lift(source.point, source.minima)
             entries.append(
-                lifted and _Entry(points[k], lifted, _doubt(certifier.program, lifted, points[1 - k]))
+                _Entry(source, lifted, _doubt(lifter.program, lifted, points[1 - k])) if lifted else None
             )
         if self.exchange.master.scaling.lost:
-            entries[1], self.certifiers[1].trouble = None, ""
+            entries[1], self.lifters[1].trouble = None, ""
         both = sum(math.inf if entry is None else entry.bound for entry in entries) <= self.allowed
         for k, (entry, best) in enumerate(zip(entries, self._best, strict=True)):
             if entry is not None and (both or best is None or entry.bound < best.bound):
@@ -129,11 +126,11 @@ class Bracket:
     def secure(self, final: bool) -> bool:
         """Try to prove both sides. Returns whether a proof found a violation, which widens the bracket."""
         refuted = False
-        for k, (certifier, entry) in enumerate(zip(self.certifiers, self._best, strict=True)):
+        for k, (lifter, entry) in enumerate(zip(self.lifters, self._best, strict=True)):
             if entry is not None and not entry.tried:
-                spend = 0.4 * (self.allowed - self.gap if self.closed else self.allowed)
-                found, sound = certifier.secure(entry.source, entry.lifted, spend, final)
-                self._best[k] = found and replace(entry, lifted=found, tried=sound)
+                slack = 0.9 * (self.allowed - self.gap if self.closed else self.allowed)
+                found, sound = secure(lifter, entry.source, entry.lifted, slack, final)
+                self._best[k] = replace(entry, lifted=found, tried=sound) if found else None
                 refuted |= not sound
         return refuted
 
@@ -141,21 +138,23 @@ class Bracket:
         """Merge the split atoms of an unpolished answer, as long as the bracket stays closed."""
         last = self._last
         for k, entry in enumerate(self._best):
-            if entry is None or last is None or not entry.source.measures or not self.closed:
+            if entry is None or last is None or not entry.source.point.measures or not self.closed:
                 continue
-            certifier, searchers = self.certifiers[k], self.certifiers[1 - k].side.searchers
+            lifter, searchers = self.lifters[k], self.lifters[1 - k].side.searchers
             minima: list[Minima] = last.rows if k else last.columns
             for least in (1e-7, 1e-10):
-                parts = zip(searchers, entry.source.measures, minima, strict=True)
+                parts = zip(searchers, entry.source.point.measures, minima, strict=True)
                 merged = tuple(
                     merge(s, a, m, least * np.abs(a.masses).max(initial=0.0)).measure for s, a, m in parts
                 )
-                if sum(map(len, merged)) == sum(map(len, entry.source.measures)):
+                if sum(map(len, merged)) == sum(map(len, entry.source.point.measures)):
                     break
-                point = repair(certifier.program, Point(entry.source.x, merged), move_atoms=True)
-                lifted = point and certifier.lift(point, None)
+                point = repair(lifter.program, Point(entry.source.point.x, merged), move_atoms=True)
+                lifted = lifter.lift(point) if point else None
                 if point and lifted and self.gap - entry.lifted.value + lifted.value <= 0.9 * self.allowed:
-                    self._best[k] = _Entry(point, lifted, entry.doubt)
+                    self._best[k] = _Entry(
+                        Feasible(point, math.nan, lifter.side.search(point)), lifted, entry.doubt
+                    )
                     break
 
     def outcome(self, last: Candidate | None, limit: str | None) -> Outcome:
@@ -166,19 +165,22 @@ class Bracket:
                     Bound(entry.bound, entry.lifted.point, entry.lifted.proved, minima=entry.lifted.minima)
                 )
             else:
-                bounds.append(Bound(point=last and (last.point, last.multipliers)[k]))
+                bounds.append(Bound(point=(last.point, last.multipliers)[k] if last else None))
         trouble = "" if self.closed else self._trouble(last)
         if self.gap < -self.allowed - 1e-7 * abs(bounds[0].value):  # Bounds that cross are not to be trusted.
             bounds, trouble = [replace(bound, value=math.inf) for bound in bounds], _CONDITIONING
+        samples = self.exchange.master.samples
         return Outcome(
-            *bounds, allowed=self.allowed, limit=limit, trouble=trouble, samples=self.exchange.master.samples
+            bounds[0], bounds[1], allowed=self.allowed, limit=limit, trouble=trouble, samples=samples
         )
 
     def _trouble(self, last: Candidate | None) -> str:
-        for k, (certifier, entry) in enumerate(zip(self.certifiers, self._best, strict=True)):
-            if entry is None and certifier.trouble:
+        if self.exchange.master.scaling.amplification > 1e9:
+            return _CONDITIONING
+        for k, (lifter, entry) in enumerate(zip(self.lifters, self._best, strict=True)):
+            if entry is None and lifter.trouble:
                 side = "the multipliers" if k else "the point"
-                return f"{side} could not be made feasible: {certifier.trouble}. A duality gap is possible"
+                return f"{side} could not be made feasible: {lifter.trouble}. A duality gap is possible"
         if last is not None and last.relative_violation > 1e-9:
             return "the rounds stopped making progress, which suggests that the optimum is not attained or the data are noisy"
         return _CONDITIONING

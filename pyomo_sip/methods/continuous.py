@@ -5,16 +5,20 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.methods.bracket import Bracket
+from pyomo_sip.methods.bracket import BETTER_BASIS, Bracket
 from pyomo_sip.methods.exchange import Candidate, Exchange, as_cuts
+from pyomo_sip.methods.interior import regular, uniform_program
 from pyomo_sip.methods.outcome import Bound, Outcome
 from pyomo_sip.methods.polish import polish, polishable
+from pyomo_sip.methods.proving import worst_points
 from pyomo_sip.methods.rays import find_ray
 from pyomo_sip.methods.reduction import MAX_REDUCTIONS, confine, reduce
 from pyomo_sip.methods.run import Round, Run
 from pyomo_sip.methods.sampled import Samples
+from pyomo_sip.methods.side import Side
+from pyomo_sip.methods.witness import SUBSTANTIAL
 from pyomo_sip.program import editing
-from pyomo_sip.program.program import Program, Sample
+from pyomo_sip.program.program import Program
 
 _RECOVERIES = 30
 _ROUNDS = 20_000
@@ -31,11 +35,10 @@ class _Loop:
         self.bracket = Bracket(self.exchange)
         self.grid = run.settings.method == "grid"
         self.last: Candidate | None = None
-        self._target, self._polish_below = (
-            0.5,
-            math.inf if polishable(self.exchange.primal) and not self.grid else -1.0,
-        )
+        self._polishes = polishable(self.exchange.primal) and not self.grid
+        self._target, self._polish_below = 0.5, math.inf
         self._recoveries = 0
+        self._refuted: Candidate | None = None
 
     def solve(self) -> Outcome:
         try:
@@ -63,12 +66,32 @@ class _Loop:
                 continue
             self.last = candidate = exchange.examine(solution.point, solution.multipliers)
             nearly = self._record(candidate) <= self._target
-            if self._closes_by_polish(candidate, nearly) or (nearly and self._closes(candidate, tidy=True)):
+            self._refuted = None
+            if self._closes_by_polish(candidate, nearly) or (
+                nearly and self._closes(candidate, polished=False)
+            ):
                 return None
-            if self._limit() or exchange.stalled:
+            if self._limit():
                 return None
-            exchange.advance(solution, self.last)
+            if self._refuted is None and exchange.stalled and self._finds_narrow_rows(candidate):
+                self._refuted = candidate
+            if self._refuted is not None:
+                self.last = exchange.examine(self._refuted.point, self._refuted.multipliers)
+                exchange.restart(exchange.cuts(self.last))
+                self._polish_below = math.inf
+            elif exchange.stalled:
+                return None
+            else:
+                exchange.advance(solution, candidate)
         return None
+
+    def _finds_narrow_rows(self, candidate: Candidate) -> bool:
+        """A point that cannot be lifted gets no proof, yet a proof may show what the search has missed."""
+        sides = zip(self.bracket.lifters, (candidate.point, candidate.multipliers), strict=True)
+        return bool(self.run.settings.prove) and any(
+            lifter.lacks_witness and worst_points(lifter.side, point, self.run.budget())[2]
+            for lifter, point in sides
+        )
 
     def _limit(self) -> str | None:
         if self.grid:
@@ -93,81 +116,68 @@ class _Loop:
             return violation
         return max(guess / self.bracket.tolerance(candidate), 0.5 * violation)
 
-    def _closes(self, candidate: Candidate, tidy: bool) -> bool:
+    def _closes(self, candidate: Candidate, polished: bool) -> bool:
         """Whether the bracket is closed after this candidate, and after an attempt at a proof."""
         bracket = self.bracket
+        if self._refuted is not None:
+            return False
         bracket.offer(candidate)
         if bracket.closed:
-            if tidy:
+            if not polished:
                 bracket.tidy()
             if bracket.secure(final=False) and not bracket.closed:
-                assert self.last is not None
-                self.last = self.exchange.examine(self.last.point, self.last.multipliers)
-                self.exchange.cut(self.exchange.examine(candidate.point, candidate.multipliers))
-                self.exchange.restart()
-                self._polish_below = math.inf if self._polish_below >= 0 else -1.0
-        elif tidy:
+                self._refuted = candidate
+        elif not polished:
             self._target /= 20
         return bracket.closed
 
     def _closes_by_polish(self, candidate: Candidate, nearly: bool) -> bool:
         """Newton's method is tried at once, and again whenever the violation has fallen well."""
         violation, exchange = candidate.relative_violation, self.exchange
-        if not (violation < self._polish_below or (self._polish_below >= 0 and (nearly or exchange.stalled))):
+        if not self._polishes or not (violation < self._polish_below or nearly or exchange.stalled):
             return False
         self._polish_below = 0.5 * violation
         found = polish(exchange.primal, exchange.master.scaling, candidate)
         if found is None:
             return False
         polished = exchange.examine(*found, rough=0.0)
-        if polished.relative_violation <= self.run.settings.tol and self._closes(polished, tidy=False):
+        if polished.relative_violation <= self.run.settings.tol and self._closes(polished, polished=True):
             return True
         if exchange.method == "exchange" and polished.relative_violation < violation:
-            exchange.cut(polished)
             kinds = zip(self.program.rows, polished.multipliers.measures, strict=True)
-            exchange.master.add(
-                Samples([Sample.empty(f) if f.cone.kind == "zero" else as_cuts(m) for f, m in kinds], [])
-            )
+            contacts = [
+                measure[:0] if family.cone.kind == "zero" else as_cuts(measure) for family, measure in kinds
+            ]
+            exchange.master.add(exchange.cuts(polished) + Samples(contacts, []))
         return False
 
     def _recover(self, status: str) -> Outcome | None:
         """The master has no solution. Returns a verdict, or None after adding what may give it one."""
-        master = self.exchange.master
+        master, before = self.exchange.master, self.exchange.master.samples
+        trouble = f"every finite master is {status}, yet no certificate holds on the whole domain. A duality gap is likely"
         self._recoveries += 1
         for flipped in (True, False) if status == "infeasible" else (False, True):
-            before = master.samples
-            ray, after = find_ray(
-                self.program.dual if flipped else self.program, self.run, before.dual if flipped else before
-            )
-            if ray is not None and not (flipped and master.scaling.lost):
-                return Outcome(Bound() if flipped else ray, ray if flipped else Bound(), samples=before)
-            if (
-                not self.grid
-                and self._recoveries <= _RECOVERIES
-                and master.add(_added(before, after.dual if flipped else after))
-            ):
-                self.exchange.restart()
+            side = self.program.dual if flipped else self.program
+            found, after = find_ray(side, self.run, before.dual if flipped else before)
+            if found is not None and found.ray is not None:
+                # A gain that is the difference of far larger terms is rounding, the more so in a bad basis.
+                terms = side.totals(found.ray, True)[0] - abs(side.offset)
+                if terms * (master.scaling.amplification if flipped else 1.0) < 1e12:
+                    return Outcome(
+                        Bound() if flipped else found, found if flipped else Bound(), samples=before
+                    )
+                trouble = f"the master is {status}, but only by as much as rounding. {BETTER_BASIS}"
+                break
+            new = (after.dual if flipped else after) - before
+            if not self.grid and self._recoveries <= _RECOVERIES and new.count:
+                self.exchange.restart(new)
                 return None
-        limit = self._limit()
-        trouble = f"every finite master is {status}, yet no certificate holds on the whole domain. A duality gap is likely"
         if status == "failed":
             trouble = "the back end failed on a finite master. Rescale the model, or try another back end"
+        limit = self._limit()
         return Outcome(
-            limit=limit and f"the master is {status}, and {limit}", trouble=trouble, samples=master.samples
+            limit=limit and f"the master is {status}, and {limit}", trouble=trouble, samples=before
         )
-
-
-def _added(before: Samples, after: Samples) -> Samples:
-    def new(old: Sample, sample: Sample) -> Sample:
-        known = {p.tobytes() + m.tobytes() for p, m in zip(old.points, old.masses, strict=True)}
-        fresh = [
-            k
-            for k in range(len(sample))
-            if sample.points[k].tobytes() + sample.masses[k].tobytes() not in known
-        ]
-        return sample[fresh]  # type: ignore[index]
-
-    return Samples(list(map(new, before.rows, after.rows)), list(map(new, before.columns, after.columns)))
 
 
 def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> Outcome:
@@ -178,7 +188,7 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
         outcome.closed
         or outcome.limit
         or loop.last is None
-        or loop.bracket.certifiers[0].lacks_witness
+        or loop.bracket.lifters[0].lacks_witness
         or outcome.refuted
     ):
         return outcome
@@ -187,6 +197,26 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     )
     again = _Loop(program, run, contacts, sign, guide=loop.last.point.x).solve()
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
+
+
+def _vouched(program: Program, run: Run, bound: Bound) -> Bound:
+    """The bound, unless its point may owe it to the rounding of rows that hold integrals."""
+    searchers = Side(program.dual, run).searchers
+    spread = [
+        j
+        for j, family in enumerate(program.columns)
+        if family.cone.kind != "zero" and not searchers[j].finite
+    ]
+    if math.isinf(bound.value) or bound.point is None or not spread or regular(program, bound.point):
+        return bound
+    uniform = uniform_program(program, run, [], spread, bound.point)
+    if uniform is not None and run.seconds > 0:
+        quick = Run(
+            replace(run.settings, method="exchange", tol=1e-2, prove=False, max_rounds=30), run.seconds
+        )
+        if _Loop(uniform.dual, quick, None, 0.0).solve().dual.value < -10 * SUBSTANTIAL:
+            return bound
+    return replace(bound, value=math.inf)
 
 
 def _reduced(
@@ -220,8 +250,16 @@ def _reduced(
 def _with_divisions(program: Program, run: Run, seeds: Samples | None, sign: float) -> Outcome:
     if program.columns and not program.rows:  # Newton's method and division work on for-all rows.
         return _with_divisions(program.dual, run, seeds and seeds.dual, -sign).of_dual()
-    first = _bracket(program, run, seeds, sign)
-    return _reduced(program, first, lambda p: reduce(p, run), lambda p: _bracket(p, run, None, sign))
+
+    def solve(current: Program, seeds: Samples | None = None) -> Outcome:
+        found = _bracket(current, run, seeds, sign)
+        if found.closed:
+            return found
+        return replace(
+            found, primal=_vouched(current, run, found.primal), dual=_vouched(current.dual, run, found.dual)
+        )
+
+    return _reduced(program, solve(program, seeds), lambda current: reduce(current, run), solve)
 
 
 def solve_continuous(program: Program, run: Run, seeds: Samples | None = None, sign: float = 0.0) -> Outcome:

@@ -95,11 +95,15 @@ class Exchange:
         self.method = run.settings.method if main else "exchange"
         self.primal, self.dual = Side(program, run), Side(program.dual, run)
         first = Samples(
-            first_samples(self.primal, seeds and seeds.rows, self.method == "grid"),
-            first_samples(self.dual, seeds and seeds.columns, self.method == "grid"),
+            first_samples(self.primal, seeds.rows if seeds else None, self.method == "grid"),
+            first_samples(self.dual, seeds.columns if seeds else None, self.method == "grid"),
         )
-        self.master = Master(program, run.settings.backend, first, guide=guide)
-        self._age = np.zeros(0, int)
+        self._guide = guide
+        self._start(first)
+
+    def _start(self, samples: Samples) -> None:
+        self.master = Master(self.program, self.run.settings.backend, samples, guide=self._guide)
+        self._age, self._first = np.zeros(0, int), len(self.master.rows.owner)
         self._dropped_at = -math.inf
         self._last: Solution | None = None
         self._record, self._value, self._waiting = math.inf, math.nan, 0
@@ -136,17 +140,17 @@ class Exchange:
         """Whether the candidate's point violates a for-all row by more than rounding."""
         return any(map(len, self._violated(self.primal, candidate.rows)))
 
-    def cut(self, candidate: Candidate) -> int:
-        """Add the candidate's violated rows and profitable columns. Returns how many there were."""
-        return self.master.add(
-            Samples(self._violated(self.primal, candidate.rows), self._violated(self.dual, candidate.columns))
+    def cuts(self, candidate: Candidate) -> Samples:
+        """The candidate's violated rows and profitable columns."""
+        return Samples(
+            self._violated(self.primal, candidate.rows), self._violated(self.dual, candidate.columns)
         )
 
     def advance(self, solution: Solution, candidate: Candidate) -> None:
         """Prepare the next round, or find that the loop has `stalled`."""
         if self.method == "exchange" and not self.program.columns:
             self._drop_idle(solution)
-        added, last, self._last = self.cut(candidate), self._last, solution
+        added, last, self._last = self.master.add(self.cuts(candidate)), self._last, solution
         violation, size = candidate.relative_violation, len(self.program.cost) + len(self.program.rhs)
         moved = not abs(solution.value - self._value) <= 1e-9 * abs(solution.value)
         if violation < 0.7 * self._record or (moved and violation > 1e-8):
@@ -162,30 +166,30 @@ class Exchange:
         )
         self.stalled = not added or repeated or self._waiting > patience
 
-    def restart(self) -> None:
-        """The searches have learned something, so lack of progress so far means nothing."""
-        self._last, self._record, self._waiting, self.stalled = None, math.inf, 0, False
+    def restart(self, new: Samples) -> None:
+        """Go on with samples that the first ones gave no hint of, in units that take them into account."""
+        self._start(self.master.samples + new)
 
     def _drop_idle(self, solution: Solution) -> None:
-        """Rows go once they have long had no multiplier, and only as the value rises, which rules out cycles."""
+        """Rows go once they have long had no multiplier, and only as the value rises, which rules out cycles.
+
+        The first, even, sample stays: it keeps the master's steps short.
+        """
         assert solution.idle is not None
         axis = self.master.rows
-        idle = np.append(solution.idle, np.zeros(len(axis.owner) - len(solution.idle), bool))
-        self._age = (np.append(self._age, np.zeros(len(idle) - len(self._age), int)) + 1) * idle
-        if self._age.max(initial=0) > _IDLE_ROUNDS and solution.value > self._dropped_at + 1e-7 * abs(
+        age = np.zeros(len(axis.owner), int)
+        age[: len(self._age)] = self._age
+        age[: len(solution.idle)] = (age[: len(solution.idle)] + 1) * solution.idle
+        age[: self._first], self._age = 0, age
+        if age.max(initial=0) > _IDLE_ROUNDS and solution.value > self._dropped_at + 1e-7 * abs(
             solution.value
         ):
-            kinds = [f.cone.kind != "zero" and axis.cone(i) is None for i, f in enumerate(self.program.rows)]
-            if self._dropped_at == -math.inf:
-                self._first = (
-                    self._age > _IDLE_ROUNDS
-                )  # The first, even, sample keeps the master's steps short.
-            self._first = np.append(self._first, np.zeros(len(idle) - len(self._first), bool))
-            dropped = (self._age > _IDLE_ROUNDS) & np.array(kinds)[axis.owner] & ~self._first
-            self._dropped_at = solution.value
-            if dropped.any():
-                self.master.drop(dropped)
-                self._age, self._first = self._age[~dropped], self._first[~dropped]
+            cuts = np.array(
+                [f.cone.kind != "zero" and axis.cone(i) is None for i, f in enumerate(self.program.rows)]
+            )
+            dropped, self._dropped_at = (age > _IDLE_ROUNDS) & cuts[axis.owner], solution.value
+            self.master.drop(dropped)
+            self._age = age[~dropped]
 
 
 def _same(a: Point | None, b: Point | None) -> bool:

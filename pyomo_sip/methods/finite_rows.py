@@ -5,6 +5,8 @@ Rows with an integral are held tighter, because their residuals can buy far more
 second moment of 1e-12 lets mass move by 1e-6.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
@@ -88,8 +90,21 @@ def rounded(family: Family, measure: Sample, digits: int) -> Sample:
     return Sample(np.where(usable[:, None], points, measure.points), measure.masses).pooled()
 
 
-def _correct(program: Program, point: Point, move: bool) -> Point:
-    """One Gauss-Newton step that changes every number as little as possible beside its own size."""
+@dataclass(frozen=True)
+class Linearization:
+    """matrix @ step = wanted would meet the `rows` that are tight or nearly so, each in units of its terms.
+
+    A step changes the variables by `reach`, the measures by their `freedoms`, and each slack by itself.
+    """
+
+    rows: Array
+    matrix: Matrix
+    wanted: Array
+    reach: Array
+    freedoms: list[tuple[Array, Array, Array]]
+
+
+def linearized(program: Program, point: Point, move: bool) -> Linearization:
     slacks, terms = program.totals(point)[1], program.totals(point, True)[1]
     close = np.flatnonzero((program.equal | (slacks <= 1e-4 * terms)) & (terms > 0))
     missed = np.where(program.equal, slacks, np.minimum(slacks, 0.0))
@@ -97,21 +112,25 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
     mending = largest(scaled(program.matrix, np.where(missed != 0, 1 / np.abs(missed), 0.0)), 0)
     reach = np.where((point.x == 0) & (mending > 0) & program.free, 1e3 / mending, np.abs(point.x))
     blocks: list[Matrix] = [scaled(program.matrix, columns=reach)]
-    freedoms = [
-        _freedom(family, measure, move)
-        for family, measure in zip(program.columns, point.measures, strict=True)
-    ]
+    freedoms = [_freedom(*pair, move) for pair in zip(program.columns, point.measures, strict=True)]
     for family, (effect, _, _) in zip(program.columns, freedoms, strict=True):
         blocks.append(transposed(widen(effect.T, family.support, len(slacks))))
-    spare = np.where(program.equal, 0.0, np.maximum(slacks, 0.0))[close]
-    whole, order = stack(blocks, axis=1)[close], np.arange(len(close))
-    whole = scaled(stack([whole, matrix(order, order, -spare, (len(close),) * 2)], axis=1), 1 / terms[close])
-    wanted = -(missed / np.where(terms > 0, terms, 1.0))[close]
+    order, spare = np.arange(len(close)), np.where(program.equal, 0.0, np.maximum(slacks, 0.0))[close]
+    whole = stack([stack(blocks, axis=1)[close], matrix(order, order, -spare, (len(close),) * 2)], axis=1)
+    return Linearization(
+        close, scaled(whole, 1 / terms[close]), -missed[close] / terms[close], reach, freedoms
+    )
+
+
+def _correct(program: Program, point: Point, move: bool) -> Point:
+    """One Gauss-Newton step that changes every number as little as possible beside its own size."""
+    system = linearized(program, point, move)
+    whole, wanted, reach, freedoms = system.matrix, system.wanted, system.reach, system.freedoms
     if isinstance(whole, np.ndarray):
         step = np.linalg.lstsq(whole, wanted, rcond=1e-13)[0]
     else:
         step = lsqr(whole, wanted, atol=1e-10, btol=1e-10, iter_lim=500)[0]
-    step, *parts = np.split(step, np.cumsum([block.shape[1] for block in blocks]))
+    step, *parts = np.split(step, np.cumsum([len(reach), *(effect.shape[1] for effect, _, _ in freedoms)]))
     x = point.x + reach * step
     x[(np.abs(x) < 1e-7 * np.abs(point.x)) | (~program.free & (x < 0))] = 0.0
     measures = []

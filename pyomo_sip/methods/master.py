@@ -9,7 +9,7 @@ from pyomo_sip import backends
 from pyomo_sip.arrays import Array, dense, largest, reciprocal, scaled, stack, transposed
 from pyomo_sip.errors import SipError
 from pyomo_sip.methods.sampled import Axis, Cuts, Samples
-from pyomo_sip.methods.scaling import Draft, choose_units, orthogonalize
+from pyomo_sip.methods.scaling import Draft, choose_price, choose_units, orthogonalize
 from pyomo_sip.methods.simple_bounds import SimpleBounds
 from pyomo_sip.program.program import Point, Program, Sample
 
@@ -47,6 +47,13 @@ class Master:
         n, draft = len(program.cost), self._draft(cuts, atoms)
         units = choose_units(program, draft, self._bounds, integer, guide)
         units /= self.backend.magnitude if integer is None else 1.0
+        costs = np.concatenate([program.cost, *(-part.rhs for part in atoms)])
+        signed = [np.full(len(p.rhs), program.columns[p.family].cone.kind != "nonnegative") for p in atoms]
+        price = choose_price(costs * units, np.concatenate([program.free, *signed]))
+        if integer is None:
+            units = np.where(
+                np.abs(costs) * units > 1e9 * price, reciprocal(np.abs(costs) / (1e9 * price)), units
+            )
         eligible = np.zeros(n, bool)
         for family in () if atoms else program.rows:
             eligible[family.support] = True
@@ -57,8 +64,9 @@ class Master:
 
         # A variable fixed at 0 comes first, as no back end takes a problem without columns.
         cost = np.append(0.0, self.scaling.columns(program.cost[None]))
-        prices = np.concatenate([cost, *(part.rhs for part in atoms)]) * np.append(np.ones(1 + n), units[n:])
-        self._cost_scale = self.backend.magnitude * float(reciprocal(np.abs(prices).max()))
+        if len(self.scaling.mixed):
+            price = max(price, np.abs(cost[1 + self.scaling.mixed]).max())
+        self._cost_scale = self.backend.magnitude * float(reciprocal(np.array(price)))
         lower, upper = np.append(0.0, lower / units[:n]), np.append(0.0, upper / units[:n])
         self.backend.add_columns(self._cost_scale * cost, np.zeros((1 + n, 0)), lower, upper)
         general, rhs = self.scaling.columns(program.matrix[self._general]), program.rhs[self._general]

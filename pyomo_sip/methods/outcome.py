@@ -65,12 +65,7 @@ class Outcome:
             return self.dual.proved
         if self.primal.ray is not None:
             return self.primal.proved
-        sides = [
-            bound.proved
-            for bound, end in ((self.primal, self.upper), (self.dual, self.lower))
-            if math.isfinite(end)
-        ]
-        return bool(sides) and all(sides)
+        return math.isfinite(self.upper - self.lower) and self.primal.proved and self.dual.proved
 
     def of_dual(self) -> "Outcome":
         """The same facts about the dual program. A `floor` says nothing about it."""

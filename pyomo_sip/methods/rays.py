@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from pyomo_sip.methods.exchange import Exchange
-from pyomo_sip.methods.feasibility import Certifier
+from pyomo_sip.methods.feasibility import Feasible, Lifter
 from pyomo_sip.methods.outcome import Bound
+from pyomo_sip.methods.proving import secure, worst_points
 from pyomo_sip.methods.reduction import MAX_REDUCTIONS, reduce
 from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.sampled import Samples
@@ -32,24 +33,32 @@ def find_ray(program: Program, run: Run, seeds: Samples) -> tuple[Bound | None, 
 def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound | None, Samples, bool]:
     """The last entry says that directions remain which could be neither cut off nor checked."""
     exchange = Exchange(directions, run, seeds)
-    certifier, threshold = Certifier(exchange.primal), 1e-3
-    certifier.units = exchange.master.scaling.units
+    lifter, threshold = Lifter(exchange.primal), 1e-3
     for _ in range(_ROUNDS):
         solution = exchange.solve()
         if solution.point is None or solution.multipliers is None or solution.value > -0.5:
             return None, exchange.master.samples, False
-        candidate = exchange.examine(solution.point, solution.multipliers)
-        # A value of -1 that is the difference of far larger terms is rounding.
-        credible = directions.totals(solution.point, True)[0] < 1e11
-        if credible and (replace(candidate, columns=[]).relative_violation <= threshold or exchange.stalled):
-            certifier.samples, threshold = exchange.master.samples, threshold / 1e3
-            found = certifier.lift(solution.point, None)
+        point, candidate = solution.point, exchange.examine(solution.point, solution.multipliers)
+        if replace(candidate, columns=[]).relative_violation <= threshold or exchange.stalled:
+            lifter.samples, lifter.units, threshold = (
+                exchange.master.samples,
+                exchange.master.scaling.units,
+                threshold / 1e3,
+            )
+            source = Feasible(point, solution.value, exchange.primal.search(point, candidate.rows))
+            found, sound = lifter.lift(point, source.minima), True
             if found is not None and found.value < -1e-3:
-                found, sound = certifier.secure(solution.point, found, -0.4 * found.value, final=False)
+                found, sound = secure(lifter, source, found, -0.5 * found.value, final=False)
                 if found is not None and sound:
                     return Bound(ray=found.point, proved=found.proved), exchange.master.samples, False
-                candidate, threshold = exchange.examine(solution.point, solution.multipliers), 1e-3
-                exchange.restart()
+            elif (
+                exchange.stalled and run.settings.prove
+            ):  # What stops this direction may be too narrow for a search.
+                sound = not worst_points(exchange.primal, point, run.budget())[2]
+            if not sound:
+                exchange.restart(exchange.cuts(exchange.examine(point, solution.multipliers)))
+                threshold = 1e-3
+                continue
         if exchange.stalled or exchange.crowded or run.limit:
             break
         exchange.advance(solution, candidate)

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyomo_sip.arrays import Array, dense, largest, reciprocal, widen
-from pyomo_sip.functions import series
+from pyomo_sip.arrays import Array, dense, largest
 from pyomo_sip.functions.graph import ONE, Form
+from pyomo_sip.methods.division import divide
 from pyomo_sip.methods.exchange import Exchange
-from pyomo_sip.methods.feasibility import Certifier, Feasible
 from pyomo_sip.methods.finite_rows import INTEGRAL, repair, rounded
 from pyomo_sip.methods.polish import polish, polishable
+from pyomo_sip.methods.proving import cover
 from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.side import Side
 from pyomo_sip.methods.witness import SUBSTANTIAL, margin_program
@@ -25,7 +25,6 @@ from pyomo_sip.program.cones import ZERO
 from pyomo_sip.program.program import Family, Point, Program, Sample
 
 MAX_REDUCTIONS = 8
-_MAX_ORDER = 26
 _MAX_VARIABLES = 2000
 
 
@@ -50,6 +49,8 @@ def obstruction(program: Program, run: Run) -> Obstruction | None:
         return None
     margins = margin_program(program, sizes)
     exchange = Exchange(margins, run)
+    if exchange.master.scaling.amplification > 1e6:  # In such a basis, a real margin can pass for rounding.
+        return None
     for _ in range(200):
         solution = exchange.solve()
         if solution.point is None or solution.multipliers is None or solution.value > SUBSTANTIAL:
@@ -125,77 +126,16 @@ def reduce(program: Program, run: Run) -> Program | None:
             rows[i] = replace(rows[i], cone=ZERO)
             continue
         for point in found.atoms[i].points if rows[i].geometry.dimension == 1 else ():
-            if (divided := _divide(reduced, rows[i], float(point[0]))) is not None:
-                reduced, rows[i] = divided
+            if (divided := divide(reduced, rows[i], float(point[0]))) is not None:
+                reduced, rows[i] = divided.program, divided.quotient
     changed = any(new is not old for new, old in zip(rows, program.rows, strict=True))
     return replace(reduced, rows=tuple(rows)) if changed else None
-
-
-def _divide(program: Program, family: Family, point: float) -> tuple[Program, Family] | None:
-    """For a family that must be 0 at the point: the program with the rows that this forces, and the quotient."""
-    geometry = family.geometry
-    sides = {
-        s
-        for p in geometry.pieces
-        for s, end in ((1, p.upper[0]), (-1, p.lower[0]))
-        if p.lower[0] <= point <= p.upper[0] and end != point
-    }
-    if not sides or any(piece.conditions for piece in geometry.pieces):
-        return None
-    ends = (
-        np.concatenate([geometry.points[:, 0], *(np.append(p.lower, p.upper) for p in geometry.pieces)])
-        - point
-    )
-    distances = np.abs(ends[ends != 0])
-    centre, radius = series.coefficients(family.basis, point, _MAX_ORDER)
-    usable = int(np.isfinite(radius).all(0).cumprod().sum())
-    table, bulk = (
-        family.coefficients @ centre[:, :usable],
-        abs(family.coefficients) @ np.abs(centre[:, :usable]),
-    )
-    table[np.abs(table) <= 1e-15 * bulk] = 0.0
-    known = np.column_stack([dense(program.matrix), -program.rhs])[program.equal]
-    # Inside the domain a zero of a nonnegative function is a double one. More terms may vanish of themselves.
-    order, step, forced = 0, len(sides), []
-    while order + step <= usable:
-        taylor = table[:, order : order + step].T
-        taylor = np.column_stack(
-            [dense(widen(taylor[:, :-1], family.support, len(program.cost))), taylor[:, -1]]
-        )
-        if order and not _in_span(taylor[0], known):
-            break
-        for row in taylor:
-            if not _in_span(row, known):
-                forced.append(row)
-                known = np.vstack([known, row])
-        order += step
-    reach = float(min(distances.min() / 2, max(abs(point), 1.0) if np.isinf(distances.min()) else np.inf))
-    forms = series.quotients(family.basis, point, order, min(sides), reach) if order else None
-    if forms is None:
-        return None
-    if forced:
-        block = np.array(forced)
-        program = editing.with_constraints(program, block[:, :-1], -block[:, -1], equal=True)
-    return program, editing.rebased(family, forms)
-
-
-def _in_span(row: Array, known: Array) -> bool:
-    if not row.any() or not len(known):
-        return not row.any()
-    known = known * reciprocal(largest(known, 1))[:, None]
-    weights = np.linalg.lstsq(known.T, row, rcond=1e-12)[0]
-    weights[np.abs(weights) < 1e-12 * np.abs(weights).max()] = 0.0
-    return bool(
-        (np.abs(weights @ known - row) <= 1e-13 * (np.abs(weights) @ np.abs(known) + np.abs(row))).all()
-    )
 
 
 def confine(program: Program, run: Run) -> Program | None:
     """An equivalent program in which some measure on a line lives on finitely many points, or None."""
     alone = np.flatnonzero((program.rhs == 0) & (largest(program.matrix, 1) == 0))
-    for row, sign in [
-        (row, sign) for row in alone.tolist() for sign in (1.0, -1.0)[: 1 + program.equal[row]]
-    ]:
+    for row, sign in [(r, s) for r in alone.tolist() for s in (1.0, -1.0)[: 1 + program.equal[r]]]:
         users = [j for j, family in enumerate(program.columns) if row in family.support]
         found = {j: _zeros(program.columns[j], row, sign, run) for j in users}
         if all(zeros is not None for zeros in found.values()) and any(
@@ -231,15 +171,13 @@ def _zeros(column: Family, row: int, sign: float, run: Run) -> Array | None:
         side = Side(replace(nothing, rows=(family,)), run)
         (minima,) = side.search(point)
         if minima.margins[0] > SUBSTANTIAL * max(minima.sizes[0], minima.typical):
-            proved = Certifier(side).prove(Feasible(point, 0.0, [minima]), run.budget()).proved
+            proved = cover(side, point, [minima], [0.0], run.budget()).proved
             return np.array(zeros).reshape(-1, 1) if proved else None
         places = (rounded(family, minima.cuts(slice(1)), digits).points[0, 0] for digits in (3, 5, 8, 12, 17))
-        quotients = ((place, _divide(nothing, family, float(place))) for place in places)
-        exact = next(
-            ((place, found[1]) for place, found in quotients if found and not len(found[0].rhs)), None
-        )
+        quotients = (divide(nothing, family, float(place)) for place in places)
+        exact = next((found for found in quotients if found and not len(found.program.rhs)), None)
         if exact is None:
             return None
-        zeros.append(exact[0])
-        family = exact[1]
+        zeros.append(exact.place)
+        family = exact.quotient
     return np.array(zeros).reshape(-1, 1) if not column.geometry.pieces and (at_listed >= 0).all() else None

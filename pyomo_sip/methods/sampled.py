@@ -17,6 +17,30 @@ class Samples:
     rows: Sequence[Sample]
     columns: Sequence[Sample]
 
+    def __add__(self, other: "Samples") -> "Samples":
+        return Samples(
+            list(map(Sample.__add__, self.rows, other.rows)),
+            list(map(Sample.__add__, self.columns, other.columns)),
+        )
+
+    def __sub__(self, other: "Samples") -> "Samples":
+        """The entries that the other does not have."""
+
+        def keys(sample: Sample) -> list[bytes]:
+            return [row.tobytes() for row in np.hstack([sample.points, sample.masses])]
+
+        def without(mine: Sample, theirs: Sample) -> Sample:
+            known = set(keys(theirs))
+            return mine[np.array([key not in known for key in keys(mine)], bool)]
+
+        return Samples(
+            list(map(without, self.rows, other.rows)), list(map(without, self.columns, other.columns))
+        )
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, (*self.rows, *self.columns)))
+
     @property
     def dual(self) -> "Samples":
         return Samples(self.columns, self.rows)

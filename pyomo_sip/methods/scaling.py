@@ -26,6 +26,11 @@ class Scaling:
     mixing: Array
     lost: bool = False
 
+    @property
+    def amplification(self) -> float:
+        """How much larger than its effect a combination of the variables can be."""
+        return np.inf if self.lost else float(np.abs(self.mixing).max(initial=1.0))
+
     def columns(self, block: Matrix) -> Matrix:
         """Rows in x as rows in z."""
         block = scaled(block, columns=self.units)
@@ -78,6 +83,16 @@ def choose_units(
     return units / reciprocal(
         np.array(_magnitude(reach, np.append(draft.tight, program.equal[bounds.row]), sampled))
     )
+
+
+def choose_price(costs: Array, forced: Array) -> float:
+    """The size of cost to scale to, among these scaled ones. A variable that is >= 0 and far too dear to
+    be used must have no say, so the costs that the multipliers are `forced` to match come first."""
+    sizes = np.abs(costs[costs != 0])
+    if not len(sizes):
+        return 1.0
+    usual = np.where(forced, np.abs(costs), -costs).max()
+    return float(min(sizes.max(), 1e4 * (usual if usual > 0 else np.sort(sizes)[(len(sizes) - 1) // 2])))
 
 
 def _row_factors(program: Program, draft: Draft, guide: Array | None) -> Array | None:

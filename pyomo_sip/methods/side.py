@@ -40,6 +40,11 @@ class Side:
             for k in range(0, len(members), _CHANNELS)
         ]
 
+    @property
+    def exact(self) -> bool:
+        """Whether every worst point is found in closed form, or among finitely many."""
+        return not any(any(searcher.scans) for searcher in self.searchers)
+
     def margin(self, members: Sequence[int], point: Point) -> Margin:
         families = tuple(self.program.rows[i] for i in members)
         if len(members) == 1:

@@ -13,13 +13,15 @@ So dualising swaps `rows` and `columns`, and transposes the rest.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from pyomo_sip.arrays import EPS, Array, Matrix, transposed
+from pyomo_sip.arrays import Array, Matrix, transposed
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions.basis import Basis
+from pyomo_sip.functions.enclosure import SUM_ERROR
 from pyomo_sip.functions.field import Field, Term
 from pyomo_sip.program.cones import Cone
 
@@ -44,7 +46,7 @@ class Family:
 
     @cached_property
     def _slop(self) -> float:
-        return EPS * float((self.coefficients != 0).sum(0).max())
+        return SUM_ERROR * float((self.coefficients != 0).sum(0).max())
 
     def weights(self, x: Array) -> tuple[Array, Array]:
         """The atoms' weights (size, atoms, 1) at x, and the magnitudes that were added up for them."""
@@ -101,7 +103,7 @@ class Kernel:
     def term(self, measure: "Sample") -> Term:
         weights = np.einsum("ija,lj->ial", self.weights, measure.masses)
         bulk = np.einsum("ija,lj->ial", np.abs(self.weights), np.abs(measure.masses))
-        return Term(self.basis, weights, measure.points, bulk, EPS * self.weights.shape[1])
+        return Term(self.basis, weights, measure.points, bulk, SUM_ERROR * self.weights.shape[1])
 
     def at(self, rows: "Sample", columns: "Sample") -> Array:
         """(rows, columns): multiplier . K(t, s) @ mass, for every pair."""
@@ -126,7 +128,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, chosen: Array | slice) -> "Sample":
+    def __getitem__(self, chosen: Any) -> "Sample":
         return Sample(self.points[chosen], self.masses[chosen])
 
     def __add__(self, other: "Sample") -> "Sample":

@@ -8,13 +8,14 @@ import numpy as np
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import some_points
+from pyomo_sip.functions.enclosure import around
 from pyomo_sip.program.program import Family, Sample
 from pyomo_sip.search import line
 from pyomo_sip.search.local import Descent
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
 
-_POLE = 1e13  # An atom that a search drives beyond this, far above all that the scan saw, has a pole.
+_POLE = 1e13  # An atom that a search drives beyond this, far above all that the scan saw, may have a pole.
 
 
 @dataclass(frozen=True)
@@ -195,8 +196,11 @@ class Searcher:
         return points, channel, smooth
 
     def _require_no_pole(self, scan: Scan, points: Array) -> None:
-        sizes = np.abs(self.family.basis.values(points))
+        basis = self.family.basis
         seen = np.abs(scan.values).max(1, keepdims=True)
-        steep = sizes > np.maximum(_POLE, 1e6 * seen)
-        if steep.any():
-            raise self.family.not_finite(points[steep.any(0).argmax()])
+        points = points[(np.abs(basis.values(points)) > np.maximum(_POLE, 1e6 * seen)).any(0)]
+        if len(points) and basis.enclosable:  # A tall, narrow peak is no pole.
+            near = around(points, 1e-14 * (np.abs(points) + scan.piece.units(points)))
+            points = points[np.isinf(basis.jets(near, 0, 0).magnitude()).any((0, 1))]
+        if len(points):
+            raise self.family.not_finite(points[0])

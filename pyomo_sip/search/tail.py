@@ -7,8 +7,11 @@ import numpy as np
 from pyomo_sip.arrays import EPS
 from pyomo_sip.domains.sampling import FAR
 from pyomo_sip.functions.basis import span
-from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions.enclosure import Enclosure, enclose
 from pyomo_sip.functions.field import Field
+from pyomo_sip.functions.graph import Form
+from pyomo_sip.functions.growth import Far
+from pyomo_sip.functions.tape import blank
 from pyomo_sip.search.bounds import least_margin
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
@@ -34,9 +37,9 @@ def tail(margin: Margin, scan: Scan) -> Literal["proved", "settled", "unknown"]:
         lo, hi = whole.lower.copy(), whole.upper.copy()
         (lo if side else hi)[k] = edge = (piece.upper if side else piece.lower)[k]
         outer |= scan.points[:, k] == edge
-        if proved:
-            jets = margin.field.jets(Enclosure(lo[None], hi[None]), 0)
-            proved = bool(least_margin(cone, jets.reshape(1, cone.size))[0] >= 0)
+        proved = proved and (
+            _grows_inside(margin, forms, edge) or _stays_inside(margin, Enclosure(lo[None], hi[None]))
+        )
     if proved:
         return "proved"
     anchor = np.clip(0.0, whole.lower, whole.upper)
@@ -55,3 +58,25 @@ def tail(margin: Margin, scan: Scan) -> Literal["proved", "settled", "unknown"]:
         if np.abs(steps).max() > 1e-12 and not (ratio[-3] >= 0.5 and steps.min() >= 0):
             return "unknown"
     return "settled" if len(ends) or whole.conditions else "unknown"
+
+
+def _stays_inside(margin: Margin, box: Enclosure) -> bool:
+    return bool(least_margin(margin.cone, margin.field.jets(box, 0).reshape(1, margin.cone.size))[0] >= 0)
+
+
+def _grows_inside(margin: Margin, forms: list[Form], start: float) -> bool:
+    """Whether the leading terms of a row on a line keep it in the cone from `start` on."""
+    (term, *rest), inputs = margin.field.terms, margin.field.terms[0].basis.inputs
+    if rest or len(inputs) > 1 or abs(start) < 1:
+        return False
+    # A weight is a rounded sum, so one that is 0 by cancellation may still stand for a term.
+    doubts = [
+        {a: term.slop * w for a, w in zip(term.basis.atoms, row, strict=True) if w}
+        for row in term.bulk[:, :, 0].tolist()
+    ]
+    far = Far(forms + doubts, inputs[0], start)
+    power, vector = far.power(forms + doubts), blank((1, margin.cone.size), enclose(0.0))
+    for k, (form, doubt) in enumerate(zip(forms, doubts, strict=True)):
+        error = 1.01 * sum(far.share({atom: w}, power).magnitude() for atom, w in doubt.items())
+        vector[0, k] = far.share(form, power) + Enclosure(-error, error)
+    return bool(least_margin(margin.cone, vector)[0] >= 0)

@@ -1,0 +1,60 @@
+"""Whether a point's finite rows can be met exactly by a measure near its own.
+
+At the edge of the set of attainable moments they cannot: a fourth central moment of 1e-13 passes for 0,
+and lets mass stray by 1e-3. Only huge multipliers price that, so a closed bracket is safe, but one that
+is still open needs this test.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyomo_sip.arrays import EPS, dense
+from pyomo_sip.methods.finite_rows import linearized, residuals
+from pyomo_sip.methods.run import Run
+from pyomo_sip.program import editing
+from pyomo_sip.program.program import Point, Program
+
+_MAX_ENTRIES = 4_000_000
+
+
+def regular(program: Program, point: Point) -> bool:
+    """Whether a change in the point that is tiny beside each of its numbers removes any rounding in the rows."""
+    missed, terms = residuals(program, point)
+    for move in (False, True):
+        system = linearized(program, point, move)
+        used = np.zeros(len(terms), bool)
+        for family in program.columns:
+            used[family.support] = True
+        rows = system.rows
+        if not used[rows].any():
+            return True
+        if len(rows) > system.matrix.shape[1] or len(rows) * system.matrix.shape[1] > _MAX_ENTRIES:
+            continue
+        least = np.linalg.svd(dense(system.matrix), compute_uv=False)[-1]
+        # The rows are linear in masses. In places they bend, and Kantorovich's theorem needs the square.
+        if np.linalg.norm(missed[rows] / terms[rows] + EPS) < 1e-2 * least ** (2 if move else 1):
+            return True
+    return False
+
+
+def uniform_program(
+    program: Program, run: Run, kept: Sequence[int], measures: Sequence[int], point: Point | None
+) -> Program | None:
+    """Maximise a last variable s <= 1, where these measures hold s times some uniform mass besides their
+    atoms, subject to the finite rows and the `kept` families. None if a sample cannot see every integrand."""
+    terms = np.abs(program.rhs) if point is None else program.totals(point, True)[1]
+    column = np.zeros(len(program.rhs))
+    for family in (program.columns[j] for j in measures):
+        points = run.searcher(family, False).first_points(max(500, 8 * len(family.basis)))
+        if len(family.support) and not np.abs(family.basis.values(points)).max(1).min() > 1e-12:
+            return None
+        table = family.at(points, np.tile(family.cone.center, (len(points), 1)))[:-1]
+        if not family.geometry.bounded:
+            table /= np.maximum(np.abs(table).max(0, initial=0.0), 1.0) ** 2
+        shares = np.abs(table).mean(1) / np.where(terms[family.support] > 0, terms[family.support], np.inf)
+        column[family.support] -= table.mean(1) / (shares.max(initial=0.0) or 1.0)
+    everything = np.arange(len(program.cost)), np.arange(len(program.rhs))
+    rest = editing.without_cost(editing.restricted(program, *everything, kept, range(len(program.columns))))
+    rest = editing.with_variable(rest, -1.0, column, [None] * len(kept), free=False)
+    return editing.with_constraints(rest, rest.cost[None], np.array([-1.0]), equal=False)
