@@ -97,7 +97,7 @@ class Region(_Composite):
     """The points u of a domain, usually a box, at which all the relations `where(u)` hold.
 
     The relations are Pyomo's `<=`, `>=` and `==`, and need not be convex. A convex region may come with
-    a `maximizer`, which maps directions (N, d) to points (N, d) of the region that go farthest in them.
+    a `maximizer`, which maps nonzero directions (N, d) to points (N, d) of the region that go farthest in them.
     Rows that are affine in the index are then solved and proved through it, in any dimension.
     """
 
@@ -121,6 +121,8 @@ class Region(_Composite):
         bound: Any = super()._bind(symbols)
         if self._where is not None:
             bound._where, bound._symbols = None, symbols(self)
+            if getattr(self._maximizer, "__self__", None) is self:  # a subclass' own method
+                bound._maximizer = getattr(bound, self._maximizer.__name__)  # type: ignore[union-attr]
             found = self._where(bound._symbols)
             bound._relations = list(found) if hasattr(found, "__iter__") else [found]
         return bound
@@ -131,6 +133,7 @@ class Region(_Composite):
             cut = self._cut(piece, reader)
             if len(some_points(cut, 1)):
                 parts.append(cut)
+                self._check_maximizer(cut)
         if len(base.points):
             hull = self._cut(box_piece(base.points.min(0), base.points.max(0)), reader)
             kept = base.points[Geometry((hull,), base.points[:0]).contains(base.points)]
@@ -142,12 +145,27 @@ class Region(_Composite):
             )
         return parts
 
+    def _check_maximizer(self, piece: Piece) -> None:
+        """A spot check, since proofs rest on it: its points lie in the region, and no sampled one is farther."""
+        if piece.maximizer is not None:
+            directions = np.random.default_rng(0).standard_normal((16, self.dimension))
+            found, rivals = piece.maximizer(directions), some_points(piece, 64)
+            slack = 1e-7 * (np.abs(found).max() + np.abs(rivals).max())
+            with np.errstate(all="ignore"):
+                moved, inside = piece.retract(found)
+            if not (inside.all() and np.abs(moved - found).max() <= slack):
+                raise SipError(f"The maximizer of {self!r} returned a point outside the region.")
+            if not ((found * directions).sum(1) >= (directions @ rivals.T).max(1) - slack).all():
+                raise SipError(
+                    f"The maximizer of {self!r} returned a point that is not the farthest in its direction."
+                )
+
     def _cut(self, piece: Piece, reader: Reader) -> Piece:
         found = reader.conditions(self._symbols, self._relations, piece.inputs)
         return replace(
             piece,
             conditions=piece.conditions + tuple(form for form, _ in found),
             equal=piece.equal + tuple(equal for _, equal in found),
-            maximizer=self._maximizer,
+            maximizer=None if self._maximizer is None else partial(support.of_user, self._maximizer),
             polyhedral=False,
         )

@@ -51,3 +51,12 @@ def of_product(parts: Sequence[tuple[int, Callable[[Array], Array]]], directions
     """For a product of sets, each given by its dimension and its own maximizer."""
     blocks = np.split(directions, np.cumsum([size for size, _ in parts])[:-1], axis=1)
     return np.hstack([maximizer(block) for (_, maximizer), block in zip(parts, blocks, strict=True)])
+
+
+def of_user(maximizer: Callable[[Array], Array], directions: Array) -> Array:
+    found = np.asarray(maximizer(np.where(directions.any(1)[:, None], directions, 1.0)), dtype=float)
+    if found.shape != directions.shape or not np.isfinite(found).all():
+        raise SipError(
+            f"A Region's maximizer must return finite points of the directions' shape {directions.shape}, not {found.shape}."
+        )
+    return found

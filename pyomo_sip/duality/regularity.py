@@ -60,8 +60,7 @@ def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
             n.op != "where" or n.args[0].keys() - {ONE} != set(basis.inputs) for n in jumps
         ):
             return unknown("it holds Expr_if, floor or ceil, and may jump")
-        for place in basis.breaks()[1]:
-            beside = place + np.array([[0.0], [-4.0], [4.0]]) * np.spacing(abs(place))
+        for beside in basis.breaks(-np.inf, np.inf)[1][:, :, None]:
             beside = beside[geometry.locate(beside) >= 0]
             if len(beside) > 1:
                 values = family.coefficients.reshape(-1, len(basis)) @ basis.values(beside)

@@ -15,6 +15,7 @@ from pyomo_sip.functions.tape import Step, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
 _STENCIL = 1e-5
+_MAX_STEPS = 2000
 
 
 class Basis:
@@ -141,17 +142,25 @@ class Basis:
             result[:, k] = (weights * (self.values(b) - self.values(a))).sum(0) / (b[:, k] - a[:, k])
         return result
 
-    def breaks(self, axis: int = 0) -> tuple[list[float], list[float]]:
-        """Where an argument that is affine in this coordinate alone puts a kink, and where a jump."""
+    def breaks(self, lower: float, upper: float, axis: int = 0) -> tuple[Array, Array]:
+        """Where arguments that are affine in one coordinate alone put kinks (k,), and jumps (j, 5).
+
+        A jump is given with the two floats on either side, as its place is itself rounded.
+        """
         kinks: list[float] = []
         jumps: list[float] = []
-        coordinate = self.inputs[axis]
         for node in self.nodes:
-            if node.op in KINKS or node.op == JUMPS[0]:
-                test = node.args[0]
-                if test.keys() - {ONE} == {coordinate}:
-                    (kinks if node.op in KINKS else jumps).append(0.0 - test.get(ONE, 0.0) / test[coordinate])
-        return kinks, jumps
+            if node.op in KINKS + JUMPS and node.args[0].keys() - {ONE} == {self.inputs[axis]}:
+                slope, offset, levels = node.args[0][self.inputs[axis]], node.args[0].get(ONE, 0.0), [0.0]
+                if node.op in ("floor", "ceil"):
+                    low, high = sorted((slope * lower + offset, slope * upper + offset))
+                    levels = np.arange(np.floor(low), high + 1).tolist() if high - low <= _MAX_STEPS else []
+                (kinks if node.op in KINKS else jumps).extend(
+                    (level - offset) / slope + 0.0 for level in levels
+                )
+        # At 0, a step of one float would make 1 / t overflow.
+        steps = np.maximum(np.spacing(np.abs(jumps)), 1e-60)[:, None] * np.arange(-2, 3)
+        return np.array(kinks), np.array(jumps)[:, None] + steps
 
 
 def span(forms: Sequence[Form], inputs: Sequence[Node]) -> tuple[Basis, Array]:

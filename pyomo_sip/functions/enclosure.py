@@ -53,6 +53,20 @@ class Enclosure:
         centre = np.where(np.isfinite(centre), centre, 0.0)
         return centre, np.maximum(self.hi - centre, centre - self.lo) * (1 + 2 * EPS)
 
+    def unless(self, exact: Array, value: Array) -> "Enclosure":
+        """The set, or just the value where that is known to be exact."""
+        exact = exact & np.isfinite(value)
+        return Enclosure(np.where(exact, value, self.lo), np.where(exact, value, self.hi))
+
+    def unless_bounded(self, other: "Enclosure") -> "Enclosure":
+        """The set, or everything where the other one is unbounded."""
+        wild = np.isinf(other.magnitude())
+        return (
+            Enclosure(np.where(wild, -np.inf, self.lo), np.where(wild, np.inf, self.hi))
+            if wild.any()
+            else self
+        )
+
     def impulse(self) -> "Enclosure":
         """0 where the set is one number, and everything elsewhere."""
         size = np.where(self.lo == self.hi, 0.0, np.inf)
@@ -95,15 +109,19 @@ class Enclosure:
         whole = np.floor(p) == p
         lo = np.where(whole, self.lo, np.maximum(self.lo, 0.0)) + 0.0
         a, b = lo**p, self.hi**p
-        low, high = np.minimum(a, b), np.maximum(a, b)
-        touches = (lo <= 0) & (self.hi >= 0)
-        odd = whole & (np.mod(p, 2) == 1)
-        low = np.where(touches & ~odd & (p > 0), 0.0, low)
-        pole = touches & (p < 0)
-        low, high = np.where(pole & odd & (lo < 0), -np.inf, low), np.where(pole, np.inf, high)
         # A fractional p may be a rounded p - 1 or p - 2, which costs up to |log x| |p| <= 745 |p| units.
-        result = _outward(low, high, np.where(np.mod(p, 0.25) == 0, FUNCTION_ULPS + 1, 800 * (2 + abs(p))))
-        return Enclosure(np.where(odd, result.lo, np.maximum(result.lo, 0.0)), result.hi)
+        ulps = np.where(np.mod(p, 0.25) == 0, FUNCTION_ULPS + 1, 800 * (2 + abs(p)))
+        # A power that is plainly exact stays so. Then 1 - t^2 is 0 at t = 1, and so is its root.
+        ends = [
+            _outward(y, y, ulps).unless((np.abs(x) == 1) | ((p == 2) & (x == np.float32(x))), y)
+            for x, y in ((lo, a), (self.hi, b))
+        ]
+        least, most = np.minimum(ends[0].lo, ends[1].lo), np.maximum(ends[0].hi, ends[1].hi)
+        touches, odd = (lo <= 0) & (self.hi >= 0), whole & (np.mod(p, 2) == 1)
+        pole = touches & (p < 0)
+        least = np.where(pole & odd & (lo < 0), -np.inf, np.where(touches & ~odd & (p > 0), 0.0, least))
+        most = np.where(pole, np.inf, most)
+        return Enclosure(np.where(odd, least, np.maximum(least, 0.0)), most)
 
     def __rmatmul__(self, weights: Array) -> "Enclosure":
         """weights @ self, for weights (m, n) and an enclosure (n, k). A zero weight hides an infinite set."""

@@ -121,6 +121,9 @@ class Graph:
                     if all(total.get(n) == weight * w for n, w in inner.items() if n is not None):
                         rest = {n: w for n, w in total.items() if n is not node}
                         ramp = scale(self.apply("relu", inner), 2 * weight)
+                        offset = weight * inner.get(ONE, 0.0)
+                        if abs(rest.get(ONE, 0.0) - offset) <= 1e-15 * abs(offset):
+                            rest[ONE] = offset
                         return self.add((rest, scale(inner, -weight), ramp))
         return total
 
@@ -160,6 +163,11 @@ class Graph:
             with np.errstate(all="ignore"):
                 return constant(float(UNARY[name].value(value)))
         self._has_abs |= name == "abs"
+        if name == "abs" and len(argument) == 2 and ONE in argument:
+            ((node, slope),) = (item for item in argument.items() if item[0] is not None)
+            if node is not None and node.op == "input" and abs(slope) != 1:
+                # As |t - c|, the kink is at a float, and a steep slope does not magnify the rounding of t * slope.
+                return {self._node(name, ({node: 1.0, ONE: argument[ONE] / slope},)): abs(slope)}
         return {self._node(name, (argument,)): 1.0}
 
     def where(self, test: Form, relation: str, then: Form, otherwise: Form) -> Form:

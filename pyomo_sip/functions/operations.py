@@ -47,6 +47,15 @@ UNARY = {
     "ceil": Rule(np.ceil, lambda x: _impulse(np.ceil(x)), lambda x, f, d: d),
 }
 
+RANGES: dict[str, tuple[float | None, ...]] = {
+    "sqrt": (0.0, None),
+    "log": (0.0, None),
+    "asin": (-1.0, 1.0),
+    "acos": (-1.0, 1.0),
+    "acosh": (1.0, None),
+    "atanh": (-1.0, 1.0),
+}
+"""The least and the greatest argument of the functions that do not take all."""
 KINKS = ("abs", "relu")
 JUMPS = ("where", "floor", "ceil")
 

@@ -72,10 +72,11 @@ class Operands:
 
     @staticmethod
     def _times(values: Any, factors: Array) -> Any:
-        if isinstance(values, Enclosure) and (np.abs(factors) == 1).all():  # exact, so 1 - t is 0 at 1
-            return Enclosure(
-                np.where(factors > 0, values.lo, -values.hi), np.where(factors > 0, values.hi, -values.lo)
-            )
+        # Doubling or negating is exact, so 1 - t is 0 at 1. Overflow and underflow are left to the general rule.
+        if isinstance(values, Enclosure) and (np.abs(np.frexp(factors)[0]) == 0.5).all():
+            a, b = values.lo * factors, values.hi * factors
+            if np.array_equal(a / factors, values.lo) and np.array_equal(b / factors, values.hi):
+                return Enclosure(np.minimum(a, b), np.maximum(a, b))
         return values * factors
 
     def scatter(self, adjoints: Array, weights: Array) -> None:
@@ -119,6 +120,9 @@ class Step:
             out[:, 0] = value = self.rule.value(x)
             if order:
                 first = self.rule.first(x)
+                if self.op in ("tan", "pow") and isinstance(value, Enclosure):
+                    # Across a pole the slope keeps its sign, yet bounds no change of the value.
+                    first = first.unless_bounded(value)
                 _chain(out, args[0], first, self.rule.second(x, value, first) if order > 1 else None, d)
 
     def _call(self, out: Any, inner: Any, d: int, order: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -147,11 +148,19 @@ class _Compiler:
         indices = parent.indices if isinstance(parent, ForAll) else ()
         for slack, equal, source in self._sides(constraint):
             cone, entries = self._cone(slack, equal)
-            if indices or not cone.linear:
-                self._family(source, indices, cone, entries)
-            else:
-                numbers = self._numbers(slack, len(self.rhs))
-                self._finite_row(numbers, -numbers.pop(ONE, 0.0), equal, source)
+            rows = [(source, entries)]
+            if any(key.__class__ is ConeTerm and key.absolute for key in slack):
+                cone, ends = (
+                    NONNEGATIVE,
+                    [self.translator.add([entries[0], times(entries[1], sign)]) for sign in (1.0, -1.0)],
+                )
+                rows = [(replace(source, side="lower"), ends[:1]), (replace(source, side="upper"), ends[1:])]
+            for origin, parts in rows:
+                if indices or not cone.linear:
+                    self._family(origin, indices, cone, parts)
+                else:
+                    numbers = self._numbers(parts[0], len(self.rhs))
+                    self._finite_row(numbers, -numbers.pop(ONE, 0.0), equal, origin)
 
     def _cone(self, slack: Linear, equal: bool) -> tuple[Cone, list[Linear]]:
         terms = [key for key in slack if key.__class__ is ConeTerm]
@@ -161,11 +170,11 @@ class _Compiler:
         nested = any(key.__class__ is ConeTerm for entry in term.entries for key in entry)
         if len(terms) > 1 or factor is None or nested:
             raise UnsupportedError(
-                "must hold one norm or eigenvalue, times a number. Bound each by a variable of its own."
+                "must hold one norm, absolute value or eigenvalue, times a number. Bound each by a variable of its own."
             )
         if equal or (factor > 0 if term.cone.kind == "second_order" else factor < 0):
             raise UnsupportedError(
-                "is not convex. A norm may only be bounded from above, and a least eigenvalue from below."
+                "is not convex. A norm or absolute value may only be bounded from above, and a least eigenvalue from below."
             )
         rest = {key: form for key, form in slack.items() if key is not term}
         entries = [times(entry, abs(factor)) for entry in term.entries]
@@ -186,7 +195,7 @@ class _Compiler:
                 self.integrands.setdefault(key[0], {}).setdefault(row, {})[key[1]] = form
             elif key.__class__ is ConeTerm:
                 raise UnsupportedError(
-                    "holds a norm or an eigenvalue. Bound it by a variable in a Constraint, and use that."
+                    "holds a norm, absolute value or eigenvalue. Bound it by a variable in a Constraint, and use that."
                 )
             elif (found := number(form)) is not None:
                 numbers[key] = found

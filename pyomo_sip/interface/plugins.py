@@ -12,7 +12,7 @@ from typing import Any
 import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
 from pyomo.common.config import ConfigValue
-from pyomo.contrib.solver.common.base import LegacySolverWrapper, SolverBase
+from pyomo.contrib.solver.common.base import Availability, LegacySolverWrapper, SolverBase
 from pyomo.contrib.solver.common.config import SolverConfig
 from pyomo.contrib.solver.common.factory import SolverFactory
 from pyomo.contrib.solver.common.results import Results, SolutionStatus, TerminationCondition
@@ -62,9 +62,7 @@ class _Loader(SolutionLoader):
         if readout.point is None:
             raise NoSolutionError
         values = readout.values(readout.point)
-        return ComponentMap(
-            (v, values[v]) for v in (readout.compiled.variables if vars_to_load is None else vars_to_load)
-        )
+        return values if vars_to_load is None else ComponentMap((v, values[v]) for v in vars_to_load)
 
     def get_duals(self, cons_to_load: Sequence[Any] | None = None) -> dict[Any, Any]:
         return (
@@ -82,7 +80,7 @@ class SipSolver(SolverBase):
     CONFIG = _Config()
 
     def available(self) -> Any:
-        return self.Availability.FullLicense
+        return Availability.FullLicense
 
     def version(self) -> tuple[int, ...]:
         return tuple(int(part) for part in metadata.version("pyomo-sip").split(".")[:3])
@@ -134,7 +132,7 @@ class _LegacyResults(SolverResults):
 
     def __getattr__(self, name: str) -> Any:
         result = self.__dict__.get("_result")
-        if not name.startswith("_") and hasattr(result, name) and result is not None:
+        if result is not None and not name.startswith("__") and hasattr(result, name):
             return getattr(result, name)
         return super().__getattr__(name)
 
@@ -152,6 +150,7 @@ class LegacySipSolver(LegacySolverWrapper, SipSolver):
             "suffixes",
         ):  # There are no files; suffixes are the model's.
             options.pop(name, None)
+        options = {name: value for name, value in options.items() if value is not None or name in self.config}
         for name in options.keys() - self.config.keys():
             raise SipError(
                 f"The solver 'sip' has no option {name!r}. It has tee, timelimit, load_solutions, {', '.join(_OPTIONS)}."

@@ -69,6 +69,10 @@ def solve(
         )
     if max_rounds is not None and not (isinstance(max_rounds, numbers.Integral) and max_rounds >= 1):
         raise SipError(f"`max_rounds` must be a positive whole number, not {max_rounds!r}.")
+    if not isinstance(backend, str):
+        raise SipError(f"`backend` must be the name of a solver, such as 'highs', not {backend!r}.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise SipError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
     compiled = compile_model(model)
     if backend == "auto":
         backend = default_backend(compiled.program)

@@ -56,7 +56,7 @@ class Bracket:
 
     def tolerance(self, candidate: Candidate) -> float:
         """`tol` times the value or, for a value near 0, times the size of the data that make it up, if that
-        is below 1. Never less than the rounding of that sum."""
+        is below 1."""
         program = self.program
         data = program.dual.totals(candidate.multipliers, True)[0] - abs(program.offset)
         if program.columns or not program.rows:
@@ -67,7 +67,7 @@ class Bracket:
             for m, a in zip(candidate.rows + candidate.columns, measures, strict=True)
         )
         scale = min((terms if data < 1e-10 * terms else max(data, 1e-4 * terms)) or 1.0, 1.0)
-        return max(self.exchange.run.settings.tol * max(abs(candidate.value), scale), 64 * EPS * data)
+        return self.exchange.run.settings.tol * max(abs(candidate.value), scale)
 
     def estimate(self, candidate: Candidate) -> tuple[float, float, float]:
         """What lifting the point and the multipliers would cost, where a shift tells (else inf), and a
@@ -161,8 +161,16 @@ class Bracket:
         bounds = []
         for k, entry in enumerate(self._best):
             if entry is not None:
+                lifted = entry.lifted
                 bounds.append(
-                    Bound(entry.bound, entry.lifted.point, entry.lifted.proved, minima=entry.lifted.minima)
+                    Bound(
+                        entry.bound,
+                        lifted.point,
+                        lifted.proved,
+                        None,
+                        lifted.minima,
+                        self.lifters[k].strict(lifted),
+                    )
                 )
             else:
                 bounds.append(Bound(point=(last.point, last.multipliers)[k] if last else None))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pyomo_sip.arrays import Array
+from pyomo_sip.functions.operations import JUMPS
 from pyomo_sip.methods.bracket import BETTER_BASIS, Bracket
 from pyomo_sip.methods.exchange import Candidate, Exchange, as_cuts
 from pyomo_sip.methods.interior import regular, uniform_program
@@ -18,10 +19,14 @@ from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
 from pyomo_sip.methods.witness import SUBSTANTIAL
 from pyomo_sip.program import editing
-from pyomo_sip.program.program import Program
+from pyomo_sip.program.program import Family, Program
 
 _RECOVERIES = 30
 _ROUNDS = 20_000
+_AT_THE_EDGE = (
+    "the finite rows are at the very edge of what a measure can attain, where rounding can change the value. "
+    "A duality gap is possible; shrink the measure's domain to where it can have mass"
+)
 
 
 class _Loop:
@@ -199,15 +204,25 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
 
 
-def _vouched(program: Program, run: Run, bound: Bound) -> Bound:
-    """The bound, unless its point may owe it to the rounding of rows that hold integrals."""
+def _tame(family: Family) -> bool:
+    return family.geometry.bounded and not any(node.op in JUMPS for node in family.basis.nodes)
+
+
+def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
+    """The bound, unless its point may owe it to the rounding of rows that hold integrals.
+
+    That rounding is `priced` if the bracket closed and the other side has a witness, as long as the
+    domains are compact and the data continuous: the value then depends continuously on the rows.
+    """
+    if math.isinf(bound.value) or bound.point is None or (priced and all(map(_tame, program.columns))):
+        return bound
     searchers = Side(program.dual, run).searchers
     spread = [
         j
         for j, family in enumerate(program.columns)
         if family.cone.kind != "zero" and not searchers[j].finite
     ]
-    if math.isinf(bound.value) or bound.point is None or not spread or regular(program, bound.point):
+    if not spread or regular(program, bound.point):
         return bound
     uniform = uniform_program(program, run, [], spread, bound.point)
     if uniform is not None and run.seconds > 0:
@@ -253,11 +268,10 @@ def _with_divisions(program: Program, run: Run, seeds: Samples | None, sign: flo
 
     def solve(current: Program, seeds: Samples | None = None) -> Outcome:
         found = _bracket(current, run, seeds, sign)
-        if found.closed:
-            return found
-        return replace(
-            found, primal=_vouched(current, run, found.primal), dual=_vouched(current.dual, run, found.dual)
-        )
+        primal = _vouched(current, run, found.primal, found.closed and found.dual.strict)
+        dual = _vouched(current.dual, run, found.dual, found.closed and found.primal.strict)
+        lost = found.closed and math.isinf(primal.value + dual.value)
+        return replace(found, primal=primal, dual=dual, trouble=_AT_THE_EDGE if lost else found.trouble)
 
     return _reduced(program, solve(program, seeds), lambda current: reduce(current, run), solve)
 

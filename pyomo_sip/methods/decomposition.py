@@ -148,9 +148,7 @@ def _join(program: Program, blocks: Sequence[Block], outcomes: Sequence[Outcome]
         primal,
         dual,
         floor=math.fsum(outcome.lower for outcome in outcomes) + program.offset,
-        allowed=min(allowed, max(tol * max(abs(primal.value), 1.0), 1e-4 * allowed))
-        if math.isfinite(primal.value)
-        else 0.0,
+        allowed=min(allowed, tol * max(abs(primal.value), 1.0)) if math.isfinite(primal.value) else 0.0,
         limit=next((outcome.limit for outcome in open_ones if outcome.limit), None),
         trouble=next(
             (outcome.trouble for outcome in open_ones), "the values of independent blocks cancel; raise tol"

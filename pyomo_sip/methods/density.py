@@ -71,18 +71,22 @@ class _Cells:
             np.append(weights, np.zeros(3)) / 2 + np.append(np.zeros(3), weights) / 2,
         )
         self._rules = [(mesh([x] * d), mesh([w] * d).prod(1)) for x, w in (halves, _LOBATTO)]
-        edges = [
-            [axis(lo, hi, (257, 25, 7)[d - 1]) for lo, hi in zip(p.lower, p.upper, strict=True)]
-            for p in pieces
-        ]
+        edges = [[self._edges(piece.lower[k], piece.upper[k], k) for k in range(d)] for piece in pieces]
         self.lower = np.concatenate([mesh([side[:-1] for side in sides]) for sides in edges])
         self.upper = np.concatenate([mesh([side[1:] for side in sides]) for sides in edges])
         self.atoms, self.errors = self._sample(self.lower, self.upper)
 
+    def _edges(self, lower: float, upper: float, k: int) -> Array:
+        """Even steps, and the known kinks. A jump gets a sliver of its own, so that no node of a real cell is on it."""
+        kinks, jumps = self.family.basis.breaks(lower, upper, k)
+        even = axis(lower, upper, (257, 25, 7)[self.family.geometry.dimension - 1])
+        found = np.unique(np.clip(np.concatenate([even, kinks, jumps[:, 0], jumps[:, -1]]), lower, upper))
+        return found if len(found) > 1 else np.repeat(found, 2)
+
     def _nodes(self, lower: Array, upper: Array, shares: Array) -> Array:
-        return np.minimum(lower[:, None] + shares * (upper - lower)[:, None], upper[:, None]).reshape(
-            -1, lower.shape[1]
-        )
+        return np.clip(
+            lower[:, None] + shares * (upper - lower)[:, None], lower[:, None], upper[:, None]
+        ).reshape(-1, lower.shape[1])
 
     def _sample(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         """The atoms (atoms, cells, nodes), and how far a coarser rule puts their means (atoms, cells)."""

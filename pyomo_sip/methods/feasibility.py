@@ -18,6 +18,7 @@ from pyomo_sip.methods.side import Side
 from pyomo_sip.methods.witness import SUBSTANTIAL, Shifts, find_witness, margin_program, pointwise_size
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Point
+from pyomo_sip.search.independence import independent
 from pyomo_sip.search.proof import rounding, tightened
 from pyomo_sip.search.searcher import Minima
 from pyomo_sip.search.tail import tail
@@ -90,6 +91,10 @@ class Lifter:
             return PLAIN
         return 0.0 if len(family.support) or i in self.side.coupled else _NO_UNKNOWNS
 
+    def strict(self, found: Feasible) -> bool:
+        """Whether a lifted point shows that a witness exists: none of its rows just reads 0 >= 0."""
+        return all(self.tolerance(i) or minima.margins.any() for i, minima in enumerate(found.minima))
+
     def floor(self, i: int, found: Feasible) -> float:
         """The margin that a proof must show on the whole domain."""
         if not any(term.weights.any() for term in self.program.field(i, found.point).terms):
@@ -103,6 +108,11 @@ class Lifter:
     def _settled(self, i: int, found: Feasible) -> bool:
         """Whether the family needs no witness."""
         margins, sizes = found.minima[i].margins, self._sizes(i, found.minima[i])
+        if self.program.rows[i].cone.kind == "zero" and i not in self.side.coupled:
+            # Where the atoms are independent, the weights must vanish, however little they weigh here.
+            weights, bulk = self.program.rows[i].weights(found.point.x)
+            if (np.abs(weights) > PLAIN * bulk).any() and independent(self.side.searchers[i]):
+                return False
         if tolerance := self.tolerance(i):
             return bool((margins >= -tolerance * sizes).all())
         return bool((margins > SUBSTANTIAL * sizes).all()) or (
@@ -126,7 +136,7 @@ class Lifter:
                 points = np.concatenate([minima[i].points for i in members])
                 noise = rounding(margin, points, np.repeat(np.arange(len(members)), counts))
                 for i, part in zip(members, np.split(noise, np.cumsum(counts)[:-1]), strict=True):
-                    wanted[i] = wanted[i] + 1.3 * np.minimum(part, 1e-9 * self._sizes(i, minima[i]))
+                    wanted[i] = wanted[i] + 1.3 * part * (part < 1e-9 * self._sizes(i, minima[i]))
         return wanted
 
     def _shift(self, start: Feasible, wanted: dict[int, Array], room: Room) -> Feasible | None:
@@ -223,7 +233,8 @@ class Lifter:
                 if (
                     found
                     and not scan.whole.bounded
-                    and tail(self.side.margin([i], found.point), scan) == "unknown"
+                    and tail(self.side.margin([i], found.point), scan, 1e-14 * found.minima[i].typical)
+                    == "unknown"
                 ):
                     self.trouble = f"{family.name} does not settle as {family.variable} goes to infinity"
                     return None

@@ -1,8 +1,7 @@
 """Whether a point's finite rows can be met exactly by a measure near its own.
 
 At the edge of the set of attainable moments they cannot: a fourth central moment of 1e-13 passes for 0,
-and lets mass stray by 1e-3. Only huge multipliers price that, so a closed bracket is safe, but one that
-is still open needs this test.
+and lets mass stray by 1e-3. Beside a jump, or with masses that have no bound, it can buy any amount.
 """
 
 from collections.abc import Sequence

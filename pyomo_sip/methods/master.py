@@ -67,7 +67,8 @@ class Master:
         if len(self.scaling.mixed):
             price = max(price, np.abs(cost[1 + self.scaling.mixed]).max())
         self._cost_scale = self.backend.magnitude * float(reciprocal(np.array(price)))
-        lower, upper = np.append(0.0, lower / units[:n]), np.append(0.0, upper / units[:n])
+        self._ends = lower / units[:n], upper / units[:n]
+        lower, upper = (np.append(0.0, end) for end in self._ends)
         self.backend.add_columns(self._cost_scale * cost, np.zeros((1 + n, 0)), lower, upper)
         general, rhs = self.scaling.columns(program.matrix[self._general]), program.rhs[self._general]
         sizes = largest(general, 1)
@@ -172,7 +173,10 @@ class Master:
         if answer.y is None or answer.reduced is None:
             return Solution(answer.status, point, None, value, bound)
         finite, sampled = answer.y[: len(self._general)], answer.y[len(self._general) :]
-        y = self._bounds.multipliers(answer.reduced[variables] / self.scaling.units)
+        z, reduced = answer.x[variables], answer.reduced[variables]
+        # Beside an idle bound, a reduced cost is the back end's error, which that bound would magnify.
+        near = np.abs(z - np.where(reduced > 0, *self._ends)) <= 1 + np.abs(z)
+        y = self._bounds.multipliers(reduced * near / self.scaling.units)
         y[self._general] = finite * self._row_scale
         y = np.where(program.equal, y, np.maximum(y, 0.0)) / self._cost_scale
         return Solution(

@@ -21,6 +21,8 @@ class Bound:
     proved: bool = False
     ray: Point | None = None
     minima: list[Minima] | None = None
+    strict: bool = False
+    """Whether this side is known to have a point that is strict in its for-all rows."""
 
 
 @dataclass(frozen=True)

@@ -177,6 +177,7 @@ class Newton:
             start += len(a)
         block = scaling.columns(np.vstack([*rows, self._finite]))
         values.append(self._finite @ self.x - self._finite_rhs)
+        self._sizes = largest(block[: self.contacts], 1)
         factors, cost = reciprocal(largest(block, 1)), scaling.columns(self.program.cost[None])[0]
         unit = float(reciprocal(np.abs(cost).max()))
         # The small diagonal picks the shortest step where the optimum, or its multipliers, are not unique.
@@ -215,6 +216,8 @@ class Newton:
 
     def result(self) -> tuple[Point, Point]:
         amounts = np.where(self.signed, self.multipliers, np.maximum(self.multipliers, 0.0))
+        effects = np.abs(amounts[: self.contacts]) * self._sizes
+        amounts[: self.contacts] *= effects > 1e-14 * effects.max()
         measures, start = [Sample.empty(family) for family in self.program.rows], 0
         for batch in self.batches:
             for i, span in batch.spans:

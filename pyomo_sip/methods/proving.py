@@ -9,7 +9,7 @@ from pyomo_sip.methods.feasibility import Feasible, Lifter, Room
 from pyomo_sip.methods.run import AUTO_WORK
 from pyomo_sip.methods.side import Side
 from pyomo_sip.program.program import Point
-from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened
+from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened, undefined
 from pyomo_sip.search.searcher import Minima
 from pyomo_sip.search.tail import tail
 
@@ -38,6 +38,10 @@ def cover(
             if not provable(margin, scan.piece):
                 proved = False
                 continue
+            if not scan.defined:
+                if len(holes := undefined(margin, scan, budget)):
+                    margin.families[0].require_finite(margin.families[0].basis.values(holes), holes)
+                scan.defined = True
             verdict = Prover(tightened(margin, scan.piece), scan, contacts, least).run(budget)
             if len(verdict.suspects):
                 group.searcher.learn(verdict.suspects, verdict.widths)

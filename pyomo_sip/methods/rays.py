@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from pyomo_sip.methods.exchange import Exchange
 from pyomo_sip.methods.feasibility import Feasible, Lifter
+from pyomo_sip.methods.finite_rows import repair
 from pyomo_sip.methods.outcome import Bound
 from pyomo_sip.methods.proving import secure, worst_points
 from pyomo_sip.methods.reduction import MAX_REDUCTIONS, reduce
 from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.program import editing
-from pyomo_sip.program.program import Program
+from pyomo_sip.program.program import Point, Program
 
 _ROUNDS = 400
 
@@ -38,7 +41,8 @@ def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound
         solution = exchange.solve()
         if solution.point is None or solution.multipliers is None or solution.value > -0.5:
             return None, exchange.master.samples, False
-        point, candidate = solution.point, exchange.examine(solution.point, solution.multipliers)
+        point = _pruned(directions, solution.point)
+        candidate = exchange.examine(solution.point, solution.multipliers)
         if replace(candidate, columns=[]).relative_violation <= threshold or exchange.stalled:
             lifter.samples, lifter.units, threshold = (
                 exchange.master.samples,
@@ -63,3 +67,10 @@ def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound
             break
         exchange.advance(solution, candidate)
     return None, exchange.master.samples, not run.limit
+
+
+def _pruned(program: Program, point: Point) -> Point:
+    """The point without atoms of negligible mass, if it can do without them."""
+    top = max((np.abs(measure.masses).max(initial=0.0) for measure in point.measures), default=0.0)
+    kept = Point(point.x, tuple(m[np.abs(m.masses).max(1) > 1e-12 * top] for m in point.measures))
+    return repair(program, kept, move_atoms=False) or point

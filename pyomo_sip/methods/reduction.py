@@ -1,7 +1,8 @@
 """Exact reductions of a program that has no witness, to one with the same feasible set that may have one.
 
 If no point is strict, some weighted sum of rows reads 0 >= 0, and every row in that sum is forced to be
-an equality. A family that is forced to 0 everywhere becomes a for-all equality. One that is forced to 0
+an equality. A family that is forced to 0 everywhere becomes a for-all equality, and that finite rows.
+ One that is forced to 0
 at a point t0 of a line gets that as a finite row, and is divided by the power of t - t0 that it holds.
 On the side of measures, a row that asks a nonnegative function to integrate to 0 confines them to its zeros.
 """
@@ -10,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyomo_sip.arrays import Array, dense, largest
+from pyomo_sip.arrays import Array, dense, largest, widen
 from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.division import divide
 from pyomo_sip.methods.exchange import Exchange
@@ -23,6 +24,7 @@ from pyomo_sip.methods.witness import SUBSTANTIAL, margin_program
 from pyomo_sip.program import editing
 from pyomo_sip.program.cones import ZERO
 from pyomo_sip.program.program import Family, Point, Program, Sample
+from pyomo_sip.search.independence import independent
 
 MAX_REDUCTIONS = 8
 _MAX_VARIABLES = 2000
@@ -65,7 +67,7 @@ def obstruction(program: Program, run: Run) -> Obstruction | None:
             for multipliers in (*(polished or ())[1:], solution.multipliers):
                 if (exact := _vanishing(margins.dual, multipliers)) is not None:
                     return Obstruction(exact.x[:-1] != 0, exact.measures)
-        if exchange.stalled or run.seconds <= 0:
+        if exchange.stalled or run.limit:
             break
         exchange.advance(solution, candidate)
     return None
@@ -76,11 +78,26 @@ def typical_size(family: Family, points: Array) -> float:
     return float(np.median(table.max(0))) or float(table.max()) or 1.0
 
 
+def _gathered(family: Family, measure: Sample) -> Sample:
+    """On a line, each cluster of atoms as one at its centre of mass."""
+    if family.geometry.dimension != 1 or family.cone.kind != "nonnegative" or len(measure) < 2:
+        return measure
+    line, masses, pieces = measure.points[:, 0], measure.masses[:, 0], family.geometry.locate(measure.points)
+    width = min([1e3, *(piece.upper[0] - piece.lower[0] for piece in family.geometry.pieces)])
+    starts = np.flatnonzero(
+        np.append(True, (np.diff(line) > 1e-2 * width) | (np.diff(pieces) != 0) | (pieces[1:] < 0))
+    )
+    totals, ends = np.add.reduceat(masses, starts), np.append(starts[1:], len(line)) - 1
+    centres = np.clip(np.add.reduceat(masses * line, starts) / totals, line[starts], line[ends])
+    return Sample(centres[:, None], totals[:, None])
+
+
 def _vanishing(dual: Program, multipliers: Point) -> Point | None:
     """Nearby multipliers that are feasible and whose value is 0 beside its own terms, at the roundest points."""
     zero = editing.with_objective_row(dual, 1.0, 0.0)
     zero = replace(zero, equal=np.append(dual.equal, True))
     x = np.append(multipliers.x[:-1], 0.0)
+    multipliers = Point(multipliers.x, tuple(map(_gathered, dual.columns, multipliers.measures)))
     for digits in (1, 2, 3, 5, 8, 12, None):
         measures = tuple(
             measure if digits is None else rounded(family, measure, digits)
@@ -112,9 +129,25 @@ def _vanishes(program: Program, run: Run, i: int) -> bool:
     return exact is not None and probe.dual.totals(exact)[0] <= INTEGRAL * probe.dual.totals(exact, True)[0]
 
 
+def _match_coefficients(program: Program, run: Run) -> Program | None:
+    """Each for-all equality with independent atoms as one finite row per atom, or None if there is none."""
+    side, rows = Side(program, run), list(program.rows)
+    for i, family in enumerate(rows):
+        equality = family.cone.kind == "zero" and i not in side.coupled and abs(family.coefficients).sum()
+        if equality and independent(side.searchers[i]):
+            table = dense(family.coefficients).T
+            program = editing.with_constraints(
+                program, widen(table[:, :-1], family.support, len(program.cost)), -table[:, -1], True
+            )
+            rows[i] = replace(family, coefficients=0 * family.coefficients)
+    return None if program is side.program else replace(program, rows=tuple(rows))
+
+
 def reduce(program: Program, run: Run) -> Program | None:
     """An equivalent program that is one step nearer to having a witness, or None. Its first finite rows
     are the given ones."""
+    if (matched := _match_coefficients(program, run)) is not None:
+        return matched
     if program.columns or len(program.cost) > _MAX_VARIABLES or (found := obstruction(program, run)) is None:
         return None
     touched = [
@@ -173,7 +206,9 @@ def _zeros(column: Family, row: int, sign: float, run: Run) -> Array | None:
         if minima.margins[0] > SUBSTANTIAL * max(minima.sizes[0], minima.typical):
             proved = cover(side, point, [minima], [0.0], run.budget()).proved
             return np.array(zeros).reshape(-1, 1) if proved else None
-        places = (rounded(family, minima.cuts(slice(1)), digits).points[0, 0] for digits in (3, 5, 8, 12, 17))
+        if minima.margins[0] < -1e-13 * max(minima.sizes[0], minima.typical) or run.limit:
+            return None
+        places = (rounded(family, minima.cuts(slice(1)), digits).points[0, 0] for digits in (5, 17))
         quotients = (divide(nothing, family, float(place)) for place in places)
         exact = next((found for found in quotients if found and not len(found.program.rhs)), None)
         if exact is None:

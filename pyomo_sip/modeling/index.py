@@ -11,7 +11,7 @@ from pyomo.core.base.component import ComponentData, ModelComponentFactory
 from pyomo.core.base.global_set import UnindexedComponent_index
 from pyomo.core.base.indexed_component import IndexedComponent, IndexedComponent_NDArrayMixin
 from pyomo.core.expr.numvalue import NumericValue
-from pyomo.core.expr.relational_expr import InequalityExpression
+from pyomo.core.expr.relational_expr import EqualityExpression, InequalityExpression
 
 from pyomo_sip.domains.base import Domain
 from pyomo_sip.domains.shapes import Box, Interval
@@ -23,17 +23,28 @@ SYMBOLIC = (
 )
 
 
-class _Comparison(InequalityExpression):
+class _Undecided:
     __slots__ = ()
 
     def __bool__(self) -> NoReturn:
         raise SipError(f"'{self}' is neither true nor false. {SYMBOLIC}")
 
 
+class _Inequality(_Undecided, InequalityExpression):
+    __slots__ = ()
+
+
+class _Equality(_Undecided, EqualityExpression):
+    __slots__ = ()
+
+
 def _explained(relation: Any) -> Any:
-    if type(relation) is InequalityExpression and not relation.is_potentially_variable():
-        return _Comparison(relation.args, relation.strict)
-    return relation
+    """The relation, such that `if m.t < 1` gets an error that says what to write instead."""
+    if type(relation) not in (InequalityExpression, EqualityExpression) or relation.is_potentially_variable():
+        return relation
+    if isinstance(relation, EqualityExpression):
+        return _Equality(relation.args)
+    return _Inequality(relation.args, relation.strict)
 
 
 class IndexData(ComponentData, NumericValue):
@@ -72,6 +83,14 @@ class IndexData(ComponentData, NumericValue):
         raise SipError(f"The index '{self.name}' is not a number. {SYMBOLIC}")
 
     __int__ = __bool__ = __float__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if len(inputs) == 1 and ufunc.__name__ not in ("negative", "positive", "absolute", "square"):
+            raise SipError(f"numpy.{ufunc.__name__} cannot take the index '{self.name}'. {SYMBOLIC}")
+        return NumericValue.__array_ufunc__(self, ufunc, method, *inputs, **options)
+
+    def __eq__(self, other: Any) -> Any:
+        return _explained(NumericValue.__eq__(self, other))
 
     def __lt__(self, other: Any) -> Any:
         return _explained(NumericValue.__lt__(self, other))
@@ -142,7 +161,7 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
 
 class ScalarIndex(IndexData, Index):
     def __init__(self, *args: Any, **options: Any) -> None:
-        IndexData.__init__(self, component=self)
+        ComponentData.__init__(self, self)
         Index.__init__(self, *args, **options)
         self._index = UnindexedComponent_index
 

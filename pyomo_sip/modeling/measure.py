@@ -3,7 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 from pyomo.core.base.component import ActiveComponentData, ModelComponentFactory
@@ -64,6 +64,12 @@ class MeasureData(ActiveComponentData):
         self.atoms: Atoms | None = None
         self.density: Density | None = None
 
+    fixed = False
+
+    def set_value(self, atoms: Atoms | None, skip_validation: bool = False) -> None:
+        """As for a Var, which lets Pyomo's own loaders load a measure."""
+        self.atoms, self.density = atoms, None
+
     def is_potentially_variable(self) -> bool:
         return True
 
@@ -72,6 +78,15 @@ class MeasureData(ActiveComponentData):
 
     def is_constant(self) -> bool:
         return False
+
+    def _no_number(self, *others: Any) -> NoReturn:
+        raise SipError(
+            f"The measure '{self.name}' is no number. It enters through sip.integral(expr, measure), and is >= 0 already."
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = __le__ = __ge__ = (
+        _no_number
+    )
 
 
 @ModelComponentFactory.register("A measure, as a decision variable.")

@@ -34,10 +34,14 @@ class UnsupportedError(SipError):
 
 @dataclass(frozen=True, eq=False)
 class ConeTerm:
-    """A norm of these entries, or the least eigenvalue of the matrix that they pack."""
+    """A norm of these entries, or the least eigenvalue of the matrix that they pack.
+
+    An `absolute` value stands for two linear rows.
+    """
 
     cone: Cone
     entries: list[Linear]
+    absolute: bool = False
 
 
 @contextlib.contextmanager
@@ -70,7 +74,8 @@ class Translator:
     """
 
     def __init__(self, outer: "Translator | None" = None) -> None:
-        self.outer, self.graph = outer, outer.graph if outer else Graph()
+        self.outer = outer
+        self.graph: Graph = outer.graph if outer else Graph()
         self.variables: list[Any] = []
         self.measures: list[Any] = []
         self.owners: dict[Node, Index] = {} if outer is None else outer.owners
@@ -271,8 +276,16 @@ class Translator:
         if isinstance(e, MinEigenvalue):
             cone = Cone("semidefinite", e.detail * (e.detail + 1) // 2)
             return {ConeTerm(cone, self._packed([linear(entry) for entry in args], cone)): _UNIT}
-        if isinstance(e, Norm) and any(linear(entry).keys() - {ONE} for entry in args):
-            return {ConeTerm(Cone("second_order", 1 + len(args)), [linear(entry) for entry in args]): _UNIT}
+        if isinstance(e, (Norm, numeric.AbsExpression)) and any(
+            linear(entry).keys() - {ONE} for entry in args
+        ):
+            return {
+                ConeTerm(
+                    Cone("second_order", 1 + len(args)),
+                    [linear(entry) for entry in args],
+                    not isinstance(e, Norm),
+                ): _UNIT
+            }
         if e.is_named_expression_type() or (
             isinstance(e, numeric.PowExpression) and self.function(args[1]) == _UNIT
         ):

@@ -206,7 +206,10 @@ class Program:
         else:
             value, slacks = self.cost @ point.x + self.offset, self.matrix @ point.x - self.rhs
         for family, measure in zip(self.columns, point.measures, strict=True):
-            parts = family.at(measure.points, measure.masses, magnitudes).sum(1)
+            masses = measure.masses
+            if magnitudes and not family.cone.linear:  # The entries of a mass in a cone are rounded together.
+                masses = np.broadcast_to(np.abs(masses).max(1, keepdims=True), masses.shape)
+            parts = family.at(measure.points, masses, magnitudes).sum(1)
             value += parts[-1]
             slacks[family.support] += parts[:-1] if magnitudes else -parts[:-1]
         return float(value), slacks

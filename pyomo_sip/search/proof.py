@@ -9,10 +9,14 @@ from scipy.spatial import cKDTree
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
+from pyomo_sip.functions.basis import span
 from pyomo_sip.functions.collapse import collapse
 from pyomo_sip.functions.enclosure import Enclosure, enclose
 from pyomo_sip.functions.field import Field
+from pyomo_sip.functions.graph import Graph, constant, scale
+from pyomo_sip.functions.operations import RANGES
 from pyomo_sip.functions.tape import jet_size
+from pyomo_sip.program.cones import NONNEGATIVE
 from pyomo_sip.search.bounds import least_margin, lower_bound
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
@@ -89,16 +93,13 @@ class Prover:
         lower, upper = self.piece.lower, self.piece.upper
         if self.d > 1:
             return lower[None], upper[None]
-        kinks, jumps = self.margin.families[0].basis.breaks()
+        kinks, jumps = self.margin.families[0].basis.breaks(lower[0], upper[0])
         count = min(64 + 4 * len(self.margin.families[0].basis), 4096)
         edges = axis(lower[0], upper[0], count, 0.5) if scan.whole.bounded else scan.points[:, 0]
-        # A jump gets a box of its own, between the floats next to it.
-        beside = np.nextafter(np.array(jumps)[:, None], [-np.inf, np.inf])
-        edges = np.unique(
-            np.clip(np.concatenate([edges, lower, upper, kinks, jumps, beside.ravel()]), lower, upper)
-        )
-        gap = np.isin(edges[:-1], jumps) | np.isin(edges[1:], jumps)
-        alone = edges[np.isin(edges, np.append(jumps, beside))] if len(edges) > 1 else edges
+        # The floats around a jump are taken one by one.
+        edges = np.unique(np.clip(np.concatenate([edges, lower, upper, kinks, jumps.ravel()]), lower, upper))
+        gap = np.isin(edges[:-1], jumps[:, :-1]) & np.isin(edges[1:], jumps[:, 1:])
+        alone = edges[np.isin(edges, jumps)] if len(edges) > 1 else edges
         return np.append(edges[:-1][~gap], alone)[:, None], np.append(edges[1:][~gap], alone)[:, None]
 
     def run(self, budget: Budget) -> Verdict:
@@ -222,3 +223,26 @@ def rounding(margin: Margin, points: Array, channel: Array) -> Array:
     ]
     gap = cone.margin(vectors.middle()[0]) - least_margin(cone, vectors)
     return np.where(np.isfinite(gap), gap, 0.0)
+
+
+def undefined(margin: Margin, scan: Scan, budget: Budget) -> Array:
+    """Points (N, d) at which a root, logarithm or arc function may get an argument outside its range.
+
+    Enclosures pass over those, so a narrow hole would go unseen. Affine arguments are seen at the corners.
+    """
+    basis, graph, limits = margin.families[0].basis, Graph(), []
+    for node in basis.nodes:
+        ends = RANGES.get(node.op, (0.0, None) if node.op == "pow" and not node.param.is_integer() else ())
+        if ends and any(atom is not None and atom.op != "input" for atom in node.args[0]):
+            for sign, end in zip((1.0, -1.0), ends, strict=True):
+                limits += [] if end is None else [scale(graph.add((node.args[0], constant(-end))), sign)]
+    if not limits:
+        return scan.points[:0]
+    family = replace(margin.families[0], cone=NONNEGATIVE)
+    guard = Margin((family,) * len(limits), Field.of(*span(limits, basis.inputs)))
+    sizes = np.nan_to_num(guard.field.measure(scan.points[scan.inside][::37])[1]).max(1)
+    return (
+        Prover(guard, scan, scan.points[:0], -1e-13 * sizes)
+        .run(Budget(min(budget.work, 1e6), budget.deadline))
+        .suspects
+    )

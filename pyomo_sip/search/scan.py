@@ -21,13 +21,15 @@ _OVERFLOW = 1e140
 class Scan:
     """`points` (G, d), the family's atoms there as `values` (atoms, G), and which points are `inside`.
 
-    The mesh is refined until it resolves every atom. An unbounded piece is cut off where the atoms'
-    proportions stop changing, or where they overflow: `piece` is what remains of `whole`.
+    The mesh is refined until it resolves every atom. An unbounded piece is cut off at 1e16, or later if the
+    atoms' proportions still change there, or sooner if they overflow: `piece` is what remains of `whole`.
     """
 
     def __init__(self, piece: Piece, family: Family) -> None:
         self.whole = self.piece = piece
         self._family = family
+        self.defined = False
+        """Set once a proof has looked for holes in which the basis is undefined."""
         self.is_line = len(piece.lower) == 1 and not piece.conditions
         self.shape: tuple[int, ...] | None = None
         sides = piece.upper > piece.lower
@@ -77,7 +79,9 @@ class Scan:
                 shares = atoms[:, :stop] / np.abs(atoms[:, :stop]).max(0)
                 moving = np.flatnonzero(~(np.abs(shares - shares[:, -1:]).max(0) <= 1e-15))
                 if len(axes) == 1 and len(self._family.basis) > 1:
-                    stop = min(stop, max(moving.max(initial=0), start) + 2)
+                    stop = min(
+                        stop, max(int(moving.max(initial=0)) + 2, int(np.searchsorted(sign * line, 1e16)) + 1)
+                    )
                 side = line[:stop][::sign]
         return side
 
@@ -108,10 +112,10 @@ class Scan:
     def _mark_corners(self) -> None:
         """Put the kinks and jumps of a line among its points, and crowd points around them and the ends."""
         lower, upper = self.piece.lower[0], self.piece.upper[0]
-        kinks, jumps = self._family.basis.breaks()
-        beside = [np.nextafter(jump, side) for jump in jumps for side in (-np.inf, np.inf)]
-        self.corners = np.array([lower, upper, *kinks, *jumps, *beside])
-        centres = self.corners[: len(self.corners) - len(beside), None]
+        kinks, jumps = self._family.basis.breaks(lower, upper)
+        self.corners = np.concatenate([[lower, upper], kinks, jumps.ravel()])
+        self.exact = np.concatenate([[lower, upper], kinks, jumps[:, 2]])
+        centres = self.exact[:, None]
         steps = self.piece.units(centres) * _LADDER
         self.learn(
             np.concatenate([self.corners, (centres + steps).ravel(), (centres - steps).ravel()])[:, None]

@@ -96,7 +96,7 @@ class Searcher:
     def _extremes(piece: Piece, directions: Array) -> Array:
         if piece.maximizer is None:  # The row is constant, so any point will do.
             return np.repeat(some_points(piece, 1)[:1], len(directions), 0)
-        return np.asarray(piece.maximizer(directions), dtype=float).reshape(directions.shape)
+        return piece.maximizer(directions)
 
     def find(self, margin: Margin, hints: Sequence[Array], rough: float = 0.0) -> list[Minima]:
         """The minima of each channel. Searches also start from its `hints`, and may stop within the share
@@ -115,6 +115,7 @@ class Searcher:
         sizes = sizes.reshape(len(margin.families), cone.size, -1).sum(1)
         vectors = margin.pick(values[:, :count], channel)
         margins, directions = cone.margin(vectors), cone.direction(vectors)
+        margins = margins - self._blur(margin, points, channel, smooth, pieces)
         order, result = np.argsort(margins, kind="stable"), []
         for k, family in enumerate(margin.families):
             mine = order[channel[order] == k]
@@ -134,6 +135,28 @@ class Searcher:
                 )
             )
         return result
+
+    def _blur(self, margin: Margin, points: Array, channel: Array, smooth: Array, pieces: Array) -> Array:
+        """How much lower the margin may be between the floats around a cusp, as of sqrt(|t^2 - 2|)."""
+        blur, d = np.zeros(len(points)), points.shape[1]
+        for number, scan in enumerate(self.scans if d <= LOW_DIMENSION and not smooth.all() else ()):
+            rough = np.flatnonzero(~smooth & (pieces == number)) if scan else pieces[:0]
+            if scan and scan.is_line:
+                rough = rough[(points[rough] != scan.exact).all(1)]
+            if scan and len(rough):
+                spacing = np.maximum(np.spacing(np.abs(points[rough])), 1e-60)
+                steps = np.array([0.0, 4.0, -4.0])[:, None, None, None] * np.eye(d)[:, None] * spacing
+                trial = np.clip(points[rough] + steps, scan.piece.lower, scan.piece.upper).reshape(-1, d)
+                values = margin.at(trial, np.tile(channel[rough], 3 * d), scan.piece).reshape(3, d, -1)
+                rise = np.clip((values[1:] - values[0]).min(0), 0.0, None).max(
+                    0
+                )  # A jump rises on one side only.
+                blur[rough] = np.where(np.isfinite(rise), rise, 0.0)
+                steep = points[
+                    rough[blur[rough] > 1e-6 * np.abs(margin.field.measure(points[rough])[1]).max(0)]
+                ]
+                self._require_bounded(scan, steep if self.family.basis.enclosable else steep[:0])
+        return blur
 
     def _distinct(self, points: Array, pieces: Array) -> Array:
         """Marks the first of each group of points that are practically one."""
@@ -196,10 +219,15 @@ class Searcher:
         return points, channel, smooth
 
     def _require_no_pole(self, scan: Scan, points: Array) -> None:
-        basis = self.family.basis
         seen = np.abs(scan.values).max(1, keepdims=True)
-        points = points[(np.abs(basis.values(points)) > np.maximum(_POLE, 1e6 * seen)).any(0)]
-        if len(points) and basis.enclosable:  # A tall, narrow peak is no pole.
+        self._require_bounded(
+            scan, points[(np.abs(self.family.basis.values(points)) > np.maximum(_POLE, 1e6 * seen)).any(0)]
+        )
+
+    def _require_bounded(self, scan: Scan, points: Array) -> None:
+        """These points look like poles. Only an enclosure can clear them, as tall and narrow peaks."""
+        basis = self.family.basis
+        if len(points) and basis.enclosable:
             near = around(points, 1e-14 * (np.abs(points) + scan.piece.units(points)))
             points = points[np.isinf(basis.jets(near, 0, 0).magnitude()).any((0, 1))]
         if len(points):

@@ -1,12 +1,13 @@
 """What happens to a margin beyond the point where the scan of an unbounded piece stops."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from pyomo_sip.arrays import EPS
 from pyomo_sip.domains.sampling import FAR
-from pyomo_sip.functions.basis import span
+from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure, enclose
 from pyomo_sip.functions.field import Field
 from pyomo_sip.functions.graph import Form
@@ -19,29 +20,34 @@ from pyomo_sip.search.scan import Scan
 _RUNGS = np.concatenate([[1 / 8, 1 / 4, 1 / 2, 1.0], 10.0 ** np.arange(1, 8), FAR])
 
 
-def tail(margin: Margin, scan: Scan) -> Literal["proved", "settled", "unknown"]:
+def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "settled", "unknown"]:
     """For a margin of one channel: whether it stays nonnegative out to infinity.
 
-    "settled" means that along every ray tried it is nonnegative as far as floats reach, and that its
+    "settled" means that an enclosure shows it to be above -noise. Or that along every ray tried it is nonnegative as far as floats reach, and that its
     ratio to the size of its terms has converged there, or is large and rising.
     """
     whole, piece, cone = scan.whole, scan.piece, margin.cone
-    (first, *rest), proved = margin.field.terms, margin.field.enclosable
+    (first, *rest), least = margin.field.terms, np.inf if margin.field.enclosable else -np.inf
     forms = [
         {a: w for a, w in zip(first.basis.atoms, row, strict=True) if w}
         for row in first.weights[:, :, 0].tolist()
     ]
-    field = Field([*Field.of(*span(forms, first.basis.inputs)).terms, *rest])  # An unused atom may overflow.
+    # An atom that is not in use may overflow.
+    used = np.flatnonzero(first.bulk.any((0, 2)) | (np.arange(len(first.basis)) == 0))
+    basis = Basis([first.basis.atoms[k] for k in used], first.basis.inputs)
+    field = Field(
+        [replace(first, basis=basis, weights=first.weights[:, used], bulk=first.bulk[:, used]), *rest]
+    )
     outer = np.zeros(len(scan.points), bool)
     for k, side in zip(*np.isinf([whole.lower, whole.upper]).T.nonzero(), strict=True):
         lo, hi = whole.lower.copy(), whole.upper.copy()
         (lo if side else hi)[k] = edge = (piece.upper if side else piece.lower)[k]
         outer |= scan.points[:, k] == edge
-        proved = proved and (
-            _grows_inside(margin, forms, edge) or _stays_inside(margin, Enclosure(lo[None], hi[None]))
-        )
-    if proved:
-        return "proved"
+        if least > -np.inf and not _grows_inside(margin, forms, edge):
+            jets = margin.field.jets(Enclosure(lo[None], hi[None]), 0)
+            least = min(least, least_margin(cone, jets.reshape(1, cone.size))[0])
+    if least >= -noise:
+        return "proved" if least >= 0 else "settled"
     anchor = np.clip(0.0, whole.lower, whole.upper)
     ends = scan.points[outer & scan.inside]
     for end in ends[:: max(len(ends) // 200, 1)]:
@@ -52,16 +58,12 @@ def tail(margin: Margin, scan: Scan) -> Literal["proved", "settled", "unknown"]:
         ratio = (cone.margin(values.T) / (sizes.sum(0) + 1e-300))[
             np.isfinite(sizes).all(0) & np.isfinite(points).all(1)
         ]
-        steps, noise = np.diff(ratio[-3:]), 1e-11 if cone.kind == "zero" else 4 * EPS
-        if len(ratio) < 3 or ratio[3:].min(initial=0.0) < -noise:
+        steps, rounding = np.diff(ratio[-3:]), 1e-11 if cone.kind == "zero" else 4 * EPS
+        if len(ratio) < 3 or ratio[3:].min(initial=0.0) < -rounding:
             return "unknown"
         if np.abs(steps).max() > 1e-12 and not (ratio[-3] >= 0.5 and steps.min() >= 0):
             return "unknown"
     return "settled" if len(ends) or whole.conditions else "unknown"
-
-
-def _stays_inside(margin: Margin, box: Enclosure) -> bool:
-    return bool(least_margin(margin.cone, margin.field.jets(box, 0).reshape(1, margin.cone.size))[0] >= 0)
 
 
 def _grows_inside(margin: Margin, forms: list[Form], start: float) -> bool:
