@@ -92,7 +92,8 @@ def moment_model(domain, goal, moments, sense=pyo.maximize, **options):
     m.t = sip.Index(domain)
     m.mu = sip.Measure(m.t, **options)
     m.cost = pyo.Objective(expr=sip.integral(goal(m.t), m.mu), sense=sense)
-    m.moment = pyo.Constraint(range(len(moments)), rule=lambda m, k: sip.integral(m.t**k, m.mu) == moments[k])
+    rows = {k: sip.integral(m.t**k, m.mu) == moment for k, moment in enumerate(moments)}
+    m.moment = pyo.Constraint(list(rows), rule=rows)
     return m
 
 

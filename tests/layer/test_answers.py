@@ -218,7 +218,11 @@ def test_a_forced_zero_however_it_is_written(form):
 
 @pytest.mark.parametrize(
     ("target", "value"),
-    [(lambda t: pyo.sin(math.pi * t), 4), (lambda t: t - t**3, 2), (lambda t: t * (1 - t) * pyo.exp(t), math.e)],
+    [
+        (lambda t: pyo.sin(math.pi * t), 4),
+        (lambda t: t - t**3, 2),
+        (lambda t: t * (1 - t) * pyo.exp(t), math.e),
+    ],
 )
 def test_a_fit_pinned_at_both_ends(target, value):
     m = supremum(UNIT, lambda t: t)

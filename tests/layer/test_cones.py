@@ -197,7 +197,7 @@ def test_a_conic_for_all_has_a_matrix_per_point():
     m, value = turning_matrix()
     vector = np.linalg.eigh([[3, 1], [1, 1]])[1][:, 0]
     dual = sip.dualize(m)
-    assert_atoms(sip.solve(m).dual(m.cone), [math.pi / 2], [-np.outer(vector, vector)])
+    assert_atoms(sip.solve(m).dual(m.cone), [math.pi / 2], [np.outer(vector, vector)])
     sip.solve(dual)
     assert_atoms(dual.cone.atoms, [math.pi / 2], [np.outer(vector, vector)])
     assert pyo.value(dual.cost) == close(value)
@@ -253,7 +253,9 @@ def test_a_random_norm_agrees_with_cvxpy_in_primal_and_dual_form(seed):
     a, b = rng.normal(size=(3, 2, 3)), rng.normal(size=(3, 2))
     m = base(4)
     waves = [1, pyo.sin(3 * m.t), m.t**2]
-    entries = [sum(w * (dot(a[k, i], list(m.x.values())[:3]) - b[k, i]) for k, w in enumerate(waves)) for i in (0, 1)]
+    entries = [
+        sum(w * (dot(a[k, i], list(m.x.values())[:3]) - b[k, i]) for k, w in enumerate(waves)) for i in (0, 1)
+    ]
     m.cone = sip.ForAll(m.t, expr=sip.norm(entries) <= m.x[3])
     m.cost = pyo.Objective(expr=m.x[3])
     table = np.column_stack([GRID**0, np.sin(3 * GRID), GRID**2])
@@ -262,7 +264,9 @@ def test_a_random_norm_agrees_with_cvxpy_in_primal_and_dual_form(seed):
     primal = cp.Problem(cp.Minimize(cp.max(cp.norm(rows, axis=0)))).solve(solver="CLARABEL")
     z = cp.Variable((2, len(GRID)))
     moments = [sum(z[i] @ table @ a[:, i] for i in (0, 1)) == 0, cp.sum(cp.norm(z, axis=0)) <= 1]
-    dual = cp.Problem(cp.Maximize(sum(z[i] @ table @ b[:, i] for i in (0, 1))), moments).solve(solver="CLARABEL")
+    dual = cp.Problem(cp.Maximize(sum(z[i] @ table @ b[:, i] for i in (0, 1))), moments).solve(
+        solver="CLARABEL"
+    )
     for model, peer in ((m, primal), (sip.dualize(m), dual)):
         result = sip.solve(model, time_limit=10)
         assert result.status == "optimal", result

@@ -133,9 +133,19 @@ def radius2(u):
 
 
 REGIONS = {
-    "annulus": (SQUARE, lambda u: [radius2(u) <= 1, radius2(u) >= 0.25], lambda u: -radius2(u) + u[0] / 5, -0.15),
+    "annulus": (
+        SQUARE,
+        lambda u: [radius2(u) <= 1, radius2(u) >= 0.25],
+        lambda u: -radius2(u) + u[0] / 5,
+        -0.15,
+    ),
     "range": (SQUARE, lambda u: [pyo.inequality(0.25, radius2(u), 1)], lambda u: u[0] + u[1], math.sqrt(2)),
-    "circle": (SQUARE, lambda u: [radius2(u) == 1], lambda u: -((u[0] - 0.3) ** 2 + (u[1] - 0.4) ** 2), -0.25),
+    "circle": (
+        SQUARE,
+        lambda u: [radius2(u) == 1],
+        lambda u: -((u[0] - 0.3) ** 2 + (u[1] - 0.4) ** 2),
+        -0.25,
+    ),
     "sphere": (sip.Box([(-1, 1)] * 3), lambda u: [radius2(u) == 1], lambda u: u[0] * u[1] * u[2], 3**-1.5),
     "two corners": (SQUARE, lambda u: [u[0] * u[1] >= 0.25], lambda u: -radius2(u), -0.5),
     "one relation": (SQUARE, lambda u: u[0] + u[1] <= 0.5, lambda u: u[0] + 2 * u[1], 1.5),
@@ -150,7 +160,12 @@ REGIONS = {
     "of a ball": (sip.Ball([0, 0], 1), lambda u: [u[0] <= 0.6], lambda u: u[0] + u[1], 1.4),
     "of points": (sip.Points([1, 2, 3, 4]), lambda t: [t**2 <= 10], lambda t: t, 3),
     "kinked": (SQUARE, lambda u: [abs(u[0]) + 2 * abs(u[1]) <= 1], lambda u: u[0] + 3 * u[1], 1.5),
-    "triangle": (sip.Box([(0, 1)] * 2), lambda u: [u[1] <= u[0]], lambda u: pyo.sqrt(u[0] - u[1]) + u[1], 1.25),
+    "triangle": (
+        sip.Box([(0, 1)] * 2),
+        lambda u: [u[1] <= u[0]],
+        lambda u: pyo.sqrt(u[0] - u[1]) + u[1],
+        1.25,
+    ),
     "without a box": (sip.Box([(None, None)] * 2), lambda u: [radius2(u) <= 4], lambda u: u[0] * u[1], 2),
 }
 
@@ -189,7 +204,9 @@ def test_a_domain_of_the_users_own(d):
 
 
 @pytest.mark.parametrize(
-    "maximizer", [lambda directions: directions[0], lambda directions: 5 + 0 * directions], ids=["shape", "outside"]
+    "maximizer",
+    [lambda directions: directions[0], lambda directions: 5 + 0 * directions],
+    ids=["shape", "outside"],
 )
 def test_a_faulty_maximizer_is_reported(maximizer):
     disc = sip.Region(SQUARE, lambda u: [radius2(u) <= 1], maximizer=maximizer)

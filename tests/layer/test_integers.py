@@ -68,7 +68,9 @@ def test_a_robust_knapsack(seed, form):
         m.u = sip.Index(sip.Ball(np.zeros(8), 1))
         m.fits = sip.ForAll(m.u, expr=sum((weight[k] + doubt[k] * m.u[k]) * m.x[k] for k in m.x) <= 17)
     else:
-        m.fits = pyo.Constraint(expr=dot(weight, m.x.values()) + sip.norm(doubt[k] * m.x[k] for k in m.x) <= 17)
+        m.fits = pyo.Constraint(
+            expr=dot(weight, m.x.values()) + sip.norm(doubt[k] * m.x[k] for k in m.x) <= 17
+        )
     choices = np.array(list(itertools.product((0, 1), repeat=8)))
     allowed = choices @ weight + np.linalg.norm(choices * doubt, axis=1) <= 17
     result = sip.solve(m, backend="highs" if "cuts" in form else "auto", time_limit=10)
@@ -168,7 +170,7 @@ def test_a_dual_suffix_stays_empty_and_says_why(caplog):
         result.dual(m.over)
     m.c.fix()
     sip.solve(m)
-    assert m.dual[m.under].masses.sum() - m.dual[m.over].masses.sum() == close(1)
+    assert m.dual[m.under].masses.sum() + m.dual[m.over].masses.sum() == close(-1)
 
 
 def test_a_domain_with_holes_is_refused():

@@ -165,7 +165,9 @@ def test_impossible_moments_have_a_separating_polynomial(moments):
 
 
 @pytest.mark.parametrize(
-    ("moments", "value"), [([1, 0.5, 0.25], 0.125), ([1, 0.3, 0.3], 0.3), ([1, 0], 0), ([1, 1], 1), ([0], 0)], ids=str
+    ("moments", "value"),
+    [([1, 0.5, 0.25], 0.125), ([1, 0.3, 0.3], 0.3), ([1, 0], 0), ([1, 1], 1), ([0], 0)],
+    ids=str,
 )
 def test_moments_on_the_boundary_leave_one_measure(moments, value):
     assert_optimal(sip.solve(moment_model(UNIT, lambda t: t**3, moments), time_limit=10), value)

@@ -228,7 +228,9 @@ def test_an_abstract_model_with_params_as_interval_ends(by_rule):
     a = pyo.AbstractModel()
     a.lo, a.hi = pyo.Param(), pyo.Param()
     a.K = pyo.Set()
-    a.t = sip.Index(rule=lambda m: sip.Interval(m.lo, m.hi)) if by_rule else sip.Index(sip.Interval(a.lo, a.hi))
+    a.t = (
+        sip.Index(rule=lambda m: sip.Interval(m.lo, m.hi)) if by_rule else sip.Index(sip.Interval(a.lo, a.hi))
+    )
     a.x = pyo.Var(a.K)
     a.mu = sip.Measure(a.t, a.K)
     a.above = sip.ForAll(a.t, a.K, rule=lambda m, k: m.x[k] >= k * m.t)
@@ -258,7 +260,9 @@ def with_params_everywhere():
         m.add_component(name, pyo.Param(initialize=value, mutable=True))
     m.t = sip.Index(sip.Interval(0, m.hi))
     m.u = sip.Index(sip.Ball([0, 0], m.r))
-    m.v = sip.Index(sip.Region(sip.Box([(0, 9)] * 2), where=lambda v: [2 * v[k] ** 2 <= m.r**2 for k in (0, 1)]))
+    m.v = sip.Index(
+        sip.Region(sip.Box([(0, 9)] * 2), where=lambda v: [2 * v[k] ** 2 <= m.r**2 for k in (0, 1)])
+    )
     m.x = pyo.Var(range(3))
     m.mu = sip.Measure(m.t)
     m.line = sip.ForAll(m.t, expr=m.x[0] >= m.w * m.t)
@@ -367,7 +371,9 @@ def test_a_re_solve_starts_from_the_last_contact_points():
     again, fresh = sip.solve(warm, method="cutting_plane"), sip.solve(cold, method="cutting_plane")
     assert_optimal(again, fresh.objective)
     assert again.rounds <= fresh.rounds
-    assert abs(again.history[0].value - fresh.objective) < 1e-2 * abs(fresh.history[0].value - fresh.objective)
+    assert abs(again.history[0].value - fresh.objective) < 1e-2 * abs(
+        fresh.history[0].value - fresh.objective
+    )
 
 
 @pytest.mark.parametrize("load", [False, True])

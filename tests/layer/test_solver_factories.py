@@ -5,7 +5,7 @@ import math
 
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import TAN, assert_atoms, close, moment_model, tan_model, tangent_model, tube
+from layer.small_models import TAN, assert_atoms, close, minimax, moment_model, tan_model, tangent_model, tube
 from pyomo.contrib.solver.common.factory import SolverFactory
 from pyomo.contrib.solver.common.results import SolutionStatus, TerminationCondition
 from pyomo.contrib.solver.common.util import NoOptimalSolutionError
@@ -177,8 +177,7 @@ def test_tee_prints_each_round_as_it_happens():
         seen.add(stream.getvalue().count("\n"))
         return 1 / (1 + 25 * t**2)
 
-    m = tan_model()
-    m.above.set_value(m.x[0] + m.x[1] * m.t + m.x[2] * m.t**2 >= sip.Function(runge)(m.t))
+    m = minimax(sip.Interval(-1, 1), sip.Function(runge), 10)
     result = sip.solve(m, tee=stream, method="cutting_plane")
     assert len(result.history) > 1
     assert set(range(1, len(result.history) + 1)) <= seen

@@ -212,7 +212,9 @@ def awkward(sense):
     m.w.fix(2)
     m.above = sip.ForAll(m.t, expr=m.x >= 4 * m.w * m.t * (1 - m.t))
     m.band = pyo.Constraint(expr=(4, m.x + m.z, 9))
-    m.cost = pyo.Objective(expr=sense * (1.5 * m.x - 3 * m.y + m.z / 2 - m.negative + 2 * m.w + 7), sense=sense)
+    m.cost = pyo.Objective(
+        expr=sense * (1.5 * m.x - 3 * m.y + m.z / 2 - m.negative + 2 * m.w + 7), sense=sense
+    )
     return m
 
 
@@ -235,7 +237,9 @@ def equality_model():
 def same_index_game():
     m = game()
     m.gain.deactivate()
-    m.again = sip.ForAll(m.s, expr=sip.integral(m.s**2, m.mu) - 2 * m.s * sip.integral(m.s, m.mu) + m.s**2 >= m.v)
+    m.again = sip.ForAll(
+        m.s, expr=sip.integral(m.s**2, m.mu) - 2 * m.s * sip.integral(m.s, m.mu) + m.s**2 >= m.v
+    )
     return m
 
 
