@@ -37,7 +37,7 @@ def witness(program: Program, feasible: Point | None, run: Run, variable: Namer,
     curved = [i for i, f in enumerate(program.rows) if f.cone.kind != "zero" and not side.searchers[i].finite]
     parts = [_strict(side, curved, feasible, variable)] if curved else []
     if all(part.holds for part in parts):
-        parts += filter(None, [_full_support(side, curved, feasible, row)])
+        parts += filter(None, [_full_support(side, curved, row)])
     if not parts:
         found = feasible is not None
         return Finding(
@@ -104,7 +104,7 @@ def _strict(side: Side, curved: list[int], feasible: Point | None, variable: Nam
     return Finding(None, None, "no feasible point was found that is strict in every for-all and cone")
 
 
-def _full_support(side: Side, curved: list[int], feasible: Point | None, row: Namer) -> Finding | None:
+def _full_support(side: Side, curved: list[int], row: Namer) -> Finding | None:
     """None if the side has no measure that needs it."""
     program, run, dual = side.program, side.run, Side(side.program.dual, side.run)
     spread = [
@@ -112,9 +112,7 @@ def _full_support(side: Side, curved: list[int], feasible: Point | None, row: Na
     ]
     if not spread:
         return None
-    rest = uniform_program(
-        program, run, [i for i in range(len(program.rows)) if i not in curved], spread, feasible
-    )
+    rest = uniform_program(program, run, [i for i in range(len(program.rows)) if i not in curved], spread)
     if rest is None:
         return Finding(None, None, "an integrand is too narrow for a uniform sample to see")
     found = solve_continuous(rest, Run(replace(run.settings, prove=False), run.seconds))

@@ -73,7 +73,13 @@ class BlackBox:
         assert self.lipschitz is not None
         centre, radius = arguments.middle()
         reach = np.linalg.norm(radius, axis=0) * (1 + (len(radius) + 4) * EPS)
-        return around(self.values(centre), self.lipschitz[:, None] * reach)
+        values, steps = self.values(centre), np.linalg.norm(np.diff(centre), axis=0)
+        excess = np.abs(np.diff(values)) - 1.000001 * self.lipschitz[:, None] * steps
+        if (excess > 1e-12 * np.abs(values).max(initial=0.0)).any():
+            raise SipError(
+                f"Function '{self.name}' changes faster than its Lipschitz bound allows. Correct the bound, or drop it."
+            )
+        return around(values, self.lipschitz[:, None] * reach)
 
 
 def _split(points: Any, widths: tuple[int | None, ...]) -> list[Any]:

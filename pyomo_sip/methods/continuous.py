@@ -64,6 +64,7 @@ class _Loop:
             solution = exchange.solve()
             if solution.point is None or solution.multipliers is None:
                 if solution.status == "limit":
+                    self.run.expire()
                     return None
                 verdict = self._recover(solution.status)
                 if verdict is not None:
@@ -224,7 +225,7 @@ def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
     ]
     if not spread or regular(program, bound.point):
         return bound
-    uniform = uniform_program(program, run, [], spread, bound.point)
+    uniform = uniform_program(program, run, [], spread)
     if uniform is not None and run.seconds > 0:
         quick = Run(
             replace(run.settings, method="exchange", tol=1e-2, prove=False, max_rounds=30), run.seconds

@@ -145,7 +145,9 @@ class Lifter:
         for i, margins in wanted.items():
             need, size = max(float((margins - minima[i].margins).max()), 0.0), self._sizes(i, minima[i])[0]
             for move in self.shifts.moves[i]:
-                extra = min(room.spend / len(wanted) / (move.price or 1e-300), 1e-9 * (size or 1.0))
+                extra = min(
+                    room.spend / len(wanted) / (move.price or 1e-300), self.run.settings.tol * (size or 1.0)
+                )
                 done = move.sign * (point.x - start.point.x)[move.variable]
                 step = max((need + extra) / move.gain - done, 0.0)
                 if self.shifts.room(point, move) >= step * move.gain + SUBSTANTIAL * size:
@@ -204,7 +206,10 @@ class Lifter:
     ) -> Feasible | None:
         """The first point on the way to the witness at which a search finds the wanted margins."""
         program = self.program
-        share = min(room.spend / max(program.totals(witness)[0] - found.value, 1e-300), 1e-6)
+        share = min(
+            room.spend / max(program.totals(witness)[0] - found.value, 1e-300),
+            max(self.run.settings.tol, 1e-6),
+        )
         for attempt in range(8):
             for i, margins in wanted.items():
                 minima = found.minima[i]

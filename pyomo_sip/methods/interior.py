@@ -38,21 +38,22 @@ def regular(program: Program, point: Point) -> bool:
 
 
 def uniform_program(
-    program: Program, run: Run, kept: Sequence[int], measures: Sequence[int], point: Point | None
+    program: Program, run: Run, kept: Sequence[int], measures: Sequence[int]
 ) -> Program | None:
     """Maximise a last variable s <= 1, where these measures hold s times some uniform mass besides their
     atoms, subject to the finite rows and the `kept` families. None if a sample cannot see every integrand."""
-    terms = np.abs(program.rhs) if point is None else program.totals(point, True)[1]
     column = np.zeros(len(program.rhs))
     for family in (program.columns[j] for j in measures):
         points = run.searcher(family, False).first_points(max(500, 8 * len(family.basis)))
         if len(family.support) and not np.abs(family.basis.values(points)).max(1).min() > 1e-12:
             return None
         table = family.at(points, np.tile(family.cone.center, (len(points), 1)))[:-1]
-        if not family.geometry.bounded:
-            table /= np.maximum(np.abs(table).max(0, initial=0.0), 1.0) ** 2
-        shares = np.abs(table).mean(1) / np.where(terms[family.support] > 0, terms[family.support], np.inf)
-        column[family.support] -= table.mean(1) / (shares.max(initial=0.0) or 1.0)
+        # Any positive weights give full support. These let each point use up about one right-hand side.
+        rhs = np.abs(program.rhs[family.support])
+        use = (np.abs(table[rhs > 0]) / rhs[rhs > 0, None] if rhs.any() else np.abs(table)).max(
+            0, initial=0.0
+        )
+        column[family.support] -= (table / np.maximum(use, 1e-3 * np.median(use) or use.max() or 1.0)).mean(1)
     everything = np.arange(len(program.cost)), np.arange(len(program.rhs))
     rest = editing.without_cost(editing.restricted(program, *everything, kept, range(len(program.columns))))
     rest = editing.with_variable(rest, -1.0, column, [None] * len(kept), free=False)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyomo_sip.arrays import Array
 from pyomo_sip.methods.exchange import Exchange
 from pyomo_sip.methods.feasibility import Feasible, Lifter
 from pyomo_sip.methods.finite_rows import repair
@@ -39,9 +40,20 @@ def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound
     lifter, threshold = Lifter(exchange.primal), 1e-3
     for _ in range(_ROUNDS):
         solution = exchange.solve()
-        if solution.point is None or solution.multipliers is None or solution.value > -0.5:
+        if solution.status not in ("optimal", "limit") and exchange.program is directions:
+            # A ray that gains very little is too long for the back end. Short ones are found instead.
+            exchange = Exchange(
+                _shortened(directions, exchange.master.scaling.units), run, exchange.master.samples
+            )
+            solution = exchange.solve()
+        least = (
+            0.5
+            if exchange.program is directions
+            else 1e-12 * directions.totals(solution.point or directions.origin(), True)[0]
+        )
+        if solution.point is None or solution.multipliers is None or not solution.value < -least:
             return None, exchange.master.samples, False
-        point = _pruned(directions, solution.point)
+        point = _pruned(directions, directions.origin().blend(solution.point, -1 / solution.value))
         candidate = exchange.examine(solution.point, solution.multipliers)
         if replace(candidate, columns=[]).relative_violation <= threshold or exchange.stalled:
             lifter.samples, lifter.units, threshold = (
@@ -49,7 +61,7 @@ def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound
                 exchange.master.scaling.units,
                 threshold / 1e3,
             )
-            source = Feasible(point, solution.value, exchange.primal.search(point, candidate.rows))
+            source = Feasible(point, -1.0, exchange.primal.search(point, candidate.rows))
             found, sound = lifter.lift(point, source.minima), True
             if found is not None and found.value < -1e-3:
                 found, sound = secure(lifter, source, found, -0.5 * found.value, final=False)
@@ -67,6 +79,13 @@ def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound
             break
         exchange.advance(solution, candidate)
     return None, exchange.master.samples, not run.limit
+
+
+def _shortened(directions: Program, units: Array) -> Program:
+    """The directions within a box of these units, and with a total mass of at most 1."""
+    directions = editing.with_box(directions, units)
+    masses = [np.outer(family.cone.center, np.eye(len(family.basis))[0]) for family in directions.columns]
+    return editing.with_variable(directions.dual, 1.0, np.zeros(len(units)), masses, free=False).dual
 
 
 def _pruned(program: Program, point: Point) -> Point:

@@ -16,7 +16,6 @@ from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.division import divide
 from pyomo_sip.methods.exchange import Exchange
 from pyomo_sip.methods.finite_rows import INTEGRAL, repair, rounded
-from pyomo_sip.methods.polish import polish, polishable
 from pyomo_sip.methods.proving import cover
 from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.side import Side
@@ -50,23 +49,25 @@ def obstruction(program: Program, run: Run) -> Obstruction | None:
     if program.columns or not any(sizes):
         return None
     margins = margin_program(program, sizes)
-    exchange = Exchange(margins, run)
-    if exchange.master.scaling.amplification > 1e6:  # In such a basis, a real margin can pass for rounding.
+    first = Exchange(program, run)
+    start, scaling = first.solve().point, first.master.scaling
+    if scaling.amplification > 1e6:  # In such a basis, a real margin can pass for rounding.
         return None
+    # On a sample, a huge x has a margin wherever it misses the forced points. In a box, the margin falls to 0.
+    usual = scaling.units * first.master.backend.magnitude
+    reach = 100 * usual * np.clip(np.abs(start.x / usual).max(initial=1.0) if start else 1.0, 1.0, 1e3)
+    exchange = Exchange(editing.with_box(margins, reach), run)
     for _ in range(200):
         solution = exchange.solve()
         if solution.point is None or solution.multipliers is None or solution.value > SUBSTANTIAL:
             return None
         candidate = exchange.examine(solution.point, solution.multipliers)
         if solution.value > -1e-5:
-            polished = (
-                polish(exchange.primal, exchange.master.scaling, candidate)
-                if polishable(exchange.primal)
-                else None
+            exact = _vanishing(
+                margins.dual, Point(solution.multipliers.x[: len(margins.rhs)], solution.multipliers.measures)
             )
-            for multipliers in (*(polished or ())[1:], solution.multipliers):
-                if (exact := _vanishing(margins.dual, multipliers)) is not None:
-                    return Obstruction(exact.x[:-1] != 0, exact.measures)
+            if exact is not None:
+                return Obstruction(exact.x[:-1] != 0, exact.measures)
         if exchange.stalled or run.limit:
             break
         exchange.advance(solution, candidate)

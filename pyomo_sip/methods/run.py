@@ -72,6 +72,10 @@ class Run:
         most = self.settings.max_rounds
         return f"the limit of {most} rounds was reached" if most is not None and self.rounds >= most else None
 
+    def expire(self) -> None:
+        """A back end says that the time is up."""
+        self._loop_deadline = -math.inf
+
     def interrupt(self) -> None:
         """Stop the loops, and leave a moment to measure the last point."""
         self.interrupted = True

@@ -53,6 +53,15 @@ def with_constraints(program: Program, block: Matrix, rhs: Array, equal: bool) -
     )
 
 
+def with_box(program: Program, reach: Array) -> Program:
+    """More finite rows: |x[j]| <= reach[j] for the first len(reach) variables."""
+    count, order = len(reach), np.arange(2 * len(reach))
+    box = matrix(
+        order, order % max(count, 1), np.where(order < count, 1.0, -1.0), (2 * count, len(program.cost))
+    )
+    return with_constraints(program, box, -np.tile(reach, 2), equal=False)
+
+
 def with_objective_row(program: Program, sign: float, rhs: float) -> Program:
     """One more finite row: sign * (objective - offset) >= rhs."""
     parts = [-sign * dense(family.coefficients[-1:]) for family in program.columns]
