@@ -13,7 +13,9 @@ from torch import nn
 from optimal_smoothing.classifier import Classifier, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*torch.jit.*:DeprecationWarning", "ignore::torch.jit.TracerWarning"
+)
 BATCH = torch.linspace(-2, 2, 14).reshape(7, 2)
 
 

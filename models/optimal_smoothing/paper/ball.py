@@ -15,7 +15,7 @@ from optimal_smoothing.paper.coefficients import Shifted, expressions
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
 from optimal_smoothing.paper.radii import Norm, checked_norm, equivalence_constant, nominal_radius, positive
 from optimal_smoothing.paper.subproblem import solved
-from optimal_smoothing.paper.supports import Support, require_dimension
+from optimal_smoothing.paper.supports import require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
 
 
@@ -23,7 +23,7 @@ def ball_model(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: Support,
+    support: sip.Domain,
     radius: float,
     *,
     gradient_bound: float | None = None,
@@ -104,7 +104,7 @@ def solve_ball(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: Support,
+    support: sip.Domain,
     radius: float,
     *,
     gradient_bound: float | None = None,
@@ -123,13 +123,13 @@ def solve_ball(
     x = one_input(classifier, x)
     bounds = checked_bounds(net, tuple(x.shape), classifier.count_classes(x), norm, outputs, lipschitz)
     m = ball_model(net, x, y, support, radius, gradient_bound=gradient_bound, norm=norm, outputs=outputs)
-    result, value = solved(m, {"tol": tol, **options})
+    result = solved(m, {"tol": tol, **options})
     if gradient_bound is None:
         dual = result.dual(m.confident)
-        attack, claimed = sip.Atoms(dual.points, abs(dual.masses)), radius if value > 1 / 2 else 0.0
+        attack, claimed = sip.Atoms(dual.points, abs(dual.masses)), radius if result.lower > 1 / 2 else 0.0
     else:
         slope = gradient_bound * equivalence_constant(norm, x.numel())
-        attack, claimed = None, min(radius, float(nominal_radius(value, slope)))
+        attack, claimed = None, min(radius, float(nominal_radius(result.lower, slope)))
     distance = boundary_distance(
         net, x, y, m.mu.atoms, limit=radius, norm=norm, outputs=outputs, lipschitz=bounds, max_boxes=max_boxes
     )

@@ -15,7 +15,7 @@ from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import Shifts, batch_rows
 from optimal_smoothing.paper.coefficients import Shifted
 from optimal_smoothing.paper.radii import positive
-from optimal_smoothing.paper.supports import Support, box_sides, tensor_grid
+from optimal_smoothing.paper.supports import box_sides, tensor_grid
 
 # The fewest quadrature nodes per axis, by dimension. They resolve g; a narrow component needs more.
 _LEAST_NODES = {1: 2048, 2: 256, 3: 64}
@@ -85,7 +85,7 @@ class LocalAverages:
     is integrated by parts, which needs values alone. So both are smooth in c, whatever the network.
     """
 
-    def __init__(self, shifted: Shifted, support: Support, width: float) -> None:
+    def __init__(self, shifted: Shifted, support: sip.Domain, width: float) -> None:
         lower, upper = box_sides(support, "A mixture of truncated Gaussians")
         least = _LEAST_NODES.get(len(lower), 0)
         # At two nodes a width, the rule integrates a Gaussian to about twelve digits.

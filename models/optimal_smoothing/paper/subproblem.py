@@ -15,7 +15,7 @@ from optimal_smoothing.paper.averaging import float64_classifier, one_input, one
 from optimal_smoothing.paper.coefficients import Coefficients, PreSmoothed, Shifted, expressions
 from optimal_smoothing.paper.mixtures import LocalAverages
 from optimal_smoothing.paper.radii import positive
-from optimal_smoothing.paper.supports import Support, require_dimension
+from optimal_smoothing.paper.supports import require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
 
 
@@ -23,7 +23,7 @@ def primal_model(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: Support,
+    support: sip.Domain,
     gradient_bound: float | None,
     *,
     outputs: Outputs = "logits",
@@ -80,7 +80,7 @@ def dual_model(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: Support,
+    support: sip.Domain,
     gradient_bound: float | None,
     **options: Any,
 ) -> pyo.ConcreteModel:
@@ -93,7 +93,7 @@ def dual_model(
 
 
 def _averaged(
-    shifted: Shifted, support: Support, width: float | None, sigma: float | None, samples: int, seed: int
+    shifted: Shifted, support: sip.Domain, width: float | None, sigma: float | None, samples: int, seed: int
 ) -> Coefficients:
     if width is not None and sigma is not None:
         raise SmoothingError("width and sigma both average g locally. Give one of them.")
@@ -128,17 +128,17 @@ def least_movement(primal: pyo.ConcreteModel, slack: float = 0.01, **options: An
     if not isinstance(getattr(primal, "mu", None), sip.Measure) or not hasattr(primal, "margin"):
         raise SmoothingError("least_movement takes a model from primal_model.")
     m = primal.clone()
-    optimum, best = solved(m, options)
+    optimum = _feasible(m, options)
     m.margin.deactivate()
-    m.near_optimal = pyo.Constraint(expr=m.margin.expr >= best - slack)
+    m.near_optimal = pyo.Constraint(expr=m.margin.expr >= optimum.lower - slack)
     m.movement = pyo.Objective(expr=sip.integral(sum(coordinate**2 for coordinate in m.eps), m.mu))
-    result, movement = solved(m, options)
-    return LeastMovement(m.mu.atoms, pyo.value(m.margin.expr), movement, optimum, result)
+    result = _feasible(m, options)
+    return LeastMovement(m.mu.atoms, pyo.value(m.margin.expr), pyo.value(m.movement), optimum, result)
 
 
-def solved(model: pyo.ConcreteModel, options: dict[str, Any]) -> tuple[sip.Result, float]:
-    """The result and the value of a solve that found a measure, which need not be proved optimal."""
-    result = sip.solve(model, **options)
+def solved(model: pyo.ConcreteModel, options: dict[str, Any]) -> sip.Result:
+    """The result of a solve that loaded a measure, which need not be optimal."""
+    result = sip.solve(model, **{**options, "load_solutions": True})
     if result.status == "infeasible":
         raise SmoothingError(
             "The program is infeasible: no measure on this support keeps the smoothed gradient within "
@@ -146,4 +146,14 @@ def solved(model: pyo.ConcreteModel, options: dict[str, Any]) -> tuple[sip.Resul
         )
     if result.objective is None:
         raise SmoothingError(f"The solve found no measure (status {result.status}): {result.message}")
-    return result, result.objective
+    return result
+
+
+def _feasible(model: pyo.ConcreteModel, options: dict[str, Any]) -> sip.Result:
+    """As `solved`, for a measure that was checked to meet the rows: its side of the bracket is finite."""
+    result = solved(model, options)
+    if not math.isfinite(result.lower if model.margin.active else result.upper):
+        raise SmoothingError(
+            f"No measure was shown to be feasible (status {result.status}): {result.message}"
+        )
+    return result

@@ -11,20 +11,10 @@ import pyomo_sip as sip
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.radii import Norm, equivalence_constant, positive
 
-Support = (
-    sip.Box
-    | sip.Ball
-    | sip.Ellipsoid
-    | sip.Polytope
-    | sip.Simplex
-    | sip.Points
-    | sip.Region
-    | sip.Union
-    | sip.Product
-)
 
-
-def gradient_bound(lipschitz: float, support: Support, norm: Norm = 2, *, density_slope: float = 0) -> float:
+def gradient_bound(
+    lipschitz: float, support: sip.Domain, norm: Norm = 2, *, density_slope: float = 0
+) -> float:
     """Proposition 3's C_b = (C - C_0 m(X)) / C_{*,inf}, for C = `lipschitz` and X = `support`.
 
     C_0 = `density_slope` bounds how fast the density changes with the input; it is 0 for a constant
@@ -42,7 +32,7 @@ def gradient_bound(lipschitz: float, support: Support, norm: Norm = 2, *, densit
     return (lipschitz - spent) / equivalence_constant(norm, dimension)
 
 
-def require_dimension(support: Support, entries: int) -> int:
+def require_dimension(support: sip.Domain, entries: int) -> int:
     """d, checked to be both the support's dimension and the number of the input's entries."""
     if _dimension(support) != entries:
         raise SmoothingError(
@@ -52,7 +42,7 @@ def require_dimension(support: Support, entries: int) -> int:
     return entries
 
 
-def box_sides(support: Support, user: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def box_sides(support: sip.Domain, user: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The lower and upper corner of a box, for a `user` that works on nothing else."""
     if isinstance(support, sip.Box):
         lower, upper = _numbers(support.sides).T
@@ -68,13 +58,13 @@ def tensor_grid(axes: list[NDArray[np.float64]]) -> NDArray[np.float64]:
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
 
-def _dimension(support: Support) -> int:
-    if not isinstance(support, Support):
+def _dimension(support: sip.Domain) -> int:
+    if not isinstance(support, sip.Domain):
         raise SmoothingError(f"support must be a domain such as sip.Box([(-1, 1)] * d), not {support!r}.")
     return support.dimension
 
 
-def _volume(support: Support) -> float:
+def _volume(support: sip.Domain) -> float:
     """m(X), the Lebesgue measure."""
     d = support.dimension
     if isinstance(support, sip.Box):
