@@ -70,6 +70,14 @@ def sweep(net, x, half):
     return [optimum.value for optimum in osm.grid_optima(net, x, 0, sip.Box([(-half, half)] * 2), BOUNDS)]
 
 
+def exchange(net, x, half):
+    m, values = osm.primal_model(net, x, 0, sip.Box([(-half, half)] * 2), BOUNDS[0]), []
+    for bound in BOUNDS:
+        m.C_b = bound
+        values.append(sip.solve(m, tol=1e-6).lower)
+    return values
+
+
 def timed(method, net, inputs, half):
     start = time.process_time()
     values = np.array([method(net, x, half) for x in inputs])
@@ -78,20 +86,24 @@ def timed(method, net, inputs, half):
 
 def main():
     torch.set_num_threads(1)
-    net, inputs = network(2), np.random.default_rng(0).uniform(-2, 2, (3, 2))
-    papers_method_warm(net, inputs[0], 1), sweep(net, inputs[0], 1)  # Imports are not timed.
-    for half in (5, 0.5):
+    net, inputs = network(2), np.random.default_rng(0).uniform(-0.5, 0.5, (3, 2))
+    papers_method_warm(net, inputs[0], 1), exchange(net, inputs[0], 1)  # Imports are not timed.
+    for half in (5, 0.25):
         values, seconds = timed(sweep, net, inputs, half)
         binding = (values < values[:, :1] - 1e-9).sum()
         print(f"X = [-{half}, {half}]^2: {values.size} subproblems, {binding} held down by gradient rows")
         print(f"  {'osm.grid_optima':38} {1e3 * seconds:8.2f} ms each")
+        exact, general = timed(exchange, net, inputs, half)
+        assert (exact >= values - 1e-6).all()
+        print(f"  {'sip.solve on all of X, with no grid':38} {1e3 * general:8.2f} ms each")
         for name, method in [
             ("Pyomo, one model per subproblem", papers_method),
             ("Pyomo, one model per input, kept warm", papers_method_warm),
         ]:
             expected, theirs = timed(method, net, inputs, half)
             np.testing.assert_allclose(values, expected, atol=1e-6, rtol=0)
-            print(f"  {name:38} {1e3 * theirs:8.2f} ms each, {theirs / seconds:.0f} times as long")
+            ratios = f"{theirs / seconds:.0f} times grid_optima, {theirs / general:.1f} times sip.solve"
+            print(f"  {name:38} {1e3 * theirs:8.2f} ms each: {ratios}")
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ def main(out: Path = Path("out"), small: bool = False):
     panels[3].scatter(
         *direct.attack.points.T, 500 * direct.attack.masses, "red", edgecolors="black", zorder=3
     )
-    panels[1].set_xlabel("dashed: the claimed radius; green: the verified one")
+    panels[1].set_xlabel("dashed: claimed; green: verified")
     panels[3].set_xlabel("red: the best randomised attack, by mass")
     for axes in panels:
         axes.plot(*X, "k+")

@@ -147,7 +147,7 @@ def figure_4(net, out, points):
         "binding": three_measures(net, 1, 0.75, 4, 5, points, bottom),
     }
     figure.suptitle(
-        "Figure 4. Optimal shifts at x = (0, 0). Top: the paper's setting. Bottom: gradient rows bind"
+        "Figure 4. Optimal shifts at x = (0, 0); class 1 is blue. Top: as in the paper. Bottom: rows bind"
     )
     figure.savefig(out / "figure4.png", dpi=130)
     return numbers
@@ -245,4 +245,5 @@ def main(out: Path = Path("out"), small: bool = False):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # The network is too small to gain from more.
     main()
