@@ -264,4 +264,6 @@ LOW_DIMENSIONAL = [
     disc_surface,
     spike_in_the_plane,
 ]
+NARROW = [notch, spike_in_the_plane]
+"""Those that a search without intervals gets wrong."""
 PROBLEMS = [*LOW_DIMENSIONAL, eigenvalue_on_a_shell, stable_set, robust_box, robust_ball]

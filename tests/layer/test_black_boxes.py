@@ -60,14 +60,14 @@ def test_asking_for_a_proof_of_a_black_box_does_not_get_one():
 
 def test_a_lipschitz_bound_finds_a_spike_and_proves_the_answer():
     tent = sip.Function(lambda t: np.maximum(1 - np.abs(t - 0.7654321) / 2e-6, 0), lipschitz=5e5)
-    result = sip.solve(supremum(UNIT, tent), prove=True, tol=1e-6, time_limit=20)
+    result = sip.solve(supremum(UNIT, tent), prove=True, tol=1e-6, time_limit=60)
     assert_optimal(result, 1, 1e-6)
     assert result.proved
 
 
 def test_a_lipschitz_bound_proves_a_loose_bracket_in_the_plane():
     f = sip.Function(lambda u: np.sin(3 * u[:, 0]) * np.sin(2 * u[:, 1]), lipschitz=3)
-    result = sip.solve(supremum(sip.Box([(0, 1)] * 2), f), tol=1e-3, prove=True, time_limit=20)
+    result = sip.solve(supremum(sip.Box([(0, 1)] * 2), f), tol=1e-3, prove=True, time_limit=60)
     assert_optimal(result, 1, 1e-3)
     assert result.proved
 
@@ -75,7 +75,7 @@ def test_a_lipschitz_bound_proves_a_loose_bracket_in_the_plane():
 def test_a_lipschitz_bound_applies_to_the_arguments_not_the_index():
     tent = sip.Function(lambda s: np.maximum(1 - np.abs(s), 0), lipschitz=1)
     result = sip.solve(
-        supremum(UNIT, lambda t: tent(3e5 * (t - 0.7654321))), tol=1e-6, prove=True, time_limit=20
+        supremum(UNIT, lambda t: tent(3e5 * (t - 0.7654321))), tol=1e-6, prove=True, time_limit=60
     )
     assert_optimal(result, 1, 1e-6)
 
@@ -174,7 +174,7 @@ def test_hundreds_of_dimensions(kind, how):
             lambda u: -((u - centre) ** 2).sum(1) / d, jacobian=lambda u: 2 / d * (centre - u)[:, None]
         )
     m = supremum(domain, f)
-    result = sip.solve(m, time_limit=30)
+    result = sip.solve(m)
     assert_optimal(result, -((nearest - centre) ** 2).mean())
     assert result.worst(m.above).point == pytest.approx(nearest, abs=1e-3)
 
@@ -189,7 +189,7 @@ def test_a_measure_in_hundreds_of_dimensions():
     m.mass = pyo.Constraint(expr=sip.integral(1, m.mu) == 1)
     m.mean = pyo.Constraint(expr=sip.integral(along, m.mu) == 1.5)
     m.cost = pyo.Objective(expr=sip.integral(square, m.mu))
-    assert_optimal(sip.solve(m, tol=1e-7, time_limit=30), 2.25, 1e-6)
+    assert_optimal(sip.solve(m, tol=1e-7), 2.25, 1e-6)
 
 
 def test_a_float32_module_is_used_in_double_precision_and_left_alone():
@@ -267,7 +267,7 @@ BASES = pytest.mark.parametrize(
 @pytest.mark.parametrize(("ends", "interval"), [((-1, 1), None), ((2, 5), None), ((2, 3), (0, 4))])
 def test_a_polynomial_has_numpys_coefficients(basis, peer, ends, interval):
     m = minimax(sip.Interval(*ends), lambda t: t**4 - 3 * t, 4, lambda t, n: basis(t, n, interval))
-    assert sip.solve(m).objective == close(0)
+    assert sip.solve(m, prove=False).objective == close(0)
     expected = np.polynomial.Polynomial([0, -3, 0, 0, 1]).convert(domain=interval or ends, kind=peer)
     assert values(m.c) == close(expected.coef, 1e-7)
 

@@ -142,18 +142,16 @@ def test_limits_keep_the_bracket_of_the_sum(options):
     assert_brackets(sip.solve(m, **options), value)
 
 
-@pytest.mark.parametrize("chained", [False, True])
-def test_ten_thousand_finite_variables_stay_sparse(chained):
+def test_ten_thousand_finite_variables_stay_sparse():
     n = 10_000
     m = tan_model()
     m.y = pyo.Var(range(n), bounds=(0, None))
-    m.rows = pyo.Constraint(range(n), rule=lambda m, k: m.y[k] >= (m.y[k - 1] if k and chained else 1))
-    if chained:
-        m.link = pyo.Constraint(expr=m.y[n - 1] >= m.x[0])
+    m.rows = pyo.Constraint(range(n), rule=lambda m, k: m.y[k] >= (m.y[k - 1] if k else 1))
+    m.link = pyo.Constraint(expr=m.y[n - 1] >= m.x[0])
     m.cost.expr += pyo.quicksum(m.y.values()) / n
     tracemalloc.start()
     try:
-        result = sip.solve(m, time_limit=60)
+        result = sip.solve(m)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -58,7 +58,7 @@ def test_a_contradiction_with_bounds_and_finite_rows(sense):
 
 @pytest.mark.parametrize("width", [0.125, 0.125 + 1e-8])
 def test_a_model_that_is_only_just_feasible_is_never_infeasible(width):
-    result = sip.solve(tube(width), time_limit=5)
+    result = sip.solve(tube(width))
     assert result.status == "optimal" or (width == 0.125 and result.status == "unresolved")
     assert result.objective == close(1 - width, 1e-7)
 
@@ -108,7 +108,7 @@ def test_a_ray_without_a_feasible_point_is_not_unbounded():
 def test_moments_that_only_a_spike_makes_possible_are_feasible():
     m = moment_model(UNIT, lambda t: t, [1])
     m.peak = pyo.Constraint(expr=sip.integral(pyo.exp(-(((m.t - 0.5) / 1e-7 + 1234567) ** 2)), m.mu) >= 0.5)
-    result = sip.solve(m, time_limit=10)
+    result = sip.solve(m)
     assert result.status == "optimal", result
     assert result.objective == close((1 + 0.3765433) / 2, 1e-7)
 

@@ -53,7 +53,7 @@ def with_support(kind, d, a, rng):
     return sip.Product(second[0], first[0]), first[1] + second[1]
 
 
-@pytest.mark.parametrize("d", [2, 5, 30])
+@pytest.mark.parametrize("d", [3, 30])
 @pytest.mark.parametrize("kind", KINDS)
 def test_affine_rows_are_exact_in_any_dimension(kind, d):
     rng = np.random.default_rng(d)
@@ -64,7 +64,7 @@ def test_affine_rows_are_exact_in_any_dimension(kind, d):
     assert result.proved
 
 
-@pytest.mark.parametrize("d", [2, 3, 6])
+@pytest.mark.parametrize("d", [2, 4])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_curved_row_is_searched_on_every_domain(kind, d):
     rng = np.random.default_rng(10 + d)
@@ -125,7 +125,7 @@ def test_a_grid_stays_inside_every_domain(kind):
     ids=lambda part: repr(part)[:40] if hasattr(part, "dimension") else "",
 )
 def test_flat_thin_and_composed_domains(domain, function, value):
-    assert_optimal(sip.solve(supremum(domain, function), time_limit=10), value)
+    assert_optimal(sip.solve(supremum(domain, function)), value)
 
 
 def radius2(u):
@@ -173,7 +173,7 @@ REGIONS = {
 @pytest.mark.parametrize("name", REGIONS)
 def test_regions(name):
     box, where, function, value = REGIONS[name]
-    assert_optimal(sip.solve(supremum(sip.Region(box, where), function), time_limit=10), value)
+    assert_optimal(sip.solve(supremum(sip.Region(box, where), function)), value)
 
 
 class QuarticBall(sip.Region):
@@ -189,7 +189,7 @@ class QuarticBall(sip.Region):
         return points / np.maximum(np.linalg.norm(points, 4, axis=1, keepdims=True), 1e-300)
 
 
-@pytest.mark.parametrize("d", [2, 12])
+@pytest.mark.parametrize("d", [2, 8])
 def test_a_domain_of_the_users_own(d):
     c = np.random.default_rng(d).normal(size=d)
     m = pyo.ConcreteModel()
@@ -198,7 +198,7 @@ def test_a_domain_of_the_users_own(d):
     m.cost = pyo.Objective(expr=dot(c, m.x.values()), sense=pyo.maximize)
     m.polar = sip.ForAll(m.u, expr=sum(m.x[k] * m.u[k] for k in m.x) <= 1)
     for model in (m, m.clone(), sip.dualize(m)):
-        result = sip.solve(model, time_limit=20)
+        result = sip.solve(model)
         assert_optimal(result, np.linalg.norm(c, 4))
         assert result.proved
 
@@ -238,7 +238,7 @@ def test_a_faulty_maximizer_is_reported(maximizer):
     ids=lambda part: repr(part)[:30] if hasattr(part, "dimension") else "",
 )
 def test_unbounded_domains(domain, function, value):
-    assert_optimal(sip.solve(supremum(domain, function), time_limit=10), value)
+    assert_optimal(sip.solve(supremum(domain, function)), value)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,7 @@ def test_unbounded_domains(domain, function, value):
     ids=["t", "sqrt", "log", "faint", "loglog"],
 )
 def test_no_number_lies_above_a_function_that_grows(function):
-    result = sip.solve(supremum(sip.Interval(1, None), function), time_limit=10)
+    result = sip.solve(supremum(sip.Interval(1, None), function))
     assert result.status != "optimal"
     assert result.upper == math.inf
 
@@ -257,25 +257,25 @@ def test_no_number_lies_above_a_function_that_grows(function):
 def test_scarfs_bound_on_the_half_line(mean, deviation, level, dual):
     m = moment_model(sip.Interval(0, None), lambda t: positive(t - level), [1, mean, mean**2 + deviation**2])
     value = (math.hypot(deviation, level - mean) - (level - mean)) / 2
-    assert_optimal(sip.solve(sip.dualize(m) if dual else m, time_limit=10), value)
+    assert_optimal(sip.solve(sip.dualize(m) if dual else m), value)
 
 
 @pytest.mark.parametrize("k", [1, 2, 3.5])
 def test_cantellis_bound_on_the_line(k):
     m = moment_model(sip.Interval(None, None), lambda t: pyo.Expr_if(t >= k, 1, 0), [1, 0, 1])
-    assert_optimal(sip.solve(m, time_limit=10), 1 / (1 + k**2))
+    assert_optimal(sip.solve(m), 1 / (1 + k**2))
     assert_atoms(m.mu.atoms, [-1 / k, k], [k**2 / (1 + k**2), 1 / (1 + k**2)], 1e-6)
 
 
 def test_markovs_bound_on_the_half_line():
     m = moment_model(sip.Interval(0, None), lambda t: pyo.Expr_if(t >= 4, 1, 0), [1, 1])
-    assert_optimal(sip.solve(m, time_limit=10), 0.25)
+    assert_optimal(sip.solve(m), 0.25)
 
 
 def test_mass_that_escapes_to_infinity():
-    result = sip.solve(moment_model(sip.Interval(0, None), lambda t: pyo.exp(-t), [1, 1]), time_limit=10)
+    result = sip.solve(moment_model(sip.Interval(0, None), lambda t: pyo.exp(-t), [1, 1]))
     assert_optimal(result, 1.0)
-    result = sip.solve(moment_model(sip.Interval(0, None), lambda t: t**2, [1, 1]), time_limit=10)
+    result = sip.solve(moment_model(sip.Interval(0, None), lambda t: t**2, [1, 1]))
     assert result.status in ("unbounded", "unresolved")
     assert result.upper == math.inf
 

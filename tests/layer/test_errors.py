@@ -43,7 +43,7 @@ REFUSED = {
     "product in a row": lambda m: pyo.Constraint(expr=m.x[0] * m.x[1] >= 1),
     "square": lambda m: sip.ForAll(m.t, expr=(m.x[0] - m.t) ** 2 <= 1),
     "sine of a variable": lambda m: sip.ForAll(m.t, expr=pyo.sin(m.x[0] * m.t) <= 1),
-    "abs of a variable": lambda m: sip.ForAll(m.t, expr=abs(m.x[0] - m.t) <= 1),
+    "abs from below": lambda m: sip.ForAll(m.t, expr=abs(m.x[0] - m.t) >= 1),
     "division by a variable": lambda m: sip.ForAll(m.t, expr=m.t / m.x[0] <= 1),
     "test of a variable": lambda m: sip.ForAll(m.t, expr=pyo.Expr_if(m.x[0] >= m.t, 1, 0) <= m.x[1]),
     "index in a row": lambda m: pyo.Constraint(expr=m.x[0] >= m.t),
@@ -74,12 +74,12 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", REFUSED)
-@pytest.mark.parametrize("action", [sip.solve, sip.dualize])
-def test_an_unsupported_component_is_named(name, action):
+def test_an_unsupported_component_is_named(name):
     m = rich_model()
     m.culprit = REFUSED[name](m)
-    with pytest.raises(sip.SipError, match="culprit"):
-        action(m)
+    for action in (sip.solve, sip.dualize):
+        with pytest.raises(sip.SipError, match="culprit"):
+            action(m)
     m.culprit.deactivate()
     if name == "disjunction":
         m.culprit_disjuncts.deactivate()

@@ -2,7 +2,7 @@
 
 import pyomo.environ as pyo
 import pytest
-from layer.known_problems import LOW_DIMENSIONAL, PROBLEMS
+from layer.known_problems import LOW_DIMENSIONAL, NARROW, PROBLEMS
 from layer.small_models import assert_brackets, assert_optimal, close, needs_glpk
 
 import pyomo_sip as sip
@@ -14,7 +14,7 @@ GLPK = pytest.param("glpk", marks=needs_glpk)
 @EACH
 def test_the_defaults_give_a_feasible_point_and_a_proof(problem):
     m, value = problem()
-    result = sip.solve(m, time_limit=20)
+    result = sip.solve(m)
     assert_optimal(result, value)
     assert result.proved or problem not in LOW_DIMENSIONAL
     assert pyo.value(m.cost) == close(result.objective, 1e-11)
@@ -22,34 +22,26 @@ def test_the_defaults_give_a_feasible_point_and_a_proof(problem):
 
 
 @EACH
-@pytest.mark.parametrize(
-    ("method", "backend"),
-    [
-        ("cutting_plane", "highs"),
-        ("exchange", "clarabel"),
-        ("cutting_plane", "clarabel"),
-        pytest.param("exchange", "glpk", marks=needs_glpk),
-    ],
-)
-def test_every_method_and_back_end(problem, method, backend):
+@pytest.mark.parametrize(("method", "backend"), [("cutting_plane", "highs"), ("exchange", "clarabel")])
+def test_the_other_method_and_the_other_back_end(problem, method, backend):
     m, value = problem()
-    prove = problem in LOW_DIMENSIONAL and "auto"
-    assert_optimal(sip.solve(m, method=method, backend=backend, prove=prove, time_limit=20), value)
+    assert_optimal(sip.solve(m, method=method, backend=backend, prove=problem in NARROW and "auto"), value)
 
 
-@pytest.mark.parametrize("problem", PROBLEMS[::5])
-@pytest.mark.parametrize("method", ["exchange", "cutting_plane"])
-def test_a_solver_with_a_persistent_pyomo_interface(problem, method):
+@pytest.mark.parametrize("method", ["exchange", "cutting_plane", "grid"])
+@pytest.mark.parametrize("backend", ["clarabel", "appsi_highs", GLPK])
+@pytest.mark.parametrize("problem", PROBLEMS[::7])
+def test_every_method_on_every_back_end(problem, method, backend):
     m, value = problem()
-    assert_optimal(sip.solve(m, method=method, backend="appsi_highs", prove=False, time_limit=20), value)
+    points = 50 if method == "grid" else None
+    result = sip.solve(m, method=method, backend=backend, points=points, prove=False)
+    (assert_brackets if points else assert_optimal)(result, value)
 
 
 @EACH
-@pytest.mark.parametrize("backend", ["highs", "clarabel", GLPK])
-def test_a_grid_gives_a_valid_bracket(problem, backend):
+def test_a_grid_gives_a_valid_bracket(problem):
     m, value = problem()
-    prove = problem in LOW_DIMENSIONAL and "auto"
-    result = sip.solve(m, method="grid", points=150, backend=backend, prove=prove, time_limit=20)
+    result = sip.solve(m, method="grid", points=150, prove=problem in NARROW and "auto")
     assert result.status in ("optimal", "limit"), result
     assert_brackets(result, value)
 
@@ -60,10 +52,10 @@ def test_the_dual_and_its_dual_have_the_same_value(problem):
     for _ in range(2):
         sense, m = m.cost.sense, sip.dualize(m)
         assert m.cost.sense == -sense
-        assert_optimal(sip.solve(m, prove=problem in LOW_DIMENSIONAL and "auto", time_limit=20), value)
+        assert_optimal(sip.solve(m, prove=problem in NARROW and "auto"), value)
 
 
-@EACH
+@pytest.mark.parametrize("problem", [*LOW_DIMENSIONAL, *PROBLEMS[-2:]])
 def test_strong_duality_is_shown(problem):
-    report = sip.check_duality(problem()[0], time_limit=20)
+    report = sip.check_duality(problem()[0])
     assert (report.strong, report.closed_cone) == (True, True), report

@@ -45,7 +45,7 @@ def test_total_variation_finds_separated_spikes():
         return seen == masses @ np.cos(math.pi * k * points)
 
     m.cost = pyo.Objective(expr=sum(sip.integral(1, mu) for mu in m.mu.values()))
-    assert_optimal(sip.solve(m, time_limit=10), 3.5)
+    assert_optimal(sip.solve(m), 3.5)
     assert_atoms(m.mu[1].atoms, [0.2, 0.85], [1, 0.5], 1e-6)
     assert_atoms(m.mu[-1].atoms, [0.5], [2], 1e-6)
 
@@ -83,7 +83,7 @@ def test_the_least_variance_under_a_cap_is_that_of_a_uniform_density():
 )
 def test_capped_densities_with_rough_data(domain, goal, cap, value):
     m = moment_model(domain, goal, [1], max_density=cap)
-    assert_optimal(sip.solve(m, tol=1e-7, time_limit=10), value, 1e-6)
+    assert_optimal(sip.solve(m, tol=1e-7), value, 1e-6)
 
 
 def test_a_capped_density_in_the_plane_fills_a_disc():
@@ -106,7 +106,7 @@ def test_a_cap_follows_its_param_and_can_be_too_low():
 
 def test_a_narrow_but_feasible_capped_density_is_not_infeasible():
     m = moment_model(UNIT, lambda t: t, [1, 0.3, 0.09 + 1e-7], max_density=1e4)
-    assert_optimal(sip.solve(m, time_limit=10), 0.3)
+    assert_optimal(sip.solve(m), 0.3)
 
 
 def test_a_capped_measure_beside_a_for_all():
@@ -170,7 +170,7 @@ def test_impossible_moments_have_a_separating_polynomial(moments):
     ids=str,
 )
 def test_moments_on_the_boundary_leave_one_measure(moments, value):
-    assert_optimal(sip.solve(moment_model(UNIT, lambda t: t**3, moments), time_limit=10), value)
+    assert_optimal(sip.solve(moment_model(UNIT, lambda t: t**3, moments)), value)
 
 
 def test_a_measure_without_a_mass_row_is_unbounded():

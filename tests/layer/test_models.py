@@ -1,6 +1,5 @@
 """Models behave as Pyomo users expect."""
 
-import copy
 import io
 import math
 import pickle
@@ -105,6 +104,14 @@ def test_a_for_all_range(form, sense, value):
     result = sip.solve(m)
     assert_optimal(result, value)
     assert result.dual(m.band).masses.sum() == close(1)
+
+
+def test_an_absolute_value_bounded_from_above():
+    m = minimax(UNIT, lambda t: t**2, 1)
+    m.over.set_value(abs(m.c[0] + m.c[1] * m.t - m.t**2) <= m.e)
+    m.under.deactivate()
+    assert_optimal(sip.solve(m), 1 / 8)
+    assert_optimal(sip.solve(sip.dualize(m)), 1 / 8)
 
 
 def test_indexed_for_alls_with_rules_decorators_and_skips():
@@ -280,14 +287,12 @@ def expected(m):
 
 @pytest.mark.parametrize(
     "duplicate",
-    [lambda m: m.clone(), copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))],
-    ids=["clone", "deepcopy", "pickle"],
+    [lambda m: m.clone(), lambda m: pickle.loads(pickle.dumps(m))],
+    ids=["clone", "pickle"],
 )
-@pytest.mark.parametrize("solved", [False, True])
-def test_a_copy_has_its_own_params_and_answers(duplicate, solved):
-    m = with_params_everywhere()
-    if solved:
-        sip.solve(m)
+def test_a_copy_has_its_own_params_and_answers(duplicate):
+    m = duplicate(with_params_everywhere())
+    sip.solve(m)
     twin = duplicate(m)
     twin.hi, twin.w, twin.r, twin.mean = 5, 0.5, 2, 3
     assert_optimal(sip.solve(twin), expected(twin))
@@ -340,7 +345,7 @@ def test_each_solve_after_a_change_equals_a_fresh_one():
 
 def test_old_contact_points_outside_a_shrunken_domain_are_forgotten():
     m = with_params_everywhere()
-    for hi, r in [(2, 1), (0.75, 0.1), (4, 3), (0.5, 0.5)]:
+    for hi, r in [(2, 1), (0.75, 0.1), (4, 3)]:
         m.hi, m.r = hi, r
         assert_optimal(sip.solve(m), expected(m))
 

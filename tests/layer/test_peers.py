@@ -135,10 +135,10 @@ def test_robust_programs_agree_with_their_counterparts_in_cvxpy(kind, d):
     x = cp.Variable(d, bounds=[-1, 2])
     rows = [a[i] @ x + support(cp.multiply(doubt[i], x)) <= 1 for i in range(3)]
     peer = cp.Problem(cp.Minimize(c @ x), rows).solve(solver="CLARABEL")
-    result = sip.solve(m, time_limit=20)
+    result = sip.solve(m)
     assert result.status == "optimal", result
     assert result.proved
     assert result.objective == close(peer, 1e-7)
     for i, row in enumerate(rows):
         assert -result.dual(m.rows[i]).masses.sum() == close(row.dual_value, 1e-3)
-    assert_optimal(sip.solve(sip.dualize(m), time_limit=20), result.objective)
+    assert_optimal(sip.solve(sip.dualize(m)), result.objective)

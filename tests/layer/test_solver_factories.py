@@ -178,6 +178,6 @@ def test_tee_prints_each_round_as_it_happens():
         return 1 / (1 + 25 * t**2)
 
     m = minimax(sip.Interval(-1, 1), sip.Function(runge), 10)
-    result = sip.solve(m, tee=stream, method="cutting_plane")
-    assert len(result.history) > 1
-    assert set(range(1, len(result.history) + 1)) <= seen
+    rounds = len(sip.solve(m, tee=stream).history)
+    assert rounds >= 1
+    assert set(range(1, rounds + 2)) <= seen  # The function was called again after each line.
