@@ -101,7 +101,7 @@ def main(out: Path = Path("out"), small: bool = False):
     digits = split(images / 16, labels, *((700, 60) if small else (1297, 500)))
     moons = split(*make_moons(1000, noise=0.1, random_state=0), 500, 500)
     studies = {  # The data, the training noise, the hidden layers' width, and sigma.
-        "Digits, trained without noise": (digits, 0, 128, 0.25),
+        "Digits, trained without noise": (digits, 0, 48 if small else 128, 0.25),
         "Digits, trained with noise": (digits, 0.25, 128, 0.25),
         "Two moons, sigma 0.25": (moons, 0.25, 32, 0.25),
         "Two moons, sigma 0.5": (moons, 0.5, 32, 0.5),
