@@ -1,7 +1,7 @@
 """The exchange method, and its two simpler relatives, on a program without integers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pyomo_sip.arrays import Array
@@ -205,8 +205,8 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
 
 
-def _tame(family: Family) -> bool:
-    return family.geometry.bounded and not any(node.op in JUMPS for node in family.basis.nodes)
+def _tame(families: Sequence[Family]) -> bool:
+    return all(f.geometry.bounded and not any(node.op in JUMPS for node in f.basis.nodes) for f in families)
 
 
 def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
@@ -215,7 +215,7 @@ def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
     That rounding is `priced` if the bracket closed and the other side has a witness, as long as the
     domains are compact and the data continuous: the value then depends continuously on the rows.
     """
-    if math.isinf(bound.value) or bound.point is None or (priced and all(map(_tame, program.columns))):
+    if math.isinf(bound.value) or bound.point is None or priced:
         return bound
     searchers = Side(program.dual, run).searchers
     spread = [
@@ -269,8 +269,12 @@ def _with_divisions(program: Program, run: Run, seeds: Samples | None, sign: flo
 
     def solve(current: Program, seeds: Samples | None = None) -> Outcome:
         found = _bracket(current, run, seeds, sign)
-        primal = _vouched(current, run, found.primal, found.closed and found.dual.strict)
-        dual = _vouched(current.dual, run, found.dual, found.closed and found.primal.strict)
+        primal = _vouched(
+            current, run, found.primal, found.closed and found.dual.strict and _tame(program.columns)
+        )
+        dual = _vouched(
+            current.dual, run, found.dual, found.closed and found.primal.strict and _tame(program.rows)
+        )
         lost = found.closed and math.isinf(primal.value + dual.value)
         return replace(found, primal=primal, dual=dual, trouble=_AT_THE_EDGE if lost else found.trouble)
 

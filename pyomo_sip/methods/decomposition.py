@@ -1,6 +1,7 @@
 """Solves a program block by block, here or on an executor, and joins the outcomes."""
 
 import math
+import pickle
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -9,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyomo_sip.arrays import Array
+from pyomo_sip.errors import SipError
 from pyomo_sip.methods.continuous import solve_continuous
 from pyomo_sip.methods.integer import solve_integer
 from pyomo_sip.methods.outcome import Bound, Outcome
@@ -96,6 +98,13 @@ def _solve_each(
                 outcome, count = future.result()
                 outcomes.append(outcome)
                 rounds.append(count)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            if "pickle" not in str(error).lower():
+                raise
+            raise SipError(
+                f"A block could not be sent to the executor: {error}. The callable of each Function must be "
+                "picklable, as one defined at the top of a module is. Or use threads."
+            ) from error
         except KeyboardInterrupt:
             run.interrupt()
             outcomes += [Outcome(limit=run.limit)] * (len(jobs) - len(outcomes))

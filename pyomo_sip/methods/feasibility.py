@@ -6,6 +6,7 @@ row can cause. A point that touches a for-all row is accepted only where a witne
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -74,13 +75,20 @@ class Lifter:
                 self.trouble = f"{rows[i].name} is not met with equality"
                 return None
         best = self._beyond(self._shift(start, wanted, room) if wanted else start)
-        # Far out on an unbounded domain a shift can be dear, where a witness is cheap.
+        # Where a row's terms span many orders of magnitude a shift can be dear, while a witness is cheap.
         dear = best is None or best.value - start.value > room.spend + 1e-12 * abs(start.value)
-        if wanted and dear and (best is None or not all(rows[i].geometry.bounded for i in wanted)):
+        if wanted and dear and (best is None or self._wide(start)):
             blended = self._beyond(self._blend(start, wanted, room))
             if blended is not None and (best is None or blended.value < best.value):
                 return blended
         return best
+
+    def _wide(self, start: Feasible) -> bool:
+        pairs = zip(self.program.rows, start.minima, strict=True)
+        return any(
+            not family.geometry.bounded or m.sizes.max() > 1e5 * m.sizes[m.sizes > 0].min(initial=np.inf)
+            for family, m in pairs
+        )
 
     def tolerance(self, i: int) -> float:
         """The share of its terms by which a family may be missed: 0, unless it is as good as a finite row."""
@@ -97,9 +105,11 @@ class Lifter:
 
     def floor(self, i: int, found: Feasible) -> float:
         """The margin that a proof must show on the whole domain."""
-        if not any(term.weights.any() for term in self.program.field(i, found.point).terms):
+        weight = max(float(np.abs(term.weights).max()) for term in self.program.field(i, found.point).terms)
+        if not weight:
             return -np.inf  # The row reads 0 >= 0.
-        return -self.tolerance(i) * float(self._sizes(i, found.minima[i])[0])
+        # Where a row's terms vanish on all that was sampled, its weights say what would matter.
+        return -self.tolerance(i) * max(float(self._sizes(i, found.minima[i])[0]), 1e-12 * weight)
 
     def _sizes(self, i: int, minima: Minima) -> Array:
         own = self.tolerance(i) and self.program.rows[i].cone.kind != "zero"
@@ -164,10 +174,8 @@ class Lifter:
     def _candidates(self, start: Feasible) -> Iterator[Point]:
         """Witnesses, from the most useful kind on. One whose cost is capped makes blending cheap."""
         program, units = self.program, np.maximum(np.abs(start.point.x), self.units)
-        bounded = all(family.geometry.bounded for family in program.rows)
-        for kind in (
-            ((False, True), (False, False), (True, True)) if bounded else ((True, True), (True, False))
-        ):
+        kinds = [(False, True), (False, False), (True, True), (True, False)]
+        for kind in kinds[2:] + kinds[:2] if self._wide(start) else kinds[:3]:
             if kind not in self.witnesses:
                 pointwise, capped = kind
                 cap = program.totals(start.point, True)[0] - abs(program.offset) or float(
@@ -189,7 +197,22 @@ class Lifter:
             return None
         if pointwise and i not in self.side.coupled and family.geometry.pieces:
             return pointwise_size(family, units)
-        return {ONE: start.minima[i].typical or float(family.weights(units)[1].max()) or 1.0}
+        # A family whose terms happen to be 0 at this point is measured by the sizes that the others have.
+        weights = self._weights
+        usual = max(minima.typical / weight for minima, weight in zip(start.minima, weights, strict=True))
+        return {
+            ONE: max(start.minima[i].typical, 1e-4 * usual * weights[i])
+            or float(family.weights(units)[1].max())
+            or 1.0
+        }
+
+    @cached_property
+    def _weights(self) -> list[float]:
+        """Each family's largest coefficient."""
+        found = [float(abs(family.coefficients).max()) for family in self.program.rows]
+        for (i, _), kernel in self.program.kernels.items():
+            found[i] = max(found[i], float(np.abs(kernel.weights).max()))
+        return [weight or 1.0 for weight in found]
 
     def _blend(self, start: Feasible, wanted: dict[int, Array], room: Room) -> Feasible | None:
         for witness in self._candidates(start):

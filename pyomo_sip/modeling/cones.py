@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pyomo.core.expr import sqrt
+from pyomo.core.expr.numvalue import is_potentially_variable
+
 from pyomo_sip.domains.base import held
 from pyomo_sip.errors import SipError
 from pyomo_sip.modeling.nodes import MinEigenvalue, Norm
@@ -17,7 +20,10 @@ def listed(entries: Any, what: str, dimensions: int) -> Any:
 
 def norm(entries: Any) -> Any:
     """The Euclidean norm of a list of linear expressions, for `norm([...]) <= e0` in a Constraint or a ForAll."""
-    return Norm(listed(entries, "The argument of sip.norm", 1))
+    entries = listed(entries, "The argument of sip.norm", 1)
+    if any(map(is_potentially_variable, entries)):
+        return Norm(entries)
+    return sqrt(sum(entry**2 for entry in entries))
 
 
 def min_eigenvalue(matrix: Any) -> Any:

@@ -205,6 +205,10 @@ class Integral(IntegralNode):
         return math.fsum((table.T * atoms.masses.reshape(table.T.shape)).ravel())
 
 
+# Pyomo's own solvers stop at an unknown node, and say nothing but the name of its type.
+Integral.__name__ = "Integral; solve this model with sip.solve or SolverFactory('sip')"
+
+
 def _integral(entries: Any, measure: MeasureData) -> Integral:
     own, free = set(map(id, measure.parent_component().indices)), []
     for leaf in leaves(entries):

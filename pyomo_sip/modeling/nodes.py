@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from pyomo.core.expr.numeric_expr import NumericExpression
-from pyomo.core.expr.numvalue import is_potentially_variable
 
 from pyomo_sip.functions.polynomials import Polynomials
 
@@ -51,9 +50,6 @@ class Output(_Node):
 
 class Norm(_Node):
     __slots__ = ()
-
-    def is_potentially_variable(self) -> bool:
-        return any(map(is_potentially_variable, self._args_))
 
     def getname(self, *args: Any, **options: Any) -> str:
         return "norm"

@@ -133,6 +133,14 @@ class Scan:
             (line[:, None] == self.corners).any(1) if len(self.corners) < 50 else np.isin(line, self.corners)
         )
 
+    def ordinary(self) -> Array:
+        """A few points at which a row's terms have their usual size. On an unbounded piece, near ones."""
+        points = self.points[self.inside]
+        if not self.whole.bounded:
+            distances = np.abs(points - np.clip(0.0, self.whole.lower, self.whole.upper)).max(1)
+            points = points[distances <= max(3.0, 2 * distances.min())]
+        return points[np.arange(1, 6) * (len(points) - 1) // 7]
+
     def outputs(self, field: Field) -> Array:
         """The field's values (outputs, G). Its first term is over the family's own basis."""
         found = field.terms[0].weights[:, :, 0] @ self.values

@@ -51,7 +51,7 @@ class Searcher:
             for p in self.geometry.pieces
         ]
         self._learned = self.geometry.points[:0]
-        ordinary = [s.points[s.inside][np.arange(1, 6) * (s.inside.sum() - 1) // 7] for s in self.scans if s]
+        ordinary = [scan.ordinary() for scan in self.scans if scan]
         self._ordinary = np.concatenate([self._learned, *ordinary])
 
     @property

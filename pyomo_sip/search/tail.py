@@ -48,6 +48,8 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
             least = min(least, least_margin(cone, jets.reshape(1, cone.size))[0])
     if least >= -noise:
         return "proved" if least >= 0 else "settled"
+    if any(node.op in ("sin", "cos", "tan") for node in basis.nodes):  # A few probes say nothing of a wave.
+        return "unknown"
     anchor = np.clip(0.0, whole.lower, whole.upper)
     ends = scan.points[outer & scan.inside]
     for end in ends[:: max(len(ends) // 200, 1)]:
