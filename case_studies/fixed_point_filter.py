@@ -31,8 +31,8 @@ def filter_model(n, overshoot=None, whole=False):
     def gain(w):
         return sum(tap * pyo.cos(abs(k) * w) for k, tap in m.taps.items())
 
-    m.passes = sip.ForAll(m.passband, [1, -1], rule=lambda m, sign: sign * (gain(m.passband) - 1) <= m.error)
-    m.stops = sip.ForAll(m.stopband, [1, -1], rule=lambda m, sign: sign * gain(m.stopband) <= m.error)
+    m.passes = sip.ForAll(m.passband, expr=abs(gain(m.passband) - 1) <= m.error)
+    m.stops = sip.ForAll(m.stopband, expr=abs(gain(m.stopband)) <= m.error)
     if overshoot is not None:
         step = list(accumulate(m.taps.values()))
         m.settles = pyo.Constraint(range(len(step)), rule=lambda m, k: (-overshoot, step[k], 1 + overshoot))

@@ -1,6 +1,7 @@
 """The architecture: who may import whom. Imports inside functions and for type checkers count too."""
 
 import ast
+import functools
 import importlib.util
 import subprocess
 import sys
@@ -27,9 +28,10 @@ DOWNWARD = [
 ]
 
 
+@functools.cache
 def uses(package):
     """Each file below the package, with each dotted name that it imports or reads from an imported module."""
-    files = sorted(package.rglob("*.py"))
+    files, found = sorted(package.rglob("*.py")), []
     assert files
     for path in files:
         nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
@@ -44,7 +46,8 @@ def uses(package):
         for node in nodes:
             if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in modules:
                 names.add(f"{modules[node.value.id]}.{node.attr}")
-        yield from ((path.relative_to(package).as_posix(), name) for name in sorted(names))
+        found += [(path.relative_to(package).as_posix(), name) for name in sorted(names)]
+    return found
 
 
 def uses_of(library, package):

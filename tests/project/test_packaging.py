@@ -1,6 +1,7 @@
 """The wheel: what it holds, and that it works away from the checkout without any extra."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -86,7 +87,7 @@ def test_the_wheel_holds_both_packages_whole_and_nothing_else(distribution):
 def test_the_wheel_has_a_licence_and_needs_torch_only_for_smoothing(distribution):
     assert "LICENSE" in {file.name for file in distribution.files}
     (torch,) = [line for line in distribution.requires if line.startswith("torch")]
-    assert torch.endswith('extra == "smoothing"')
+    assert re.search(r"extra == .smoothing.$", torch)
 
 
 def test_the_layer_solves_without_extras_and_a_plot_names_its_extra(python, site):
