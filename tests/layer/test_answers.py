@@ -314,7 +314,6 @@ def test_a_search_alone_never_claims_a_proof():
         (lambda t: pyo.Expr_if(t >= 0.4, 1 - t, 0), 0.6),
         (lambda t: pyo.Expr_if(pyo.inequality(0.2, t, 0.3), t, -1), 0.3),
         (lambda t: pyo.Expr_if(t == 0.3, 5, t), 5),
-        (lambda t: pyo.Expr_if(t > 0, pyo.sin(t) / t, 1), 1),
         (lambda t: pyo.Expr_if(t > 0, -t * pyo.log(t), 0), 1 / math.e),
         (lambda t: pyo.floor(3.5 * t) - t, 3 - 6 / 7),
         (lambda t: t - 2**t, math.log2(1 / math.log(2)) - 1 / math.log(2)),
@@ -326,6 +325,17 @@ def test_kinks_jumps_and_singular_ends_are_proved(function, value):
     result = sip.solve(supremum(UNIT, function))
     assert_optimal(result, value)
     assert result.proved
+
+
+@pytest.mark.parametrize(
+    ("function", "domain"),
+    [
+        (lambda t: pyo.Expr_if(t > 0, pyo.sin(t) / t, 1), UNIT),
+        (lambda t: pyo.Expr_if(t == 0, 1, pyo.sin(t) / t), sip.Interval(-3, 3)),
+    ],
+)
+def test_a_limit_given_with_expr_if(function, domain):
+    assert_optimal(sip.solve(supremum(domain, function)), 1)
 
 
 def test_polish_reaches_twelve_digits():

@@ -224,6 +224,22 @@ def test_collapsed_polynomials(seed):
     assert all(holds(found[k], exact(form, [t], point)) for k, point in enumerate(points))
 
 
+@pytest.mark.parametrize("name", ["tan", "atan of a pole"])
+def test_a_lower_bound_across_a_pole(name):
+    graph, t = Graph(), Node("input")
+    form = (
+        graph.apply("tan", {t: 2.0})
+        if name == "tan"
+        else graph.apply("atan", graph.power({t: 1.0, ONE: 1.0}, -1.0))
+    )
+    field, box = Field.of(*span([form], [t])), Enclosure(np.full((2, 1), -1.5), np.full((2, 1), -0.5))
+    ends = np.array([[-1.5], [-0.5]])
+    over, at = (field.jets(region, 2) for region in (box, Enclosure(ends, ends)))
+    over, at = (Enclosure(jets.lo.transpose(2, 0, 1), jets.hi.transpose(2, 0, 1)) for jets in (over, at))
+    least = min(exact(form, [t], [point]) for point in np.linspace(-1.5, -0.5, 200))
+    assert lower_bound(NONNEGATIVE, over, at, box - ends).max() <= least
+
+
 def exact_margin(cone, v):
     if cone.linear:
         return v[0] if cone == NONNEGATIVE else -abs(v[0])
