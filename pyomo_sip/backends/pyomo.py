@@ -71,8 +71,16 @@ class PyomoSolver(Stored):
         return status, y[: len(self.rhs)]
 
     def _run(
-        self, cost: Array, lower: Array, upper: Array, integer: Array, block: Any, rhs: Array, equal: Array, seconds: float
-    ) -> tuple[Any, Array, Array]:  # fmt: skip
+        self,
+        cost: Array,
+        lower: Array,
+        upper: Array,
+        integer: Array,
+        block: Any,
+        rhs: Array,
+        equal: Array,
+        seconds: float,
+    ) -> tuple[Any, Array, Array]:
         model = pyo.ConcreteModel()
         model.x = pyo.Var(range(len(cost)), bounds=lambda _, j: (lower[j], upper[j]))
         model.one = pyo.Var(bounds=(1, 1))  # keeps empty rows and an empty objective in the file

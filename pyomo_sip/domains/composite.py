@@ -97,8 +97,8 @@ class Region(_Composite):
     """The points u of a domain, usually a box, at which all the relations `where(u)` hold.
 
     The relations are Pyomo's `<=`, `>=` and `==`, and need not be convex. A convex region may come with
-    a `maximizer`, which maps nonzero directions (N, d) to points (N, d) of the region that go farthest in them.
-    Rows that are affine in the index are then solved and proved through it, in any dimension.
+    a `maximizer`, which maps nonzero directions (N, d) to points (N, d) of the region that go farthest in
+    them. Rows that are affine in the index are then solved and proved through it, in any dimension.
     """
 
     def __init__(
@@ -122,7 +122,7 @@ class Region(_Composite):
         if self._where is not None:
             bound._where, bound._symbols = None, symbols(self)
             if getattr(self._maximizer, "__self__", None) is self:  # a subclass' own method
-                bound._maximizer = getattr(bound, self._maximizer.__name__)  # type: ignore[union-attr]
+                bound._maximizer = getattr(bound, self._maximizer.__name__)
             found = self._where(bound._symbols)
             bound._relations = list(found) if hasattr(found, "__iter__") else [found]
         return bound
@@ -146,7 +146,8 @@ class Region(_Composite):
         return parts
 
     def _check_maximizer(self, piece: Piece) -> None:
-        """A spot check, since proofs rest on it: its points lie in the region, and no sampled one is farther."""
+        """A spot check, since proofs rest on it: its points lie in the region, and no sampled one is
+        farther."""
         if piece.maximizer is not None:
             directions = np.random.default_rng(0).standard_normal((16, self.dimension))
             found, rivals = piece.maximizer(directions), some_points(piece, 64)

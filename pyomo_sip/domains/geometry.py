@@ -127,7 +127,7 @@ class Geometry:
         """For each point, the number of the first piece that holds it, or -1."""
         found = np.full(len(points), -1)
         for k, piece in reversed(list(enumerate(self.pieces))):
-            inside = ((points >= piece.lower) & (points <= piece.upper)).all(1)
+            inside = np.asarray(((points >= piece.lower) & (points <= piece.upper)).all(1))
             if piece.conditions and inside.any():
                 values, _, noise = piece.linearize(points[inside])
                 inside[inside] = (np.where(piece.equal, np.abs(values), values) <= 4 * noise).all(1)

@@ -54,9 +54,12 @@ def of_product(parts: Sequence[tuple[int, Callable[[Array], Array]]], directions
 
 
 def of_user(maximizer: Callable[[Array], Array], directions: Array) -> Array:
-    found = np.asarray(maximizer(np.where(directions.any(1)[:, None], directions, 1.0)), dtype=float)
+    found = np.asarray(
+        maximizer(np.where(directions.any(1, keepdims=True), directions, 1.0)), dtype=np.float64
+    )
     if found.shape != directions.shape or not np.isfinite(found).all():
         raise SipError(
-            f"A Region's maximizer must return finite points of the directions' shape {directions.shape}, not {found.shape}."
+            "A Region's maximizer must return finite points of the directions' shape "
+            f"{directions.shape}, not {found.shape}."
         )
     return found

@@ -50,7 +50,8 @@ def check(program: Program, sense: float, run: Run, variable: Namer, row: Namer)
             True,
             None,
             *findings,
-            f"The cone is closed for the {closed[0]}, but the theorem also needs a feasible model with a finite value.",
+            f"The cone is closed for the {closed[0]}, but the theorem also needs a feasible model with "
+            "a finite value.",
         )
     other = solve_continuous(program.dual, Run(run.settings, run.seconds))
     least, most = _lower(outcome), -_lower(other)
@@ -61,7 +62,10 @@ def check(program: Program, sense: float, run: Run, variable: Namer, row: Namer)
         + other.allowed
     ):
         at_least, at_most = ("at least", "at most") if sense > 0 else ("at most", "at least")
-        gap = f"After exact reduction, the model's value is {at_least} {sense * least + 0.0:.9g} and its dual's is {at_most} {sense * most + 0.0:.9g}."
+        gap = (
+            f"After exact reduction, the model's value is {at_least} {sense * least + 0.0:.9g} and its "
+            f"dual's is {at_most} {sense * most + 0.0:.9g}."
+        )
         return DualityReport(
             False, False if math.isfinite(min(abs(least), abs(most))) else None, None, *findings, gap
         )
@@ -76,7 +80,8 @@ def check(program: Program, sense: float, run: Run, variable: Namer, row: Namer)
         None,
         None,
         *findings,
-        f"{cause}, so the closed-cone theorem does not apply as stated. It is only sufficient: this shows no gap either.",
+        f"{cause}, so the closed-cone theorem does not apply as stated. It is only sufficient: this "
+        "shows no gap either.",
     )
 
 

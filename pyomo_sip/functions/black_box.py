@@ -77,7 +77,8 @@ class BlackBox:
         excess = np.abs(np.diff(values)) - 1.000001 * self.lipschitz[:, None] * steps
         if (excess > 1e-12 * np.abs(values).max(initial=0.0)).any():
             raise SipError(
-                f"Function '{self.name}' changes faster than its Lipschitz bound allows. Correct the bound, or drop it."
+                f"Function '{self.name}' changes faster than its Lipschitz bound allows. Correct the "
+                "bound, or drop it."
             )
         return around(values, self.lipschitz[:, None] * reach)
 

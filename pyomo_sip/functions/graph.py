@@ -166,7 +166,8 @@ class Graph:
         if name == "abs" and len(argument) == 2 and ONE in argument:
             ((node, slope),) = (item for item in argument.items() if item[0] is not None)
             if node is not None and node.op == "input" and abs(slope) != 1:
-                # As |t - c|, the kink is at a float, and a steep slope does not magnify the rounding of t * slope.
+                # As |t - c|, the kink is at a float, and a steep slope does not magnify the
+                # rounding of t * slope.
                 return {self._node(name, ({node: 1.0, ONE: argument[ONE] / slope},)): abs(slope)}
         return {self._node(name, (argument,)): 1.0}
 

@@ -61,7 +61,7 @@ class Far:
             return power * exponent, factor**exponent
         if node.op == "exp" and power > 0 and -factor.hi * power * (self._start**power).lo > 1.01 * _DECAY:
             # From R on, exp(-c |t| ** p) |t| ** K falls.
-            peak = np.exp(self._start**power * factor.hi) * self._start**_DECAY  # type: ignore[call-overload]
+            peak = np.exp(self._start**power * factor.hi) * self._start**_DECAY
             return -_DECAY, Enclosure(np.float64(0.0), peak.hi)
         plain = self._over(args[0], 0.0)
         return 0.0, plain**exponent if exponent is not None else UNARY[node.op].value(plain)

@@ -75,7 +75,8 @@ class Series:
 
 
 def taylor(basis: Basis, at: Enclosure, order: int) -> Enclosure:
-    """Coefficients (atoms, order + 1) of a basis of one variable. They are infinite where it is not smooth."""
+    """Coefficients (atoms, order + 1) of a basis of one variable. They are infinite where it is not
+    smooth."""
     unknown = Series(Enclosure(np.full(order + 1, -np.inf), np.full(order + 1, np.inf)))
     zero = unknown._lift(0.0)
     variable = unknown._lift(at)

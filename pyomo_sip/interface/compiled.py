@@ -42,7 +42,8 @@ class Compiled:
 
     @cached_property
     def places(self) -> dict[int, list[tuple[bool, int]]]:
-        """For the id of each constraint or bounded variable: whether each of its rows is a family, and which."""
+        """For the id of each constraint or bounded variable: whether each of its rows is a family, and
+        which."""
         found: dict[int, list[tuple[bool, int]]] = {}
         for is_family, sources in enumerate((self.finite, self.families)):
             for k, source in enumerate(sources):
@@ -70,7 +71,8 @@ def from_atoms(atoms: Atoms, family: Family) -> Sample:
     cone, d = family.cone, family.geometry.dimension
     if atoms.points.size != len(atoms) * d:
         raise SipError(
-            f"The atoms of {family.name} have points of shape {atoms.points.shape}; its domain has {d} dimensions."
+            f"The atoms of {family.name} have points of shape {atoms.points.shape}; its domain has {d} "
+            "dimensions."
         )
     masses = cone.pack(atoms.masses) if cone.kind == "semidefinite" else atoms.masses
     return Sample(atoms.points.reshape(len(atoms), d), masses.reshape(len(atoms), cone.size))

@@ -28,9 +28,23 @@ from pyomo_sip.program.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.program.program import Family, Kernel, Program
 
 _KNOWN = {
-    pyo.Block, pyo.Constraint, pyo.Objective, pyo.Var, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Expression,
-    pyo.Suffix, pyo.BuildAction, pyo.BuildCheck, pyo.ExternalFunction, pyo.BooleanVar, Index, Measure,
-}  # fmt: skip
+    pyo.Block,
+    pyo.Constraint,
+    pyo.Objective,
+    pyo.Var,
+    pyo.Param,
+    pyo.Set,
+    pyo.RangeSet,
+    pyo.SetOf,
+    pyo.Expression,
+    pyo.Suffix,
+    pyo.BuildAction,
+    pyo.BuildCheck,
+    pyo.ExternalFunction,
+    pyo.BooleanVar,
+    Index,
+    Measure,
+}
 _COST = -1
 
 
@@ -65,7 +79,8 @@ class _Compiler:
         objectives = list({id(o): o for o in found[pyo.Objective]}.values())
         if len(objectives) > 1:
             raise SipError(
-                f"The objectives '{objectives[0].name}' and '{objectives[1].name}' are both active. Deactivate one."
+                f"The objectives '{objectives[0].name}' and '{objectives[1].name}' are both active. "
+                "Deactivate one."
             )
         objective = objectives[0] if objectives else None
         self.sense = -1.0 if objective is not None and not objective.is_minimizing() else 1.0
@@ -83,9 +98,16 @@ class _Compiler:
         offset, cost = costs.pop(ONE, 0.0), np.zeros(len(variables))
         cost[list(costs)] = list(costs.values())
         program = Program(
-            cost, offset, matrix(*self.entries, (len(self.rhs), len(variables))), np.array(self.rhs), np.array(self.equal, bool),
-            np.array(free, bool), tuple(self.rows), tuple(self._column(j, m) for j, m in enumerate(measures)), self.kernels,
-        )  # fmt: skip
+            cost,
+            offset,
+            matrix(*self.entries, (len(self.rhs), len(variables))),
+            np.array(self.rhs),
+            np.array(self.equal, bool),
+            np.array(free, bool),
+            tuple(self.rows),
+            tuple(self._column(j, m) for j, m in enumerate(measures)),
+            self.kernels,
+        )
         integer = np.array([not variable.is_continuous() for variable in variables], bool)
         return Compiled(
             self.model,
@@ -108,8 +130,10 @@ class _Compiler:
             found[component.ctype] += active
         elif active and component.ctype.__name__ != "Port":
             raise SipError(
-                f"The {component.ctype.__name__} '{component.name}' is not supported. Transform it into linear "
-                "constraints first, as TransformationFactory('gdp.bigm') does for disjunctions, or deactivate it."
+                f"The {component.ctype.__name__} '{component.name}' is not supported. Transform it "
+                "into linear "
+                "constraints first, as TransformationFactory('gdp.bigm') does for disjunctions, or "
+                "deactivate it."
             )
 
     def _sides(self, constraint: Any) -> Iterator[tuple[Linear, bool, Source]]:
@@ -170,11 +194,13 @@ class _Compiler:
         nested = any(key.__class__ is ConeTerm for entry in term.entries for key in entry)
         if len(terms) > 1 or factor is None or nested:
             raise UnsupportedError(
-                "must hold one norm, absolute value or eigenvalue, times a number. Bound each by a variable of its own."
+                "must hold one norm, absolute value or eigenvalue, times a number. Bound each by a "
+                "variable of its own."
             )
         if equal or (factor > 0 if term.cone.kind == "second_order" else factor < 0):
             raise UnsupportedError(
-                "is not convex. A norm or absolute value may only be bounded from above, and a least eigenvalue from below."
+                "is not convex. A norm or absolute value may only be bounded from above, and a least "
+                "eigenvalue from below."
             )
         rest = {key: form for key, form in slack.items() if key is not term}
         entries = [times(entry, abs(factor)) for entry in term.entries]
@@ -186,7 +212,8 @@ class _Compiler:
         ]
 
     def _numbers(self, linear: Linear, row: int) -> dict[Any, float]:
-        """The coefficients of a finite row or of the objective. Its integrands are put aside for their measures."""
+        """The coefficients of a finite row or of the objective. Its integrands are put aside for their
+        measures."""
         numbers = {}
         for key, form in linear.items():
             if key.__class__ is tuple:
@@ -195,7 +222,8 @@ class _Compiler:
                 self.integrands.setdefault(key[0], {}).setdefault(row, {})[key[1]] = form
             elif key.__class__ is ConeTerm:
                 raise UnsupportedError(
-                    "holds a norm, absolute value or eigenvalue. Bound it by a variable in a Constraint, and use that."
+                    "holds a norm, absolute value or eigenvalue. Bound it by a variable in a "
+                    "Constraint, and use that."
                 )
             elif (found := number(form)) is not None:
                 numbers[key] = found
@@ -217,13 +245,15 @@ class _Compiler:
         """Adds the variable's bounds as rows, apart from x >= 0. Returns whether it is without that one."""
         if not variable.is_continuous() and not variable.is_integer():
             raise SipError(
-                f"The domain of the variable '{variable.name}' is neither an interval nor a range of integers."
+                f"The domain of the variable '{variable.name}' is neither an interval nor a range of "
+                "integers."
             )
         try:
             lower, upper = variable.bounds
         except (SipError, ValueError) as error:
             raise SipError(
-                f"The bounds of the variable '{variable.name}' must be numbers. Use a ForAll for one that varies."
+                f"The bounds of the variable '{variable.name}' must be numbers. Use a ForAll for one "
+                "that varies."
             ) from error
         if any(end is not None and not math.isfinite(end) for end in (lower, upper)):
             raise SipError(
@@ -245,7 +275,8 @@ class _Compiler:
             if node.op == "input" and node not in known:
                 name = self.translator.owners[node].name
                 raise UnsupportedError(
-                    f"holds the index '{name}', but does not range over it. Use sip.ForAll({name}, ...) or an integral."
+                    f"holds the index '{name}', but does not range over it. Use sip.ForAll({name}, "
+                    "...) or an integral."
                 )
 
     def _basis(self, atoms: Iterable[Any], inputs: tuple[Node, ...]) -> Basis:

@@ -51,7 +51,8 @@ def discretize(model: Any, points: int | Sequence[int] = 1000) -> None:
     program, sense = compiled.program, compiled.sense
     for j in compiled.caps:
         raise SipError(
-            f"The measure '{compiled.measures[j].name}' has a max_density, which sip.discretize does not support."
+            f"The measure '{compiled.measures[j].name}' has a max_density, which sip.discretize does "
+            "not support."
         )
     cuts, atoms = ([_sample(family, points) for family in side] for side in (program.rows, program.columns))
     count = sum(
@@ -120,7 +121,8 @@ def discretize(model: Any, points: int | Sequence[int] = 1000) -> None:
 
 
 def _masses(measure: Any, family: Family, sample: Sample) -> list[Any]:
-    """A variable for each entry of each mass. A matrix's entries are packed, with sqrt(2) off the diagonal."""
+    """A variable for each entry of each mass. A matrix's entries are packed, with sqrt(2) off the
+    diagonal."""
     cone = family.cone
     variable = pyo.Var(
         range(len(sample)), within=pyo.NonNegativeReals if cone.kind == "nonnegative" else pyo.Reals

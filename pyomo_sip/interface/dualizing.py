@@ -116,7 +116,8 @@ class _DualWriter:
         for variable, free in zip(self.variables, program.free.tolist(), strict=True):
             variable.domain = pyo.Reals if free else pyo.NonNegativeReals
         self._write_measures()
-        # Each finite row and the objective, as lists of (weight, expression), signed to read as in a textbook.
+        # Each finite row and the objective, as lists of (weight, expression), signed to read as in
+        # a textbook.
         terms: list[list[Any]] = [[] for _ in program.rhs]
         for i, j, weight in zip(*(part.tolist() for part in entries(program.matrix)), strict=True):
             terms[i].append((-sense * weight, self.variables[j]))
@@ -152,62 +153,36 @@ class _DualWriter:
 
     def _write_measures(self) -> None:
         """A measure for each ForAll; a block with a vector or matrix in the cone for each finite cone."""
-        compiled, program = self.compiled, self.program
-        self.over = []
-        outer = {
-            j: [
-                id(x)
-                for i, k in program.kernels
-                if k == j
-                for x in compiled.measures[i].parent_component().indices
-            ]
-            for j in range(len(program.columns))
+        compiled, columns = self.compiled, self.program.columns
+        parents = [source.component.parent_component() for source in compiled.families]
+        # Where a row and an integral in it range over one index, the dual needs a second symbol for it.
+        shared = {
+            (id(parents[i]), id(index))
+            for i, j in compiled.program.kernels
+            for index in compiled.measures[j].parent_component().indices
         }
-        clashing = {id(s.component.parent_component()): set[int]() for s in compiled.families}
-        for j, source in enumerate(compiled.families):
-            clashing[id(source.component.parent_component())].update(outer[j])
-        for source in compiled.families:
-            # Where a row and its integral range over one index, the dual needs a second symbol for it.
-            parent = source.component.parent_component()
-            self.over.append(
-                [
-                    self._index(index, id(index) in clashing[id(parent)])
-                    for index in getattr(parent, "indices", ())
-                ]
-            )
+        self.over = [
+            [
+                self._index(index, (id(parent), id(index)) in shared)
+                for index in getattr(parent, "indices", ())
+            ]
+            for parent in parents
+        ]
 
         def make(cone: Cone, positions: list[int], sets: list[Any]) -> Any:
-            size = cone.order if cone.kind == "semidefinite" else cone.size
-            if not self.over[positions[0]]:
-                return pyo.Block(*sets)
-            options: dict[str, Any] = (
-                {"signed": cone.kind == "zero"} if cone.linear else {"cone": cone.kind, "size": size}
-            )
-            return Measure(self.over[positions[0]], *sets, **options)
-
-        self.measures = self._mirror(
-            [(s.component, s.side, f.cone) for s, f in zip(compiled.families, program.columns, strict=True)],
-            make,
-        )
-        for block, family, over in zip(self.measures, program.columns, self.over, strict=True):
+            over = self.over[positions[0]]
             if not over:
-                rows, columns, _ = triangle(family.cone.order)
-                matrix = family.cone.kind == "semidefinite"
-                block.z = pyo.Var(
-                    list(zip(rows.tolist(), columns.tolist(), strict=True))
-                    if matrix
-                    else range(family.cone.size)
-                )
-                if matrix:
-                    square = [
-                        [block.z[min(i, j), max(i, j)] for j in range(family.cone.order)]
-                        for i in range(family.cone.order)
-                    ]
-                block.cone = pyo.Constraint(
-                    expr=min_eigenvalue(square) >= 0
-                    if matrix
-                    else in_cone(list(block.z.values()), family.cone)
-                )
+                return pyo.Block(*sets)
+            if cone.kind in ("nonnegative", "zero"):
+                return Measure(over, *sets, signed=cone.kind == "zero")
+            kind: Any = cone.kind
+            return Measure(over, *sets, cone=kind, size=cone.order if kind == "semidefinite" else cone.size)
+
+        sources = [(s.component, s.side, f.cone) for s, f in zip(compiled.families, columns, strict=True)]
+        self.measures = self._mirror(sources, make)
+        for block, family, over in zip(self.measures, columns, self.over, strict=True):
+            if not over:
+                _fill_with_cone(block, family.cone)
 
     def _symbols(self, j: int) -> list[Any]:
         return [coordinate for index in self.over[j] for coordinate in index]
@@ -265,6 +240,18 @@ class _DualWriter:
                 relations.append(in_cone([left - right for left, right in sides], family.cone))
         sources = [(measure, "", None) for measure in self.compiled.measures]
         self._mirror(sources, lambda _, k, sets: _holding(ForAll, [overs[k[0]]], sets, k, relations))
+
+
+def _fill_with_cone(block: Any, cone: Cone) -> None:
+    """A vector `z`, or the upper triangle of a matrix, and the constraint `cone` on it."""
+    if cone.kind == "second_order":
+        block.z = pyo.Var(range(cone.size))
+        block.cone = pyo.Constraint(expr=in_cone(list(block.z.values()), cone))
+        return
+    rows, columns, _ = triangle(cone.order)
+    block.z = pyo.Var(list(zip(rows.tolist(), columns.tolist(), strict=True)))
+    square = [[block.z[min(i, j), max(i, j)] for j in range(cone.order)] for i in range(cone.order)]
+    block.cone = pyo.Constraint(expr=min_eigenvalue(square) >= 0)
 
 
 def _holding(kind: Any, over: list[Any], sets: list[Any], positions: list[int], relations: list[Any]) -> Any:

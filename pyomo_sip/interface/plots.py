@@ -27,7 +27,8 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
     rows = [k for is_family, k in readout.compiled.places.get(id(constraint), ()) if is_family]
     if not rows or program.rows[rows[0]].geometry.dimension not in (1, 2) or readout.point is None:
         raise SipError(
-            f"plot_slack needs a result with a point, and one of its ForAlls over one or two dimensions; '{constraint.name}' is none."
+            "plot_slack needs a result with a point, and one of its ForAlls over one or two "
+            f"dimensions; '{constraint.name}' is none."
         )
     family, point, ax = program.rows[rows[0]], readout.point, _axes(ax)
     geometry, contacts = family.geometry, family.geometry.points[:0]
@@ -75,7 +76,8 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
 
 
 def plot_atoms(measure: Any, ax: Any = None) -> Any:
-    """A solved Measure, or any `Atoms`, in one or two dimensions. A cone's masses are shown by their norms."""
+    """A solved Measure, or any `Atoms`, in one or two dimensions. A cone's masses are shown by their
+    norms."""
     atoms = measure if isinstance(measure, Atoms) else getattr(measure, "atoms", None)
     if atoms is None or atoms.points.shape[1:] not in ((), (1,), (2,)):
         raise SipError("plot_atoms needs Atoms, or one solved Measure, in one or two dimensions.")

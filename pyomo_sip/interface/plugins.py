@@ -153,7 +153,8 @@ class LegacySipSolver(LegacySolverWrapper, SipSolver):
         options = {name: value for name, value in options.items() if value is not None or name in self.config}
         for name in options.keys() - self.config.keys():
             raise SipError(
-                f"The solver 'sip' has no option {name!r}. It has tee, timelimit, load_solutions, {', '.join(_OPTIONS)}."
+                f"The solver 'sip' has no option {name!r}. It has tee, timelimit, load_solutions, "
+                f"{', '.join(_OPTIONS)}."
             )
         kept = {name: value for name, value in self.options.items() if name not in options}
         options["solver_options"] = kept | dict(options.get("solver_options", {}))

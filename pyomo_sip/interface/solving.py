@@ -4,7 +4,6 @@ import math
 import numbers
 import sys
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal, TextIO
@@ -14,22 +13,19 @@ from pyomo.common.collections import ComponentMap
 
 from pyomo_sip import backends
 from pyomo_sip.errors import SipError
+from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
 from pyomo_sip.methods.decomposition import solve_program
 from pyomo_sip.methods.density import Density, solve_capped
-from pyomo_sip.methods.exchange import as_cuts
 from pyomo_sip.methods.outcome import Outcome
 from pyomo_sip.methods.run import Round, Run, Settings
-from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
-from pyomo_sip.program.program import Family, Program, Sample
+from pyomo_sip.program.program import Program
 
 _METHODS = ("exchange", "cutting_plane", "grid")
-_contacts: "weakref.WeakKeyDictionary[Any, dict[Any, Sample]]" = weakref.WeakKeyDictionary()
-"""The contact points of each model's last solve. They are kept off the model, which stays plain data."""
 
 
 def solve(
@@ -123,7 +119,8 @@ def _solve(compiled: Compiled, run: Run, executor: Executor | None) -> tuple[Out
     if compiled.caps:
         if integer.any():
             raise SipError(
-                f"The {program.columns[min(compiled.caps)].name} has a max_density, which cannot be combined with integer variables."
+                f"The {program.columns[min(compiled.caps)].name} has a max_density, which cannot be "
+                "combined with integer variables."
             )
         return solve_capped(
             program,
@@ -132,39 +129,9 @@ def _solve(compiled: Compiled, run: Run, executor: Executor | None) -> tuple[Out
             lambda p: solve_program(p, np.zeros(len(p.cost), bool), run),
             compiled.sense,
         )
-    keys = (
-        [(id(source.component), source.side) for source in compiled.families],
-        [(id(m), "") for m in compiled.measures],
-    )
-    last, seeds = _contacts.get(compiled.model), None
-    if last:
-        sides = zip(keys, (program.rows, program.columns), strict=True)
-        seeds = Samples(
-            *([_usable(last.get(key), f) for key, f in zip(*side, strict=True)] for side in sides)
-        )
-    outcome = solve_program(program, integer, run, seeds, compiled.sense, executor)
-    found = zip(keys, (outcome.dual.point, outcome.primal.point), strict=True)
-    _contacts[compiled.model] = {
-        k: m for names, point in found if point for k, m in zip(names, point.measures, strict=True)
-    }
+    outcome = solve_program(program, integer, run, warm_start.recall(compiled), compiled.sense, executor)
+    warm_start.remember(compiled, outcome)
     return outcome, {}
-
-
-def _usable(sample: Sample | None, family: Family) -> Sample:
-    """The old contact points that still lie in the domain, as cuts."""
-    empty = Sample.empty(family)
-    if (
-        sample is None
-        or family.cone.kind == "zero"
-        or sample.points.shape[1:] + sample.masses.shape[1:]
-        != empty.points.shape[1:] + empty.masses.shape[1:]
-    ):
-        return empty
-    with np.errstate(all="ignore"):
-        sample = sample[family.geometry.contains(sample.points)][:2000]
-        sample = sample[np.isfinite(family.basis.values(sample.points)).all(0)]
-    cuts = Sample(sample.points, family.cone.admissible(sample.masses))
-    return as_cuts(cuts[cuts.masses.any(1)])
 
 
 def _verdict(outcome: Outcome) -> tuple[Status, str]:
@@ -217,6 +184,16 @@ def _result(
         lower, upper, certificate = -math.inf, -math.inf, readout.values(outcome.primal.ray)
     lower, upper = (lower, upper) if sense > 0 else (-upper, -lower)
     return Result(
-        status, objective, float(lower) + 0.0, float(upper) + 0.0, violations and violations.overall(continuous=True).amount,
-        bool(outcome.proved), message, run.rounds, time.perf_counter() - start, certificate, tuple(run.history), readout,
-    )  # fmt: skip
+        status,
+        objective,
+        float(lower) + 0.0,
+        float(upper) + 0.0,
+        violations.overall(continuous=True).amount if violations else None,
+        bool(outcome.proved),
+        message,
+        run.rounds,
+        time.perf_counter() - start,
+        certificate,
+        tuple(run.history),
+        readout,
+    )

@@ -35,7 +35,8 @@ class Verification:
 
     def __repr__(self) -> str:
         lines = [
-            f"objective {self.objective:.15g}, worst violation {self.violation:.3g} ({'proved' if self.proved else 'by search, not proved'})"
+            f"objective {self.objective:.15g}, worst violation {self.violation:.3g} "
+            f"({'proved' if self.proved else 'by search, not proved'})"
         ]
         lines += [f"  {violation}" for violation in self.violations[:10]]
         return "\n".join(lines + [f"  and {len(self.violations) - 10} more"] * (len(self.violations) > 10))

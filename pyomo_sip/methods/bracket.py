@@ -34,7 +34,8 @@ class _Entry:
 
 
 def _doubt(program: Program, found: Feasible, multipliers: Point) -> float:
-    """Residuals and rounding, priced by the multipliers. The factor 4 covers a value that grows like a root."""
+    """Residuals and rounding, priced by the multipliers. The factor 4 covers a value that grows like a
+    root."""
     doubt = EPS * program.totals(found.point, True)[0]
     for minima, measure in zip(found.minima, multipliers.measures, strict=True):
         if minima.margins[0] < 0:
@@ -190,5 +191,8 @@ class Bracket:
                 side = "the multipliers" if k else "the point"
                 return f"{side} could not be made feasible: {lifter.trouble}. A duality gap is possible"
         if last is not None and last.relative_violation > 1e-9:
-            return "the rounds stopped making progress, which suggests that the optimum is not attained or the data are noisy"
+            return (
+                "the rounds stopped making progress, which suggests that the optimum is not attained or "
+                "the data are noisy"
+            )
         return _CONDITIONING

@@ -160,7 +160,10 @@ class _Loop:
     def _recover(self, status: str) -> Outcome | None:
         """The master has no solution. Returns a verdict, or None after adding what may give it one."""
         master, before = self.exchange.master, self.exchange.master.samples
-        trouble = f"every finite master is {status}, yet no certificate holds on the whole domain. A duality gap is likely"
+        trouble = (
+            f"every finite master is {status}, yet no certificate holds on the whole domain. A duality gap "
+            "is likely"
+        )
         self._recoveries += 1
         for flipped in (True, False) if status == "infeasible" else (False, True):
             side = self.program.dual if flipped else self.program
@@ -201,7 +204,12 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     contacts = Samples(
         *([as_cuts(m) for m in point.measures] for point in (loop.last.multipliers, loop.last.point))
     )
-    again = _Loop(program, run, contacts, sign, guide=loop.last.point.x).solve()
+    settings = run.settings
+    try:  # An interior-point method stalls near 1e-9. A simplex method can finish from its cuts.
+        run.settings = replace(settings, backend="highs") if settings.backend == "clarabel" else settings
+        again = _Loop(program, run, contacts, sign, guide=loop.last.point.x).solve()
+    finally:
+        run.settings = settings
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
 
 

@@ -77,7 +77,8 @@ class _Cells:
         self.atoms, self.errors = self._sample(self.lower, self.upper)
 
     def _edges(self, lower: float, upper: float, k: int) -> Array:
-        """Even steps, and the known kinks. A jump gets a sliver of its own, so that no node of a real cell is on it."""
+        """Even steps, and the known kinks. A jump gets a sliver of its own, so that no node of a real
+        cell is on it."""
         kinks, jumps = self.family.basis.breaks(lower, upper, k)
         even = axis(lower, upper, (257, 25, 7)[self.family.geometry.dimension - 1])
         found = np.unique(np.clip(np.concatenate([even, kinks, jumps[:, 0], jumps[:, -1]]), lower, upper))
@@ -108,7 +109,8 @@ class _Cells:
         return self.family.coefficients @ (self.atoms @ self._rules[0][1])
 
     def doubt(self, y: Array, with_cost: bool, masses: Array | None) -> tuple[Array, Array]:
-        """By how much each cell may lower the bound of these multipliers, and the quadrature's part in that."""
+        """By how much each cell may lower the bound of these multipliers, and the quadrature's part in
+        that."""
         weights = np.append(y[self.family.support], float(with_cost)) @ self.family.coefficients
         reduced = np.tensordot(weights, self.atoms, 1)
         low, high = reduced.min(1), reduced.max(1)

@@ -153,7 +153,7 @@ class Exchange:
         added, last, self._last = self.master.add(self.cuts(candidate)), self._last, solution
         violation, size = candidate.relative_violation, len(self.program.cost) + len(self.program.rhs)
         moved = not abs(solution.value - self._value) <= 1e-9 * abs(solution.value)
-        if violation < 0.7 * self._record or (moved and violation > 1e-8):
+        if violation < 0.7 * self._record or (moved and violation > 1e-7):
             self._record, self._value, self._waiting = min(violation, self._record), solution.value, 0
         self._waiting += 1
         repeated = (
@@ -161,7 +161,8 @@ class Exchange:
             and _same(last.point, solution.point)
             and _same(last.multipliers, solution.multipliers)
         )
-        patience = (5 if violation < 1e-11 else 25 + min(size, 200)) * (
+        noise = 1e-8 if self.master.backend.conic else 1e-11
+        patience = (5 if violation < noise else 25 + min(size, 200)) * (
             8 if self.method == "cutting_plane" else 1
         )
         self.stalled = not added or repeated or self._waiting > patience

@@ -39,7 +39,8 @@ class Feasible:
 
 @dataclass(frozen=True)
 class Room:
-    """The margin to leave: enough for a `proof`'s rounding, and as much more as `spend` of the objective buys."""
+    """The margin to leave: enough for a `proof`'s rounding, and as much more as `spend` of the objective
+    buys."""
 
     proof: bool = False
     spend: float = 0.0
@@ -130,10 +131,13 @@ class Lifter:
         )
 
     def _wanted(self, found: Feasible, room: Room) -> dict[int, Array]:
-        """For each family that is not settled, the margin to be had at each minimum: more than its rounding."""
+        """For each family that is not settled, the margin to be had at each minimum: more than its
+        rounding."""
         minima = found.minima
         wanted = {
-            i: 2 * EPS * m.sizes + 1e-24 * m.typical + 1e-290
+            i: 2 * EPS * m.sizes
+            + 1e-24 * np.where(m.sizes > 0, np.minimum(m.typical, 1e9 * m.sizes), m.typical)
+            + 1e-290
             for i, m in enumerate(minima)
             if not self._settled(i, found)
         }

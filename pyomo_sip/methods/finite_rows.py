@@ -63,11 +63,14 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
     if met(program, point):
         return point
     for move in (False, True) if move_atoms is None and program.columns else (bool(move_atoms),):
-        trial = point
-        for _ in range(4):
-            trial = _correct(program, trial, move)
+        trial, worst = point, residuals(program, point)[0]
+        for count in range(40):  # Towards a double zero, Newton's steps only halve the distance.
+            trial, before = _correct(program, trial, move), worst
             if met(program, trial):
                 return trial
+            worst = residuals(program, trial)[0]
+            if count >= 3 and not (move_atoms and np.any((worst < 0.5 * before) & (worst > 0))):
+                break
     # Contact at a round number, such as 0, is often forced, and then nothing but that number will do.
     for digits in (12, 7, 4) if program.columns and move_atoms is None else ():
         pairs = zip(program.columns, point.measures, strict=True)
@@ -79,7 +82,8 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
 
 
 def rounded(family: Family, measure: Sample, digits: int) -> Sample:
-    """The atoms at the nearest decimals with about so many digits of the domain's width, where those are in it."""
+    """The atoms at the nearest decimals with about so many digits of the domain's width, where those are
+    in it."""
     widths = [np.minimum(piece.upper - piece.lower, 1e3).max() for piece in family.geometry.pieces]
     points = (
         measure.points.round(digits - int(np.log10(max([1e-200, *widths])))) + 0.0

@@ -80,7 +80,8 @@ class _Relaxation:
                 self.cuts[k] += outcome.primal.minima[i].cuts(slice(None))
         if self.program.columns and (outcome.dual.ray or math.isfinite(outcome.dual.value)):
             measures = tuple(m[:0] if i in self.kept else m for i, m in enumerate(multipliers.measures))
-            # The dual's slacks are cost - (the weighted sum of the rows), and its objective is their constant.
+            # The dual's slacks are cost - (the weighted sum of the rows), and its objective is
+            # their constant.
             dual = editing.without_rhs(replace(self.program.dual, offset=0.0))
             constant, minus_row = dual.totals(Point(multipliers.x * self.summed, measures))
             row = np.append(-minus_row, 0.0 if outcome.dual.ray else 1.0)

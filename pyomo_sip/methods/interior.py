@@ -18,7 +18,8 @@ _MAX_ENTRIES = 4_000_000
 
 
 def regular(program: Program, point: Point) -> bool:
-    """Whether a change in the point that is tiny beside each of its numbers removes any rounding in the rows."""
+    """Whether a change in the point that is tiny beside each of its numbers removes any rounding in the
+    rows."""
     missed, terms = residuals(program, point)
     curved = not all(family.cone.linear for family in program.columns)
     for move in (False, True):
@@ -32,7 +33,8 @@ def regular(program: Program, point: Point) -> bool:
         if len(rows) > system.matrix.shape[1] or len(rows) * system.matrix.shape[1] > _MAX_ENTRIES:
             continue
         least = np.linalg.svd(dense(system.matrix), compute_uv=False)[-1]
-        # The rows are linear in masses. In places, and along a cone's edge, they bend, and Kantorovich's theorem needs the square.
+        # The rows are linear in masses. In places, and along a cone's edge, they bend, and
+        # Kantorovich's theorem needs the square.
         if np.linalg.norm(missed[rows] / terms[rows] + EPS) < 1e-2 * least ** (2 if move or curved else 1):
             return True
     return False

@@ -19,7 +19,8 @@ _ATTEMPTS = 10
 def cover(
     side: Side, point: Point, minima: Sequence[Minima], floors: Sequence[float], budget: Budget
 ) -> Verdict:
-    """Show each family's margin to be at least its floor on its whole domain. The searches learn the suspects."""
+    """Show each family's margin to be at least its floor on its whole domain. The searches learn the
+    suspects."""
     proved, stuck, doubts = True, False, []
     for group in side.groups:
         scans, least = (
@@ -81,7 +82,8 @@ def worst_points(side: Side, point: Point, budget: Budget) -> tuple[list[Minima]
 def secure(
     lifter: Lifter, source: Feasible, found: Feasible, slack: float, final: bool
 ) -> tuple[Feasible | None, bool]:
-    """Try to prove `found`, the lift of the searched point `source`, giving up at most `slack` of the objective.
+    """Try to prove `found`, the lift of the searched point `source`, giving up at most `slack` of the
+    objective.
 
     Returns it, or a proved point beside it, and True. If the proof finds a real violation it returns a
     costlier lift and False, and only a `final` call goes on to prove that one.

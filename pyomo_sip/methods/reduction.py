@@ -31,7 +31,8 @@ _MAX_VARIABLES = 2000
 
 @dataclass(frozen=True)
 class Obstruction:
-    """Why no point is strict: these finite rows, and each family at its atoms, are forced to be equalities."""
+    """Why no point is strict: these finite rows, and each family at its atoms, are forced to be
+    equalities."""
 
     rows: Array
     atoms: tuple[Sample, ...]
@@ -53,7 +54,8 @@ def obstruction(program: Program, run: Run) -> Obstruction | None:
     start, scaling = first.solve().point, first.master.scaling
     if scaling.amplification > 1e6:  # In such a basis, a real margin can pass for rounding.
         return None
-    # On a sample, a huge x has a margin wherever it misses the forced points. In a box, the margin falls to 0.
+    # On a sample, a huge x has a margin wherever it misses the forced points. In a box, the margin
+    # falls to 0.
     usual = scaling.units * first.master.backend.magnitude
     reach = 100 * usual * np.clip(np.abs(start.x / usual).max(initial=1.0) if start else 1.0, 1.0, 1e3)
     exchange = Exchange(editing.with_box(margins, reach), run)
@@ -94,7 +96,8 @@ def _gathered(family: Family, measure: Sample) -> Sample:
 
 
 def _vanishing(dual: Program, multipliers: Point) -> Point | None:
-    """Nearby multipliers that are feasible and whose value is 0 beside its own terms, at the roundest points."""
+    """Nearby multipliers that are feasible and whose value is 0 beside its own terms, at the roundest
+    points."""
     zero = editing.with_objective_row(dual, 1.0, 0.0)
     zero = replace(zero, equal=np.append(dual.equal, True))
     x = np.append(multipliers.x[:-1], 0.0)

@@ -75,6 +75,8 @@ def choose_units(
         units[unused] = reciprocal(np.abs(program.cost[unused]) / usual)
     if frozen is not None:
         return units
+    if guide is not None and guide.any():
+        return units / reciprocal(np.abs(guide / units[:n]).max())
     sampled = slice(draft.linking, len(sizes))
     if first is None:
         sizes[sampled] = np.maximum(sizes[sampled], 1e-5 * sizes[sampled].max(initial=0.0))

@@ -51,9 +51,16 @@ class Function:
     """
 
     def __init__(
-        self, function: Callable[..., Any], *, size: int | None = None, tensors: bool | None = None,
-        jacobian: Callable[..., Any] | None = None, lipschitz: Any = None, continuous: bool = False, name: str | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        function: Callable[..., Any],
+        *,
+        size: int | None = None,
+        tensors: bool | None = None,
+        jacobian: Callable[..., Any] | None = None,
+        lipschitz: Any = None,
+        continuous: bool = False,
+        name: str | None = None,
+    ) -> None:
         self.name = name or getattr(function, "__name__", type(function).__name__).strip("<>")
         if not callable(function) or (size is not None and size < 1):
             raise SipError(

@@ -120,9 +120,13 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
         return super().__new__(cls)
 
     def __init__(
-        self, domain: Domain | None = None, *, rule: Callable[[Any], Domain] | None = None, dimension: int | None = None,
+        self,
+        domain: Domain | None = None,
+        *,
+        rule: Callable[[Any], Domain] | None = None,
+        dimension: int | None = None,
         **options: Any,
-    ) -> None:  # fmt: skip
+    ) -> None:
         if (rule is None) != isinstance(domain, Domain):
             raise SipError(
                 f"An Index takes either a domain, such as sip.Interval(0, 1), or a rule; not {domain!r}."
@@ -145,7 +149,8 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
             expected = len(self.index_set()) if self.is_indexed() else None
             if not isinstance(domain, Domain) or (None if domain.scalar else domain.dimension) != expected:
                 raise SipError(
-                    f"The rule of Index '{self.name}' returned {domain!r}, not a domain with dimension={expected}."
+                    f"The rule of Index '{self.name}' returned {domain!r}, not a domain with "
+                    f"dimension={expected}."
                 )
             self.domain = domain._bind(_symbols)
         for k in self.index_set():

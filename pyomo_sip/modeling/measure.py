@@ -51,7 +51,8 @@ class Atoms:
 
 
 class _NoValueError(SipError, ValueError):
-    """A ValueError too, as for a Var without a value, so that `pyo.value(..., exception=False)` gives None."""
+    """A ValueError too, as for a Var without a value, so that `pyo.value(..., exception=False)` gives
+    None."""
 
 
 class MeasureData(ActiveComponentData):
@@ -81,7 +82,8 @@ class MeasureData(ActiveComponentData):
 
     def _no_number(self, *others: Any) -> NoReturn:
         raise SipError(
-            f"The measure '{self.name}' is no number. It enters through sip.integral(expr, measure), and is >= 0 already."
+            f"The measure '{self.name}' is no number. It enters through sip.integral(expr, measure), "
+            "and is >= 0 already."
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = __le__ = __ge__ = (
@@ -106,9 +108,14 @@ class Measure(ActiveIndexedComponent):
         return super().__new__(cls)
 
     def __init__(
-        self, *args: Any, signed: bool = False, max_density: Any = None,
-        cone: Literal["second_order", "semidefinite"] | None = None, size: int | None = None, **options: Any,
-    ) -> None:  # fmt: skip
+        self,
+        *args: Any,
+        signed: bool = False,
+        max_density: Any = None,
+        cone: Literal["second_order", "semidefinite"] | None = None,
+        size: int | None = None,
+        **options: Any,
+    ) -> None:
         self.indices, sets = split_arguments("Measure", args)
         if signed + (max_density is not None) + (cone is not None) > 1:
             raise SipError("A Measure takes at most one of `signed`, `max_density` and `cone`.")

@@ -1,6 +1,7 @@
 """Reads the Params and conditions that a domain holds, at their present values."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,7 @@ class ModelReader(Reader):
                     f"has the strict condition '{relation}'. Domains are closed: use <= or >=."
                 )
             sides = [translator.function(side) for side in relation.args]
-            found += [
-                (translator.graph.subtract(a, b), equal) for a, b in zip(sides, sides[1:], strict=False)
-            ]
+            found += [(translator.graph.subtract(a, b), equal) for a, b in pairwise(sides)]
         if any(
             node.op == "input" and node not in inputs
             for node in ancestors(a for form, _ in found for a in form)

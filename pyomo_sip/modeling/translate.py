@@ -315,7 +315,8 @@ class Translator:
                 for w in form.values()
             ):
                 raise UnsupportedError(
-                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression for both."
+                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression "
+                    "for both."
                 )
             packed.append(times(above, factor))
         return packed

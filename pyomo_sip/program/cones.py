@@ -54,7 +54,8 @@ class Cone:
         return np.eye(self.size)[0] * (self.kind != "zero")
 
     def margin(self, vectors: Array) -> Array:
-        """How far inside the cone each vector is: its least eigenvalue. Concave, and >= 0 just on the cone."""
+        """How far inside the cone each vector is: its least eigenvalue. Concave, and >= 0 just on the
+        cone."""
         match self.kind:
             case "nonnegative":
                 return vectors[..., 0]
@@ -62,7 +63,7 @@ class Cone:
                 return -np.abs(vectors[..., 0])
             case "second_order":
                 return vectors[..., 0] - np.linalg.norm(vectors[..., 1:], axis=-1)
-        finite = np.isfinite(vectors).all(-1)
+        finite = np.asarray(np.isfinite(vectors).all(-1))
         return np.where(
             finite, np.linalg.eigvalsh(self.unpack(np.where(finite[..., None], vectors, 0)))[..., 0], np.nan
         )

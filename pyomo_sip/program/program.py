@@ -181,9 +181,16 @@ class Program:
         """The dual, as a minimisation: its value is minus that of the usual dual."""
         kernels = {(j, i): kernel.adjoint() for (i, j), kernel in self.kernels.items()}
         other = Program(
-            -self.rhs, -self.offset, -transposed(self.matrix), -self.cost, self.free, self.equal,
-            self.columns, self.rows, kernels,
-        )  # fmt: skip
+            -self.rhs,
+            -self.offset,
+            -transposed(self.matrix),
+            -self.cost,
+            self.free,
+            self.equal,
+            self.columns,
+            self.rows,
+            kernels,
+        )
         other.__dict__["dual"] = self
         return other
 

@@ -25,7 +25,8 @@ def lower_bound(cone: Cone, over: Enclosure, at: Enclosure, offsets: Enclosure) 
 
 
 def least_margin(cone: Cone, vectors: Enclosure) -> Array:
-    """A lower bound on the margin of vectors (P, size). An eigenvalue is taken to err by size * eps * norm."""
+    """A lower bound on the margin of vectors (P, size). An eigenvalue is taken to err by size * eps *
+    norm."""
     if cone.linear:
         return vectors.lo[:, 0] if cone.kind == "nonnegative" else -vectors.magnitude()[:, 0]
     centre, radius = vectors.middle()

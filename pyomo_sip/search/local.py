@@ -29,7 +29,8 @@ class Descent:
         self.smooth = np.zeros(len(points), bool)
 
     def run(self, cell: float) -> tuple[Array, Array]:
-        """The minimisers, and which of them are smooth. `cell` is the starts' spacing, as a share of the piece."""
+        """The minimisers, and which of them are smooth. `cell` is the starts' spacing, as a share of the
+        piece."""
         if self.points.shape[1] > LOW_DIMENSION:
             self._follow_gradient(cell)
             return self.points, self.smooth
@@ -109,7 +110,8 @@ class Descent:
             todo = todo[radius[todo] > np.where(self._enough(todo) > self.noise[todo], 1e-7, 1e-14)]
 
     def _follow_gradient(self, cell: float) -> None:
-        """Projected gradient steps of Barzilai and Borwein's length, then a quasi-Newton finish for the best."""
+        """Projected gradient steps of Barzilai and Borwein's length, then a quasi-Newton finish for the
+        best."""
         piece, todo = self.piece, np.arange(len(self.points))
         units = piece.units(self.points) ** 2
         gradient = self.margin.slopes(self.points, self.channel, piece)
@@ -158,8 +160,13 @@ class Descent:
         conditions = [condition(k) for k in range(len(piece.conditions))]
         options = {"maxiter": 200, "ftol": 1e-15} | ({} if conditions else {"gtol": 1e-13})
         found = optimize.minimize(
-            objective, start, jac=True, bounds=optimize.Bounds(piece.lower, piece.upper), constraints=conditions,
-            method="SLSQP" if conditions else "L-BFGS-B", options=options,
-        )  # fmt: skip
+            objective,
+            start,
+            jac=True,
+            bounds=optimize.Bounds(piece.lower, piece.upper),
+            constraints=conditions,
+            method="SLSQP" if conditions else "L-BFGS-B",
+            options=options,
+        )
         if np.isfinite(found.x).all():
             self._try(which, (found.x - start)[None, None])

@@ -73,7 +73,8 @@ def _pairs(jets: Enclosure, size: int, channel: Array, box: Array) -> Enclosure:
 
 
 class Prover:
-    """Shows margin >= floor[channel] on a scan's piece. Boxes are expanded about `contacts`, the known minima."""
+    """Shows margin >= floor[channel] on a scan's piece. Boxes are expanded about `contacts`, the known
+    minima."""
 
     def __init__(self, margin: Margin, scan: Scan, contacts: Array, floor: Array) -> None:
         self.margin, self.piece, self.floor = margin, scan.piece, floor

@@ -60,7 +60,7 @@ def tangent(piece: Piece, points: Array, jets: Array) -> Tangent:
         normals = conditions[:, 1 : 1 + d].transpose(2, 0, 1) * units[:, None]
         lengths, equal = np.linalg.norm(normals, axis=2), np.array(piece.equal)
         weights, blocked = multipliers(
-            gradient, normals, equal | (conditions[:, 0].T >= -1e-9 * lengths), equal, faces
+            gradient, normals, equal | (conditions[:, 0].T + 1e-9 * lengths >= 0), equal, faces
         )
         hessian += hessians(np.einsum("nq,qjn->jn", weights, conditions), d)
         hold, free = equal | (weights > 0), ~blocked & (units > 0)
