@@ -109,7 +109,7 @@ class Fit:
             for (box, t, B, f), sign in itertools.product(scans, self.signs):
                 R = (sign * (f - B @ y)).reshape([k] * self.d)
                 peaks = t[
-                    ((R == ndimage.maximum_filter(R, 3, mode="nearest")) & (R > z - 0.2 * np.ptp(R))).ravel()
+                    ((ndimage.maximum_filter(R, 3, mode="nearest") == R) & (z - 0.2 * np.ptp(R) < R)).ravel()
                 ]
                 starts.append((peaks, np.full(len(peaks), sign), np.tile(box, (len(peaks), 1, 1))))
             if self.d > 1:

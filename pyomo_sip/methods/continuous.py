@@ -142,7 +142,7 @@ class _Loop:
         violation, exchange = candidate.relative_violation, self.exchange
         if not self._polishes or not (violation < self._polish_below or nearly or exchange.stalled):
             return False
-        self._polish_below = 0.5 * violation
+        self._polish_below = 0.3 * violation
         found = polish(exchange.primal, exchange.master.scaling, candidate)
         if found is None:
             return False

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Candidate:
     def violation(self) -> float:
         return max([0.0, *(-float(minima.margins[0]) for minima in self.rows + self.columns)])
 
-    @property
+    @cached_property
     def relative_violation(self) -> float:
         shares = (-m.margins / (np.maximum(m.sizes, m.typical) + 1e-300) for m in self.rows + self.columns)
         return max([0.0, *(float(share.max()) for share in shares)])

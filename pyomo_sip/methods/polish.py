@@ -22,7 +22,7 @@ from pyomo_sip.methods.side import Group, Side
 from pyomo_sip.program.program import Point, Sample
 from pyomo_sip.search.tangent import tangent
 
-MAX_SIZE = 2500
+MAX_SIZE = 1400
 _STEPS = 14
 
 
@@ -153,7 +153,8 @@ class Newton:
         """Put an affine row's contacts at their exact minima. Returns how those move with the row's slope."""
         assert piece.maximizer is not None
         families = [self.program.rows[i] for i in batch.family.tolist()]
-        slopes = np.array([f.weights(self.x)[0][0, :, 0] for f in families]) @ families[0].basis.slopes
+        weights = [np.append(self.x[f.support], 1.0) @ f.coefficients for f in families]
+        slopes = np.array(weights) @ families[0].basis.slopes
         (count, d), h = slopes.shape, 1e-7 * np.linalg.norm(slopes, axis=1)[:, None, None] + 1e-300
         nudged = slopes[:, None] + h * np.eye(d + 1, d)
         found = np.reshape(piece.maximizer(-nudged.reshape(-1, d)), (count, d + 1, d))
@@ -195,9 +196,7 @@ class Newton:
         self.multipliers = self.multipliers - found[n:] * factors / unit
         length = float(np.abs(found[:n]).max())
         for batch, (_, slopes, _, gradient, inverse) in zip(self.batches, models, strict=True):
-            if batch.exact and batch.smooth.any():
-                self._follow_support(batch, batch.group.searcher.piece(batch.piece))
-            elif batch.smooth.any():
+            if batch.smooth.any() and not batch.exact:
                 piece = batch.group.searcher.piece(batch.piece)
                 travel = -(inverse @ (gradient + slopes @ change)[:, :, None])[:, :, 0]
                 moved, inside = piece.retract(batch.points + travel, batch.hold)
@@ -215,6 +214,9 @@ class Newton:
         return float(-wrong.min(initial=0.0) / (np.abs(self.multipliers).max() + 1e-300))
 
     def result(self) -> tuple[Point, Point]:
+        for batch in self.batches:
+            if batch.exact and batch.smooth.any():
+                self._follow_support(batch, batch.group.searcher.piece(batch.piece))
         amounts = np.where(self.signed, self.multipliers, np.maximum(self.multipliers, 0.0))
         effects = np.abs(amounts[: self.contacts]) * self._sizes
         amounts[: self.contacts] *= effects > 1e-14 * effects.max()

@@ -129,5 +129,8 @@ class Axis:
         for i, (family, sample) in enumerate(zip(self.program.rows, self.samples, strict=True)):
             mine, start = amounts[order[start : start + len(sample)]], start + len(sample)
             live = mine != 0 if family.cone.kind == "zero" or self.cone(i) else mine > 0
-            found.append(Sample(sample.points[live], sample.masses[live] * mine[live, None]).pooled())
+            measure = Sample(sample.points[live], sample.masses[live] * mine[live, None])
+            # A basic solution uses no row twice, and in many dimensions no order is worth the sorting.
+            plain = family.cone.linear and not self.conic and family.geometry.dimension > 3
+            found.append(measure if plain else measure.pooled())
         return tuple(found)

@@ -195,8 +195,11 @@ class Translator:
 
     def _sum(self, e: Any) -> Form:
         """Pyomo nests a sum of parameters to the left, term by term; it is read here as one sum."""
-        forms, runs = self._forms, [e.args]
-        while (first := runs[-1][0]).__class__ is numeric.NPV_SumExpression and id(first) not in forms:
+        forms, args, nested = self._forms, e.args, numeric.NPV_SumExpression
+        runs = [args]
+        if len(args) == 2 and args[0].__class__ in native_numeric_types:
+            runs = [args[:1], args[1:]]
+        while (first := runs[-1][0]).__class__ is nested and id(first) not in forms:
             runs[-1:] = runs[-1][1:], first.args
         total: Form = {}
         for run in reversed(runs):

@@ -25,7 +25,7 @@ from pyomo_sip.functions.enclosure import SUM_ERROR
 from pyomo_sip.functions.field import Field, Term
 from pyomo_sip.program.cones import Cone
 
-_NO_POINT = np.zeros((1, 0))
+_NO_POINT, _ONE = np.zeros((1, 0)), np.ones(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +48,14 @@ class Family:
     def _slop(self) -> float:
         return SUM_ERROR * float((self.coefficients != 0).sum(0).max())
 
+    @cached_property
+    def _magnitudes(self) -> Matrix:
+        return abs(self.coefficients)
+
     def weights(self, x: Array) -> tuple[Array, Array]:
         """The atoms' weights (size, atoms, 1) at x, and the magnitudes that were added up for them."""
-        values, shape = np.append(x[self.support], 1.0), (self.cone.size, len(self.basis), 1)
-        return (values @ self.coefficients).reshape(shape), (np.abs(values) @ abs(self.coefficients)).reshape(
-            shape
-        )
+        values, shape = np.concatenate([x[self.support], _ONE]), (self.cone.size, len(self.basis), 1)
+        return (values @ self.coefficients).reshape(shape), (np.abs(values) @ self._magnitudes).reshape(shape)
 
     def term(self, x: Array) -> Term:
         weights, bulk = self.weights(x)
@@ -64,7 +66,7 @@ class Family:
         atoms = self.basis.values(points)
         self.require_finite(atoms, points)
         mixed = (multipliers.T[:, None] * atoms).reshape(self.coefficients.shape[1], len(points))
-        return abs(self.coefficients) @ np.abs(mixed) if magnitudes else self.coefficients @ mixed
+        return self._magnitudes @ np.abs(mixed) if magnitudes else self.coefficients @ mixed
 
     def place(self, point: Array) -> str:
         return f" at {self.variable} = {self.geometry.describe(point)}" if len(point) else ""
