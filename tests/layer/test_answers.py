@@ -195,6 +195,13 @@ def test_a_line_above_sine_pinned_at_a_point_is_its_tangent(at, value):
     assert_optimal(sip.solve(pinned_fit(pyo.sin, at)), value)
 
 
+@pytest.mark.parametrize(
+    ("target", "slope"), [(pyo.atan, 0.9), (lambda t: pyo.log(1 + t), 0.75)], ids=["atan", "log"]
+)
+def test_a_pin_whose_value_is_rounded_is_still_the_tangent(target, slope):
+    assert_optimal(sip.solve(pinned_fit(target, 1 / 3)), target(1 / 3) + slope / 6)
+
+
 def test_a_parabola_above_sine_pinned_at_zero():
     # With weight t, the one-point Gauss rule has the node 2/3, and sin(t) / t is concave.
     assert_optimal(sip.solve(pinned_fit(pyo.sin, 0, degree=2)), 0.75 * math.sin(2 / 3))
