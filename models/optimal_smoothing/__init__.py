@@ -10,12 +10,9 @@ if TYPE_CHECKING:
     from optimal_smoothing.errors import SmoothingError as SmoothingError
     from optimal_smoothing.errors import SmoothingWarning as SmoothingWarning
     from optimal_smoothing.paper.averaging import smoothed_probabilities as smoothed_probabilities
-    from optimal_smoothing.paper.ball import BallSolution as BallSolution
     from optimal_smoothing.paper.ball import ball_model as ball_model
     from optimal_smoothing.paper.ball import solve_ball as solve_ball
-    from optimal_smoothing.paper.boundary import BoundaryDistance as BoundaryDistance
     from optimal_smoothing.paper.boundary import boundary_distance as boundary_distance
-    from optimal_smoothing.paper.lipschitz import LipschitzBounds as LipschitzBounds
     from optimal_smoothing.paper.lipschitz import lipschitz_bounds as lipschitz_bounds
     from optimal_smoothing.paper.mixtures import TruncatedGaussians as TruncatedGaussians
     from optimal_smoothing.paper.radii import confidence_radius as confidence_radius
@@ -23,28 +20,19 @@ if TYPE_CHECKING:
     from optimal_smoothing.paper.radii import margin_radius as margin_radius
     from optimal_smoothing.paper.radii import nominal_radius as nominal_radius
     from optimal_smoothing.paper.shepard import ShepardScheme as ShepardScheme
-    from optimal_smoothing.paper.subproblem import LeastMovement as LeastMovement
     from optimal_smoothing.paper.subproblem import dual_model as dual_model
     from optimal_smoothing.paper.subproblem import least_movement as least_movement
     from optimal_smoothing.paper.subproblem import primal_model as primal_model
     from optimal_smoothing.paper.supports import gradient_bound as gradient_bound
-    from optimal_smoothing.paper.sweep import GridOptimum as GridOptimum
     from optimal_smoothing.paper.sweep import grid_optima as grid_optima
     from optimal_smoothing.scheme.confidence import ABSTAIN as ABSTAIN
     from optimal_smoothing.scheme.fitting import fit as fit
-    from optimal_smoothing.scheme.report import FitReport as FitReport
     from optimal_smoothing.scheme.smoothed import SmoothedClassifier as SmoothedClassifier
     from optimal_smoothing.scheme.smoothed import gaussian as gaussian
     from optimal_smoothing.scheme.smoothed import load as load
 
 _HOMES = {
     "ABSTAIN": "scheme.confidence",
-    "BallSolution": "paper.ball",
-    "BoundaryDistance": "paper.boundary",
-    "FitReport": "scheme.report",
-    "GridOptimum": "paper.sweep",
-    "LeastMovement": "paper.subproblem",
-    "LipschitzBounds": "paper.lipschitz",
     "ShepardScheme": "paper.shepard",
     "SmoothedClassifier": "scheme.smoothed",
     "SmoothingError": "errors",

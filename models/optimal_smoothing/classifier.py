@@ -1,7 +1,8 @@
 """A torch module seen as the paper's soft classifier g and hard classifier f."""
 
 import contextlib
-import io
+import math
+import pickle
 import warnings
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from optimal_smoothing import modules
+from optimal_smoothing import exported, modules
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 
 Outputs = Literal["logits", "probabilities"]
@@ -27,8 +28,9 @@ class Classifier:
     is not on `device`. Differentiate `probabilities` with `torch.autograd.grad`, since `backward`
     would reach the parameters of a module that was not copied.
 
-    `dtype` is the type that the module computes in. It is None for a module without tensors, which
-    gets float64 inputs as they are and all others as float32.
+    `dtype` is the type that the module computes in. It is None for a module that shows no tensors, which
+    gets float64 inputs as they are and all others as float32, or the other type if it fails on that one.
+    Batches are split and padded to the sizes that an export takes.
     """
 
     def __init__(
@@ -53,11 +55,13 @@ class Classifier:
         self.outputs: Outputs = outputs
         self.device = _usable_device(device) if device is not None else home or torch.device("cpu")
         self.dtype = torch.float64 if float64 else dtype
-        self._fixed_batch = modules.fixed_batch_size(net)
+        self._batch_limits = exported.batch_limits(net)
+        self._input_shape = exported.input_shape(net)
         if float64 or (home is not None and home != self.device):
             net = modules.converted_copy(net, torch.float64 if float64 else None, self.device)
         self.net = net
         self._widened = float64
+        self._only_dtype: torch.dtype | None = None
         self._may_be_probabilities = outputs == "logits"
         self._may_overwrite_input = True
 
@@ -100,14 +104,31 @@ class Classifier:
         with torch.no_grad():
             return self.scores(x[None]).shape[1]
 
+    def warn_of_mixed_rows(self, batch: Tensor) -> None:
+        """Warn if a model that is not random scores the first input differently alone and in `batch`."""
+        with torch.no_grad():
+            together, again, alone = (self.scores(b.clone())[0] for b in (batch, batch, batch[:1]))
+        scale = max(1.0, float(alone.nan_to_num(neginf=0).abs().max()))
+        rounding = max(1e-2, 8 * torch.finfo(alone.dtype).eps) * scale
+        if torch.equal(together, again) and not torch.allclose(together, alone, rtol=0, atol=rounding):
+            warnings.warn(
+                "The model's output for one input depends on the rest of its batch, so its radii are not "
+                "certificates. Look for a mean, a maximum or a softmax over the batch axis in forward().",
+                SmoothingWarning,
+                stacklevel=3,
+            )
+
     def _unchecked_scores(self, batch: Tensor) -> Tensor:
         batch = batch.to(self.device, self.dtype)
+        if self._input_shape and _same_order(batch.shape[1:], self._input_shape):
+            batch = batch.reshape(len(batch), *self._input_shape)
+        smallest, largest = self._batch_limits
         with modules.eval_mode(self.net):
-            if size := self._fixed_batch:
-                padded = torch.cat([batch, batch[:1].expand(-len(batch) % size, *batch.shape[1:])])
-                scores = torch.cat([self._forward(part) for part in torch.split(padded, size)])[: len(batch)]
-            else:
+            if smallest <= len(batch) <= largest:
                 scores = self._forward(batch)
+            else:
+                parts = [self._forward(_padded(p, smallest))[: len(p)] for p in torch.split(batch, largest)]
+                scores = torch.cat(parts)
         if self.outputs == "probabilities":
             _require_probabilities(scores.detach())
         elif self._may_be_probabilities:
@@ -117,6 +138,22 @@ class Classifier:
         return torch.cat([torch.zeros_like(scores) if self.outputs == "logits" else 1 - scores, scores], 1)
 
     def _forward(self, batch: Tensor) -> Tensor:
+        if self.dtype is not None:
+            return self._call(batch)
+        try:
+            return self._call(batch.to(self._only_dtype or batch.dtype)).to(batch.dtype)
+        except SmoothingError as error:
+            if self._only_dtype or not isinstance(error.__cause__, RuntimeError):
+                raise
+            other = torch.float32 if batch.dtype == torch.float64 else torch.float64
+            try:
+                scores = self._call(batch.to(other)).to(batch.dtype)
+            except SmoothingError:
+                raise error from error.__cause__
+            self._only_dtype = other
+            return scores
+
+    def _call(self, batch: Tensor) -> Tensor:
         # A module may work in place (`x /= 255`). It gets a copy until it is seen to leave one alone.
         guarded = self._may_overwrite_input
         given = batch.clone() if guarded else batch
@@ -134,7 +171,7 @@ class Classifier:
             ) from error
         if version is not None and given._version == version:
             self._may_overwrite_input = False
-        return _one_row_per_input(result, len(batch))
+        return _one_row_per_input(result, batch.shape)
 
     def _warn_of_probabilities(self, scores: Tensor) -> None:
         if not _are_probabilities(scores):
@@ -159,17 +196,14 @@ class Classifier:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        """TorchScript refuses pickle, so such a module travels to other processes in its own format."""
-        if not isinstance(self.net, torch.jit.ScriptModule):
+        if next(exported.recorded_parts(self.net), None) is None:
             return vars(self)
-        file = io.BytesIO()
-        torch.jit.save(self.net, file)
-        return vars(self) | {"net": file.getvalue()}
+        return vars(self) | {"net": exported.pickled(self.net)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if isinstance(state["net"], bytes):
-            self.net = torch.jit.load(io.BytesIO(state["net"]))  # type: ignore[no-untyped-call]
+            self.net = pickle.loads(state["net"])
 
 
 def as_tensor(values: Tensor | ArrayLike, name: str = "The input") -> Tensor:
@@ -210,7 +244,18 @@ def _usable_device(device: str | torch.device) -> torch.device:
         raise SmoothingError(f'Device {str(device)!r} cannot be used: {cause}. Try device="cpu".') from error
 
 
-def _one_row_per_input(result: Any, count: int) -> Tensor:
+def _same_order(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether the shapes differ only by axes of size 1, or by flattening, so that no axes can be swapped."""
+    old, new = [n for n in given if n != 1], [n for n in wanted if n != 1]
+    return old == new or (math.prod(old) == math.prod(new) and 1 in (len(old), len(new)))
+
+
+def _padded(batch: Tensor, size: int) -> Tensor:
+    return torch.cat([batch, batch[:1].expand(max(0, size - len(batch)), *batch.shape[1:])])
+
+
+def _one_row_per_input(result: Any, given: torch.Size) -> Tensor:
+    count = given[0]
     scores = result["logits"] if isinstance(result, dict) and "logits" in result else result
     scores = getattr(scores, "logits", scores)
     if not isinstance(scores, Tensor) or not scores.is_floating_point():
@@ -224,11 +269,15 @@ def _one_row_per_input(result: Any, count: int) -> Tensor:
     # A final squeeze() drops the class axis of one output, or the batch axis of one input.
     squeezed = scores.ndim <= 1 and count in (1, scores.numel())
     padded = scores.ndim > 2 and len(scores) == count and sum(n != 1 for n in scores.shape[1:]) <= 1
-    if scores.numel() and (squeezed or padded):
+    # A dense layer maps the last axis alone. One output for each of several rows is not a row of classes.
+    rowwise = (
+        scores.ndim > 2 and scores.shape == (*given[:-1], 1) and given[-1] > 1 and scores.numel() > count
+    )
+    if scores.numel() and (squeezed or padded) and not rowwise:
         return scores.reshape(count, -1)
     raise SmoothingError(
-        f"The model returned shape {tuple(scores.shape)} for a batch of {count}. "
-        f"It must return one row of class scores per input: ({count}, classes)."
+        f"The model returned shape {tuple(scores.shape)} for a batch of shape {tuple(given)}. It must return "
+        f"one row of class scores per input: ({count}, classes). Give each input without the batch axis."
     )
 
 

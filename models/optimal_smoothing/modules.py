@@ -1,4 +1,4 @@
-"""What eager, TorchScript and `torch.export` modules do differently: modes, copies and batch sizes."""
+"""What eager, TorchScript and `torch.export` modules do differently: modes, types and copies."""
 
 import contextlib
 import copy
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from optimal_smoothing import exported
 from optimal_smoothing.errors import SmoothingError
 
 _lock = threading.Lock()
@@ -65,6 +66,9 @@ def converted_copy(net: nn.Module, dtype: torch.dtype | None, device: torch.devi
         if isinstance(value, torch.Tensor) and not value.is_leaf
     }
     try:
+        for part in exported.recorded_parts(net) if dtype == torch.float64 else ():
+            if (wider := exported.with_float64_constants(part)) is not None:
+                memo[id(part)] = wider
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore", FutureWarning)  # Copying an exported module trips torch's own.
             twin = copy.deepcopy(net, memo).to(device=device, dtype=dtype)
@@ -84,24 +88,21 @@ def converted_copy(net: nn.Module, dtype: torch.dtype | None, device: torch.devi
 
 
 class KeepFloat64(torch.overrides.TorchFunctionMode):
-    """Inside it, a `forward` that asks for float32 (`x.float()`) gets float64, like the copy's weights."""
+    """Inside it, any float32 that `forward` asks for or uses becomes float64, like the copy's weights."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def widened(value: Any) -> Any:
-            return torch.float64 if value is torch.float32 else value
-
         func = torch.Tensor.double if func is torch.Tensor.float else func
-        return func(*map(widened, args), **{key: widened(value) for key, value in (kwargs or {}).items()})
+        name = getattr(func, "__name__", "")
+        # A tensor that is written to must stay itself.
+        written = int(name == "__setitem__" or (name.endswith("_") and not name.endswith("__")))
+        named = {key: value if key == "out" else _widened(value) for key, value in (kwargs or {}).items()}
+        return _widened(func(*args[:written], *map(_widened, args[written:]), **named))
 
 
-def fixed_batch_size(net: nn.Module) -> int | None:
-    """The only batch size that an exported module accepts; None if it accepts any."""
-    if isinstance(net, torch.fx.GraphModule):
-        for node in net.graph.find_nodes(op="placeholder"):
-            shape: Any = getattr(node.meta.get("val"), "shape", ())
-            if len(shape) and isinstance(shape[0], int):
-                return shape[0]
-    return None
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
+        return value.double()
+    return torch.float64 if value is torch.float32 else value
 
 
 def refuse_training_behaviour(net: nn.Module) -> None:

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from smoothing.paper_networks import Apply
+from smoothing.paper_networks import Apply, linear
 from torch import nn
 
+import optimal_smoothing as osm
 from optimal_smoothing.classifier import Classifier, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 
@@ -35,22 +36,71 @@ def test_a_model_in_train_mode_gives_the_eval_result_and_is_left_as_it_was(net):
     assert all(torch.equal(value, state[name]) for name, value in net.state_dict().items())
 
 
+def export(net, batch):
+    return torch.export.export(net, (BATCH[:4].clone(),), dynamic_shapes=({0: batch},)).module()
+
+
 FORMS = {
     "eager": lambda net: net,
     "scripted": torch.jit.script,
     "traced": lambda net: torch.jit.trace(net, BATCH, check_trace=False),
     "exported for batches of 3": lambda net: torch.export.export(net, (BATCH[:3],)).module(),
+    "exported for batches of 3 to 5": lambda net: export(net, torch.export.Dim("batch", min=3, max=5)),
+    "exported for any batch": lambda net: export(net, torch.export.Dim.AUTO),
+    "an export inside a module": lambda net: nn.Sequential(export(net, torch.export.Dim("batch", max=4))),
+    "frozen": lambda net: torch.jit.freeze(torch.jit.script(net)),
+    "TorchScript inside a module": lambda net: nn.Sequential(torch.jit.freeze(torch.jit.script(net))),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("float64", [False, True])
-def test_every_form_of_a_module_gives_the_same_probabilities(net, form, float64):
-    module = FORMS[form](net.eval())
-    result = Classifier(module, float64=float64).probabilities(BATCH)
-    assert result.dtype == (torch.float64 if float64 else torch.float32)
-    assert torch.allclose(result.float(), net(BATCH).softmax(1), atol=1e-6)
+def test_every_form_of_a_module_gives_the_same_probabilities_also_after_a_pickle(net, form):
+    module, expected = FORMS[form](net.eval()), net(BATCH).softmax(1)
+    plain = Classifier(module)
+    for classifier in (Classifier(module, float64=True), plain, pickle.loads(pickle.dumps(plain))):
+        for count in (7, 1):
+            result = classifier.probabilities(BATCH[:count])
+            assert result.dtype == (classifier.dtype or torch.float32)
+            assert torch.allclose(result.float(), expected[:count], atol=1e-6)
     assert all(p.dtype == torch.float32 and p.requires_grad for p in module.parameters())
+    assert module(BATCH[:3]).dtype == torch.float32
+
+
+WEIGHT = torch.tensor([[-1.0, 1.0], [0.0, 0.0]])
+
+
+def filled(x):
+    logits = torch.zeros(len(x), 2)
+    logits[:, 1] = 2 * x[:, 0]
+    return logits @ torch.eye(2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.jit.freeze(torch.jit.script(linear(WEIGHT.T.tolist()).eval())),
+        lambda: Apply(lambda x: x @ WEIGHT),
+        lambda: Apply(lambda x: x @ WEIGHT.double()),
+        lambda: Apply(filled),
+    ],
+)
+def test_a_module_that_hides_its_type_takes_lists_arrays_and_tensors(make):
+    module = make()
+    for x in ([0.5, 0], np.array([0.5, 0]), torch.tensor([0.5, 0])):
+        assert osm.gaussian(module, 0.5).certify(x, n=4000, seed=0) == (1, pytest.approx(0.46, abs=0.04))
+    assert osm.fit(module, [[1, 0], [-1.0, 0]], [1, 0], max_shift=0.1).measure(0)[0][0, 0] > 0
+    exact = 1 / (1 + np.exp(-0.2))
+    assert osm.smoothed_probabilities(module, [[0.1, 0]], None)[0, 1] == pytest.approx(exact, abs=1e-14)
+
+
+def test_a_batch_given_as_one_input_is_not_read_as_classes():
+    with pytest.raises(SmoothingError, match="without the batch axis"):
+        osm.gaussian(linear([[1, 0]]), 0.1).certify([[1, 0], [2, 0], [5, 0]], n=100)
+
+
+def test_fit_warns_of_a_model_that_mixes_the_rows_of_a_batch():
+    with pytest.warns(SmoothingWarning, match="rest of its batch"):
+        osm.fit(Apply(lambda x: x - x.mean(dim=0)), [[3, 0], [0, 3]], [0, 1], max_shift=0)
 
 
 @pytest.mark.parametrize("form", ["traced", "exported for batches of 3"])

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import optimal_smoothing as osm
+import pyomo_sip as sip
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
 DUAL = {1: math.inf, 2: 2, math.inf: 1}
@@ -143,3 +144,21 @@ def test_scripted_exported_and_softmax_forms_have_the_bound_of_the_plain_module(
 def test_what_cannot_be_bounded_is_refused_by_name(layer, message):
     with pytest.raises(osm.SmoothingError, match=f"{message}.*lipschitz="):
         osm.lipschitz_bounds(nn.Sequential(nn.Linear(2, 2), layer), 2)
+
+
+def test_bounds_for_another_reading_of_the_outputs_or_another_shape_are_refused():
+    # Read as logits, a softmax is flattened twice: those bounds would certify 0.197 where the truth is 0.1.
+    net, still = nn.Sequential(linear([[0], [4]]), nn.Softmax(1)), [sip.Atoms(np.zeros((1, 1)), np.ones(1))]
+    for shape, outputs in (1, "logits"), ((1,), "probabilities"):
+        bounds = osm.lipschitz_bounds(net, shape, outputs=outputs)
+        anchors = [[0]] if outputs == "logits" else [[[0]]]
+        wrapped = net if outputs == "logits" else nn.Sequential(nn.Flatten(), net)
+        with pytest.raises(osm.SmoothingError, match="same arguments"):
+            osm.ShepardScheme(wrapped, anchors, still, outputs="probabilities", lipschitz=bounds)
+    scheme = osm.ShepardScheme(net, [[0]], still, outputs="probabilities", lipschitz=bounds)
+    assert scheme.certify([0.1]) == (1, pytest.approx(np.tanh(0.2) / 2))
+
+
+def test_the_shape_and_the_norm_may_be_written_in_any_usual_way():
+    for shape, norm, bound in (np.int64(2), "l1", 4), (torch.tensor([2]), "l2", 5), ([2], "linf", 7):
+        assert osm.lipschitz_bounds(linear([[3, 4]]), shape, norm).outputs == pytest.approx([bound])

@@ -248,3 +248,11 @@ def test_a_radius_out_of_reach_is_given_up_early():
 
 def test_early_stopping_still_reaches_the_largest_radius_of_its_budget():
     assert osm.gaussian(constant(), 1).certify_at_least([0.0], 3.8114) == (1, 100_000)
+
+
+@pytest.mark.parametrize("wrap", [torch.tensor, np.array, np.float32, lambda number: torch.tensor([number])])
+def test_options_may_be_tensors_or_numpy_numbers(wrap):
+    options = {"n0": 10, "n": 1e3, "alpha": 0.125, "batch_size": 300, "seed": 3}
+    wrapped = {name: wrap(value) for name, value in options.items()}
+    expected = osm.gaussian(lin(), 0.5).certify([0.5, 0], **options)
+    assert osm.gaussian(lin(), wrap(0.5)).certify([0.5, 0], **wrapped) == expected

@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from smoothing.paper_networks import Apply
 from smoothing.scheme_networks import Recorder, labelled, lin, mlp
 
@@ -82,3 +83,12 @@ def test_closing_the_generator_stops_the_work():
         next(outcomes)
         outcomes.close()
     assert 2 <= len(net.batches) < 2000
+
+
+def test_an_export_with_a_bounded_batch_reaches_the_workers():
+    net, inputs = mlp(2, 8, 3), [[1, 0], [0, 1], [-1, -1]]
+    batch = torch.export.Dim("batch", min=4, max=64)
+    program = torch.export.export(net, (torch.zeros(8, 2),), dynamic_shapes=({0: batch},))
+    with forked(1) as executor:
+        found = osm.gaussian(program, 0.2).certify_many(inputs, n=130, seed=0, executor=executor)
+    np.testing.assert_array_equal(found, osm.gaussian(net, 0.2).certify_many(inputs, n=130, seed=0))

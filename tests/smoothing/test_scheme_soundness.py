@@ -1,5 +1,7 @@
 """Certificates against the truth: closed forms, the edge of a ball, and an attack."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -109,3 +111,22 @@ def test_a_gradient_attack_on_digits_finds_nothing_inside_a_certified_ball():
     assert len(inputs) >= 25
     assert flipped(radii[:, None]) == 0
     assert flipped(2 * radii[:, None]) > len(inputs) / 2, "the attack must work outside the balls"
+
+
+def test_the_shift_is_read_at_the_noisy_input_far_from_the_anchors_centre_too():
+    # Beside an unscaled feature, float32 keeps no digit of a squared distance that is formed by expansion.
+    anchors = [[x1, x2] for x2 in (2e4, -2e4) for x1 in (-2, -0.4)]
+    smoothed = osm.fit(linear([[-9, 0], [9, 0]]), anchors, [0, 1, 0, 1], sigma=0.5, max_shift=3)
+    offsets = np.array([-0.6, -0.3, 0.3, 0.6])
+    labels, radii = smoothed.certify_many([[offset - 1.2, 2e4] for offset in offsets], n=5000, seed=0)
+    assert labels.tolist() == [0, 0, 1, 1]
+    assert (radii <= abs(offsets)).all()
+    assert (radii > abs(offsets) - 0.1).all()
+
+
+def test_inputs_that_float32_cannot_resolve_beside_sigma_draw_a_warning():
+    x = [2**24 + 0.6, 0]
+    with pytest.warns(osm.SmoothingWarning, match="radius may be too large"):
+        osm.gaussian(lin(), 0.1).certify(x, n=100)
+    with warnings.catch_warnings(action="error"):
+        assert osm.gaussian(lin().double(), 0.1).certify(x, n=100)[0] == 1

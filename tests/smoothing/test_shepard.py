@@ -134,3 +134,9 @@ def test_a_layer_without_a_bound_needs_the_users_constant():
     g = net(x).softmax(0).tolist()
     scheme = osm.ShepardScheme(net, [[0, 0, 0]], [stay], lipschitz=500)
     assert scheme.certify(x) == (np.argmax(g), pytest.approx(abs(g[0] - g[1]) / 1000, rel=1e-5))
+
+
+def test_a_probability_that_rounded_to_one_gives_a_finite_gaussian_radius():
+    g = torch.tensor([0.0, 20.0]).softmax(0)
+    assert g[1] == 1
+    assert osm.gaussian_radius(g, 1, sigma=1) == pytest.approx(normal.isf(np.exp(-20)))

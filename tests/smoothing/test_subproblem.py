@@ -90,7 +90,8 @@ def test_an_infeasible_subproblem_says_so():
     arguments = linear([[1]]), [0], 1, LINE, 0.1
     assert sip.solve(osm.primal_model(*arguments)).status == "infeasible"
     assert sip.solve(osm.dual_model(*arguments)).status == "unbounded"
-    assert osm.grid_optima(*arguments[:4], [0.1]) == [osm.GridOptimum(-math.inf, None)]
+    (on_grid,) = osm.grid_optima(*arguments[:4], [0.1])
+    assert (on_grid.value, on_grid.atoms) == (-math.inf, None)
     with pytest.raises(osm.SmoothingError, match=r"infeasible.*Widen the support"):
         osm.least_movement(osm.primal_model(*arguments))
 

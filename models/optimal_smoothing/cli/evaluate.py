@@ -24,6 +24,7 @@ from optimal_smoothing.cli.messages import say, warn
 from optimal_smoothing.cli.model import load_model
 from optimal_smoothing.cli.paths import prepare_output
 from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.exported import input_shape
 from optimal_smoothing.scheme.options import warn_of_misplaced_labels
 
 # Labels are compared with the model's own classes on this many inputs.
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
         smoothed = osm.load(args.scheme, net, device=args.device)
     else:
         smoothed = osm.gaussian(net, args.sigma, outputs=args.outputs or "logits", device=args.device)
-    shape = getattr(net, "input_shape", None) if smoothed.anchors is None else smoothed.anchors.shape[1:]
+    shape = input_shape(net) if smoothed.anchors is None else smoothed.anchors.shape[1:]
     data = for_model(data, shape, smoothed.sigma)
     chosen = data.rows(slice(None, None, args.skip))
     probe = _try_model(net, chosen, args)
@@ -110,6 +111,7 @@ def _try_model(net: torch.nn.Module, data: Dataset, args: argparse.Namespace) ->
             warnings.simplefilter("ignore", osm.SmoothingWarning)
         batches = torch.split(classifier.tensor(sample.inputs), args.batch)
         scores = torch.cat([classifier.scores(batch) for batch in batches]).cpu().double().numpy()
+    classifier.warn_of_mixed_rows(batches[0])
     if data.labels is not None and sample.labels is not None:
         as_labels(data.labels, scores.shape[1])
         warn_of_misplaced_labels(scores.argmax(axis=1), sample.labels, scores.shape[1])

@@ -8,6 +8,7 @@ from optimal_smoothing.cli.inputs import for_model, read_inputs
 from optimal_smoothing.cli.model import load_model
 from optimal_smoothing.cli.paths import prepare_output
 from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.exported import input_shape
 
 
 def run(args: argparse.Namespace) -> None:
@@ -16,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
     if (labels := data.labels) is None:
         raise SmoothingError(f"fit needs labels, and {args.data[0]} has none.")
     net = load_model(args.model, args.weights, args.device)
-    data = for_model(data, getattr(net, "input_shape", None), args.sigma)
+    data = for_model(data, input_shape(net), args.sigma)
     prepare_output(args.output, [args.model, args.weights, *args.data])
     with open_executor(args.jobs, args.scheduler) as executor:
         smoothed = osm.fit(

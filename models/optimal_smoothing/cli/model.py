@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import io
 import pickle
 import re
 import sys
@@ -46,13 +47,11 @@ def _load_file(path: Path, device: str) -> nn.Module:
         members = set()
     try:
         if members & {"archive_format", "serialized_exported_program.json"}:
-            from optimal_smoothing.cli.exported import ExportedModel
+            from torch.export.passes import move_to_device_pass
 
-            return ExportedModel(path.read_bytes(), device)
+            return move_to_device_pass(torch.export.load(io.BytesIO(path.read_bytes())), device).module()
         if "constants.pkl" in members:
             return torch.jit.load(path, map_location=device).eval()  # type: ignore[no-untyped-call]
-    except SmoothingError:
-        raise
     except Exception as error:
         raise SmoothingError(
             f"{path} is damaged, or torch {torch.__version__} cannot read it: {_first_line(error)}"

@@ -8,13 +8,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.paper.averaging import float64_classifier, one_input, one_label
 from optimal_smoothing.paper.boundary import boundary_distance
 from optimal_smoothing.paper.coefficients import Shifted, expressions
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
-from optimal_smoothing.paper.radii import Norm, checked_norm, equivalence_constant, nominal_radius, positive
-from optimal_smoothing.paper.subproblem import solved
+from optimal_smoothing.paper.radii import Norm, checked_norm, equivalence_constant, nominal_radius
+from optimal_smoothing.paper.subproblem import has_gradient_rows, solved
 from optimal_smoothing.paper.supports import require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
 
@@ -43,7 +44,7 @@ def ball_model(
     """
     shifted = Shifted(classifier := float64_classifier(net, outputs), x := one_input(classifier, x))
     n, d = classifier.count_classes(x), require_dimension(support, x.numel())
-    y, rows = one_label(y, n), gradient_bound is not None
+    y, rows = one_label(y, n), has_gradient_rows(gradient_bound)
     if continuous is None:
         continuous = has_continuous_data(net, x.shape, gradients=rows)
 
@@ -124,11 +125,11 @@ def solve_ball(
     bounds = checked_bounds(net, tuple(x.shape), classifier.count_classes(x), norm, outputs, lipschitz)
     m = ball_model(net, x, y, support, radius, gradient_bound=gradient_bound, norm=norm, outputs=outputs)
     result = solved(m, {"tol": tol, **options})
-    if gradient_bound is None:
+    if not has_gradient_rows(gradient_bound):
         dual = result.dual(m.confident)
         attack, claimed = sip.Atoms(dual.points, abs(dual.masses)), radius if result.lower > 1 / 2 else 0.0
     else:
-        slope = gradient_bound * equivalence_constant(norm, x.numel())
+        slope = pyo.value(m.C_b) * equivalence_constant(norm, x.numel())
         attack, claimed = None, min(radius, float(nominal_radius(result.lower, slope)))
     distance = boundary_distance(
         net, x, y, m.mu.atoms, limit=radius, norm=norm, outputs=outputs, lipschitz=bounds, max_boxes=max_boxes

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import Shifts, float64_classifier, one_input, one_label
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
-from optimal_smoothing.paper.radii import Norm, checked_norm, positive
+from optimal_smoothing.paper.radii import Norm, checked_norm
 
 _BOXES_PER_ROUND = 1024
 # A lead this small is within rounding of a tie, so it proves nothing.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import whole
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import batch_rows
@@ -42,7 +43,8 @@ class Shifted:
             if len(column) and (column != column[0]).any():
                 raise SmoothingError(
                     "The model's outputs carry no gradient, which the gradient rows need. Remove no_grad() "
-                    "and detach() from its forward(), or pass sigma= or width=, which use values only."
+                    "and detach() from its forward() and leave inference_mode(), or pass sigma= or width=, "
+                    "which use values only."
                 )
             return torch.zeros_like(shifts)
         return torch.autograd.grad(
@@ -65,9 +67,9 @@ class PreSmoothed:
     @classmethod
     def sampled(cls, shifted: Shifted, sigma: float, samples: int, seed: int) -> "PreSmoothed":
         """On pairs (e, -e), so that a constant has the gradient 0 and the class gradients sum to 0."""
-        if not isinstance(samples, int) or samples < 2 or samples % 2:
+        if (samples := whole(samples, "samples", 2)) % 2:
             raise SmoothingError(f"samples must be an even number, 2 or more, not {samples!r}.")
-        generator = torch.Generator().manual_seed(seed)
+        generator = torch.Generator().manual_seed(whole(seed, "seed", 0))
         half = torch.randn(samples // 2, shifted.x.numel(), dtype=torch.float64, generator=generator)
         return cls(shifted, sigma, torch.cat([half, -half]))
 

@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 
-from optimal_smoothing.classifier import Classifier, Outputs
+from optimal_smoothing.checks import positive, whole
+from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper import tracing
-from optimal_smoothing.paper.radii import Norm, checked_norm, positive
+from optimal_smoothing.paper.radii import Norm, checked_norm
 from optimal_smoothing.paper.tracing import argument, operation
 
 # The greatest slope of each activation, rounded up.
@@ -29,12 +30,15 @@ class LipschitzBounds:
 
     `outputs[i]` bounds the module's i-th output as it is, `probabilities[i]` is the paper's L^(i) for
     g_i, and `log_odds[i, k]` bounds log(g_i / g_k). The last is infinite where no softmax was seen.
+    They hold for inputs of this `shape`, with the outputs `read_as` logits or as probabilities.
     """
 
     norm: float
     outputs: NDArray[np.float64]
     probabilities: NDArray[np.float64]
     log_odds: NDArray[np.float64]
+    shape: tuple[int, ...]
+    read_as: Outputs
 
 
 def lipschitz_bounds(
@@ -46,7 +50,7 @@ def lipschitz_bounds(
     reshaping and scaling by constants, whether they are modules or calls in `forward`. Anything else is
     refused by name. Nothing is estimated from samples.
     """
-    shape = (shape,) if isinstance(shape, int) else tuple(shape)
+    shape = tuple(whole(size, "Each size in shape") for size in as_tensor(shape, "shape").flatten())
     norm = checked_norm(norm)
     classifier = Classifier(net, outputs)
     with torch.no_grad():
@@ -64,11 +68,12 @@ def lipschitz_bounds(
         )
     if outputs == "logits":
         log_odds = raw[0] * (1 - np.eye(2)) if len(raw) == 1 else _differences(change).numpy()
-        return LipschitzBounds(norm, raw, log_odds.max(axis=1) / 4, log_odds)
+        return LipschitzBounds(norm, raw, log_odds.max(axis=1) / 4, log_odds, shape, outputs)
     probabilities = np.repeat(raw, 2) if len(raw) == 1 else raw
     unknown = np.where(np.eye(len(probabilities)), 0, np.inf)
     known = change.log_odds is not None and len(raw) > 1
-    return LipschitzBounds(norm, raw, probabilities, np.asarray(change.log_odds) if known else unknown)
+    log_odds = np.asarray(change.log_odds) if known else unknown
+    return LipschitzBounds(norm, raw, probabilities, log_odds, shape, outputs)
 
 
 def checked_bounds(
@@ -84,11 +89,14 @@ def checked_bounds(
         return lipschitz_bounds(net, shape, norm, outputs=outputs)
     if not isinstance(lipschitz, LipschitzBounds):
         each = np.full(classes, positive(lipschitz, "lipschitz", or_zero=True))
-        return LipschitzBounds(norm, np.full(classes, np.inf), each, np.where(np.eye(classes), 0, np.inf))
-    if lipschitz.norm != norm or len(lipschitz.probabilities) != classes:
+        unknown = np.where(np.eye(classes), 0, np.inf)
+        return LipschitzBounds(norm, np.full(classes, np.inf), each, unknown, shape, outputs)
+    made = (len(lipschitz.probabilities), lipschitz.norm, lipschitz.shape, lipschitz.read_as)
+    if made != (needed := (classes, norm, shape, outputs)):
+        case = "{} classes in norm {:g}, inputs of shape {} and outputs={!r}"
         raise SmoothingError(
-            f"These Lipschitz bounds are for {len(lipschitz.probabilities)} classes in norm "
-            f"{lipschitz.norm:g}, not for {classes} classes in norm {norm:g}."
+            f"These Lipschitz bounds are for {case.format(*made)}, not for {case.format(*needed)}. "
+            "Give lipschitz_bounds the same arguments."
         )
     return lipschitz
 

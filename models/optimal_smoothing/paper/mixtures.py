@@ -11,10 +11,10 @@ from scipy.stats import truncnorm
 from torch import Tensor
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import Shifts, batch_rows
 from optimal_smoothing.paper.coefficients import Shifted
-from optimal_smoothing.paper.radii import positive
 from optimal_smoothing.paper.supports import box_sides, tensor_grid
 
 # The fewest quadrature nodes per axis, by dimension. They resolve g; a narrow component needs more.
@@ -31,7 +31,7 @@ class TruncatedGaussians:
 
     centres: sip.Atoms
     width: float
-    support: sip.Box | sip.Interval
+    support: sip.Box
 
     def __post_init__(self) -> None:
         positive(self.width, "width")
@@ -57,7 +57,7 @@ class TruncatedGaussians:
         """A quadrature rule for the mixture, with nodes^d atoms per component, for `ShepardScheme`."""
         masses, ends = self._components()
         dimension = ends[2].shape[1]
-        if not isinstance(nodes, int) or nodes < 1 or nodes**dimension > _MOST_NODES:
+        if (nodes := whole(nodes, "nodes")) ** dimension > _MOST_NODES:
             raise SmoothingError(f"nodes must be a whole number with 1 <= nodes^d <= 2^22, not {nodes!r}.")
         roots, weights = roots_legendre(nodes)
         quantiles = tensor_grid([(roots + 1) / 2] * dimension)

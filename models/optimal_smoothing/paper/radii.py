@@ -1,13 +1,12 @@
 """The paper's closed-form radii: Theorem 1, Propositions 1 and 2, and the quotient of Corollary 1."""
 
 import math
-import numbers
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
+from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import as_labels, as_tensor
 from optimal_smoothing.errors import SmoothingError
 
@@ -22,7 +21,11 @@ def gaussian_radius(probabilities: ArrayLike, label: ArrayLike, sigma: float) ->
     """
     top, runner_up = _label_and_runner_up(probabilities, label)
     wins = top > runner_up
-    gap = ndtri(np.where(wins, top, 0.5)) - ndtri(np.where(wins, runner_up, 0.5))
+    # A probability that has rounded to 1 or to 0 would give infinity. The other one still bounds it.
+    rivals = as_tensor(probabilities).shape[-1] - 1
+    runner_up = np.where(runner_up > 0, runner_up, (1 - top) / rivals)
+    below = -ndtri(np.where(wins, runner_up, 0.5))
+    gap = np.minimum(ndtri(np.where(wins, top, 0.5)), below) + below
     return positive(sigma, "sigma") / 2 * gap
 
 
@@ -56,25 +59,16 @@ def nominal_radius(value: ArrayLike, lipschitz: float) -> NDArray[np.float64]:
 
 def checked_norm(norm: Norm) -> float:
     """1, 2 or infinity, from those numbers or from "inf"."""
-    if norm in ("inf", "max", math.inf):
+    if norm in ("inf", "linf", "max", math.inf):
         return math.inf
-    if norm in (1, 2):
-        return float(norm)
+    if norm in (1, "l1", 2, "l2"):
+        return 1.0 if norm in (1, "l1") else 2.0
     raise SmoothingError(f'norm must be 1, 2 or "inf", not {norm!r}.')
 
 
 def equivalence_constant(norm: Norm, dimension: int) -> float:
     """Lemma 4's C_{*,inf}: 1, sqrt(d) and d for the l1, l2 and max norm."""
     return dimension ** (1 - 1 / checked_norm(norm))
-
-
-def positive(value: Any, name: str, *, or_zero: bool = False) -> float:
-    """`value` as a float, checked to be finite and above (or at) zero."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf or not (number or or_zero):
-        least = "0 or more" if or_zero else "above 0"
-        raise SmoothingError(f"{name} must be a finite number, {least}, not {value!r}.")
-    return float(number)
 
 
 def _quotient(margin: NDArray[np.float64], lipschitz: float) -> NDArray[np.float64]:

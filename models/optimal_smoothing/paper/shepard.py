@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import (
@@ -20,7 +21,7 @@ from optimal_smoothing.paper.averaging import (
 )
 from optimal_smoothing.paper.interpolation import ShepardWeights
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
-from optimal_smoothing.paper.radii import Norm, checked_norm, margin_radius, positive
+from optimal_smoothing.paper.radii import Norm, checked_norm, margin_radius
 
 _WEIGHTS_AT_ONCE = 2**22
 

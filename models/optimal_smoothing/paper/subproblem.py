@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import float64_classifier, one_input, one_label
 from optimal_smoothing.paper.coefficients import Coefficients, PreSmoothed, Shifted, expressions
 from optimal_smoothing.paper.mixtures import LocalAverages
-from optimal_smoothing.paper.radii import positive
 from optimal_smoothing.paper.supports import require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
 
@@ -50,7 +50,7 @@ def primal_model(
     shifted = Shifted(classifier := float64_classifier(net, outputs), x := one_input(classifier, x))
     n, d = classifier.count_classes(x), require_dimension(support, x.numel())
     y = one_label(y, n)
-    rows = gradient_bound is not None and gradient_bound != math.inf
+    rows = has_gradient_rows(gradient_bound)
     data = _averaged(shifted, support, width, sigma, samples, seed)
     if continuous is None:
         continuous = width is not None or has_continuous_data(
@@ -90,6 +90,11 @@ def dual_model(
     solve, `result.dual(model.mu)` is the optimal measure of (7): Appendix C's double dual.
     """
     return sip.dualize(primal_model(net, x, y, support, gradient_bound, **options))
+
+
+def has_gradient_rows(gradient_bound: float | None) -> bool:
+    """None and infinity both leave the rows out."""
+    return gradient_bound is not None and bool(gradient_bound != math.inf)
 
 
 def _averaged(

@@ -8,8 +8,9 @@ import pyomo.environ as pyo
 from numpy.typing import NDArray
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import positive
 from optimal_smoothing.errors import SmoothingError
-from optimal_smoothing.paper.radii import Norm, equivalence_constant, positive
+from optimal_smoothing.paper.radii import Norm, equivalence_constant
 
 
 def gradient_bound(

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import batch_rows, float64_classifier, one_input, one_label
 from optimal_smoothing.paper.coefficients import Shifted
-from optimal_smoothing.paper.radii import positive
 from optimal_smoothing.paper.supports import box_sides, require_dimension, tensor_grid
 
 _TOLERANCE = 1e-9
@@ -39,7 +39,7 @@ def grid_optima(
     net: nn.Module,
     x: Tensor | ArrayLike,
     y: int,
-    support: sip.Box | sip.Interval,
+    support: sip.Box,
     gradient_bounds: Iterable[float],
     *,
     points_per_axis: int = 100,
@@ -53,7 +53,8 @@ def grid_optima(
     shifted = Shifted(classifier := float64_classifier(net, outputs), x := one_input(classifier, x))
     y, d = one_label(y, classifier.count_classes(x)), require_dimension(support, x.numel())
     bounds = [positive(bound, "Each gradient bound", or_zero=True) for bound in gradient_bounds]
-    if not isinstance(points_per_axis, int) or points_per_axis < 2 or points_per_axis**d > _MOST_POINTS:
+    points_per_axis = whole(points_per_axis, "points_per_axis")
+    if points_per_axis < 2 or points_per_axis**d > _MOST_POINTS:
         raise SmoothingError(
             f"A grid needs 2 or more points per axis and at most 2^22 in all, not {points_per_axis!r} "
             f"on each of {d} axes. sip.solve(primal_model(...)) needs no grid."

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
-from optimal_smoothing import modules
+from optimal_smoothing import exported, modules
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
 
@@ -62,8 +62,8 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
     whole truth: branches on the input, detours around torch, random numbers, rows that affect each other.
     """
     twin = modules.converted_copy(net, torch.float64, torch.device("cpu"))
-    size = modules.fixed_batch_size(net)
-    padding = torch.zeros((size or 1) - 1, *shape, dtype=torch.float64)
+    smallest, largest = exported.batch_limits(net)
+    padding = torch.zeros(smallest - 1, *shape, dtype=torch.float64)
 
     def together(batch: Tensor) -> Tensor:
         with modules.KeepFloat64():
@@ -75,7 +75,7 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
         return together(torch.cat([x, padding]))[:1]
 
     generator = torch.Generator().manual_seed(0)
-    probes = torch.randn(size or 4, *shape, dtype=torch.float64, generator=generator)
+    probes = torch.randn(min(max(4, smallest), largest), *shape, dtype=torch.float64, generator=generator)
     unseen = f"The forward() of {type(net).__name__} cannot be seen into"
     try:
         with _naming_layers(twin), _quietly(), torch.no_grad():

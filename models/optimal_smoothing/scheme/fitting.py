@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.paper.tracing import has_continuous_data
@@ -61,30 +62,33 @@ def fit(
     The result depends on `seed` but not on the `executor`. `progress=None` shows bars on a terminal.
     """
     classifier = Classifier(net, outputs, device=device)
-    sigma = options.real("sigma", sigma)
+    sigma = positive(sigma, "sigma")
     if max_shift is not None:
-        max_shift = options.real("max_shift", max_shift, zero=True)
+        max_shift = positive(max_shift, "max_shift", or_zero=True)
     anchors = options.batch(classifier, inputs)
     if not len(anchors):
         raise SmoothingError("fit needs at least one anchor. For smoothing without anchors use gaussian().")
     if gradient_bound is None:
         gradient_bound = math.sqrt(2 / math.pi / anchors[0].numel()) / sigma
     elif gradient_bound != math.inf:
-        gradient_bound = options.real("gradient_bound", gradient_bound, zero=True)
+        gradient_bound = positive(gradient_bound, "gradient_bound", or_zero=True)
+    gradient_bound = float(gradient_bound)
     settings = Settings(
         classifier,
         classifier.count_classes(anchors[0]),
         sigma,
         gradient_bound,
-        options.whole("samples", samples),
+        whole(samples, "samples"),
         options.entropy(seed),
-        options.real("tol", tol, below=0.5),
-        options.whole("batch_size", batch_size),
+        positive(tol, "tol", below=0.5),
+        whole(batch_size, "batch_size"),
     )
     classes, agreement = _checked_labels(labels, anchors, settings)
     allowance = validation.allowance(agreement) if max_shift is None else 0.0
+    some = anchors[: min(settings.batch_size, 16)]
+    classifier.warn_of_mixed_rows(some)
     if max_shift != 0:
-        presmoothing.require_gradients(classifier, anchors[: min(settings.batch_size, 16)], sigma)
+        presmoothing.require_gradients(classifier, some, sigma)
     sites = Sites.of(anchors, sigma)
 
     with Workers(executor, _Shared(settings, sites)) as workers:

@@ -1,7 +1,5 @@
-"""Checks of the numbers and arrays that callers pass."""
+"""Checks of the seeds, inputs and labels that callers pass."""
 
-import math
-import operator
 import secrets
 import warnings
 from typing import Any
@@ -11,36 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from optimal_smoothing.checks import whole
 from optimal_smoothing.classifier import Classifier, as_tensor
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int of at least `least`. A float such as 1e5 is taken if it is whole."""
-    try:
-        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
-    except TypeError:
-        number = least - 1
-    if number < least or isinstance(value, bool):
-        raise SmoothingError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return number
-
-
-def real(name: str, value: Any, *, zero: bool = False, below: float = math.inf) -> float:
-    """`value` as a float above 0 (or at 0, if `zero`) and below `below`."""
-    try:
-        number = math.nan if isinstance(value, str | bool) else float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not (0 < number < below or (zero and number == 0)):
-        interval = f"{'[' if zero else '('}0, {below:g})"
-        raise SmoothingError(f"{name} must be a number in {interval}, not {value!r}.")
-    return number
-
-
 def entropy(seed: Any) -> int:
     """The seed itself, or for None 128 fresh bits from the operating system."""
-    return secrets.randbits(128) if seed is None else whole("seed", seed, 0)
+    return secrets.randbits(128) if seed is None else whole(seed, "seed", 0)
 
 
 def batch(classifier: Classifier, inputs: Any) -> Tensor:
@@ -62,6 +38,18 @@ def batch(classifier: Classifier, inputs: Any) -> Tensor:
         where = f"Input {int((~finite).nonzero()[0])}" if len(tensor) > 1 else "The input"
         raise SmoothingError(f"{where} holds NaN or a value that is infinite in {tensor.dtype}.")
     return tensor
+
+
+def warn_of_coarse_rounding(inputs: Tensor, sigma: float) -> None:
+    """Warn if rounding can move an input by a hundredth of sigma, which no radius allows for."""
+    size = float(inputs.flatten(1).norm(dim=1).max()) if len(inputs) else 0.0
+    if (rounding := size * torch.finfo(inputs.dtype).eps / 2) > sigma / 100:
+        warnings.warn(
+            f"Rounding to {inputs.dtype} can move these inputs by {rounding:.2g}, beside sigma = {sigma:g}, "
+            "so a radius may be too large by that much. Centre the inputs, or use a float64 model.",
+            SmoothingWarning,
+            stacklevel=4,
+        )
 
 
 def warn_of_misplaced_labels(predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: int) -> None:

@@ -69,8 +69,8 @@ class Measures:
 class Placed:
     """Points in the sites' coordinates, (k, r), with their score against each site, (k, N).
 
-    Both are affine in the point. So those of x + e are sums of a part for x and a part for e, and
-    the part for a batch of noise serves any number of inputs.
+    For z = x + e, the site s with the largest -|x - s|^2 / 2 + e . s is the nearest. The first term is
+    the score of x and the second that of e, so the part for a batch of noise serves any number of inputs.
     """
 
     coordinates: Tensor
@@ -85,8 +85,8 @@ class ShiftRule:
             torch.from_numpy(array).to(like.device, like.dtype)
             for array in (sites.center, sites.basis, sites.anchors, measures.shifts)
         )
-        self._sites = ((anchors.flatten(1) - self._center) @ self._basis).T.contiguous()
-        self._offsets = -0.5 * self._sites.square().sum(dim=0)
+        self._sites = (anchors.flatten(1) - self._center) @ self._basis
+        self._columns = self._sites.T.contiguous()
         self._reach = sites.reach
         self._shifts = torch.cat([shifts, shifts.new_zeros(1, shifts.shape[1])]).view(-1, *like.shape)
         self._starts = measures.starts
@@ -97,7 +97,8 @@ class ShiftRule:
     def place_input(self, x: Tensor, without: NDArray[np.int64] | None = None) -> Placed:
         """The part for x. The anchors `without` are held aside: they are never the nearest."""
         coordinates = (x.reshape(1, -1) - self._center) @ self._basis
-        scores = coordinates @ self._sites + self._offsets
+        # Expanding this square would cancel to noise far from the centre, and let x decide in place of z.
+        scores = -0.5 * (self._sites - coordinates).square_().sum(dim=1)[None]
         if without is not None:
             scores[0, without] = -math.inf
         return Placed(coordinates, scores)
@@ -105,15 +106,15 @@ class ShiftRule:
     def place_noise(self, noise: Tensor) -> Placed:
         """The part for a batch of noise."""
         coordinates = noise.flatten(1) @ self._basis
-        return Placed(coordinates, coordinates @ self._sites)
+        return Placed(coordinates, coordinates @ self._columns)
 
     def draw(self, x: Placed, noise: Placed, uniform: NDArray[np.float64]) -> Tensor:
         """A new tensor of shifts, (k, *shape): for each row of noise, the one that `uniform` picks."""
-        nearest, score = _row_maxima(noise.scores, x.scores)
-        squared_length = (noise.coordinates + x.coordinates).square_().sum(dim=1).cpu().numpy()
-        distance = np.sqrt(np.maximum(squared_length - 2 * score, 0))
+        nearest = _row_maxima(noise.scores, x.scores)
+        sites = self._sites.index_select(0, torch.from_numpy(nearest).to(self._sites.device))
+        distance = sites.sub_(x.coordinates).sub_(noise.coordinates).norm(dim=1).cpu().numpy()
         weight = np.minimum(2 - distance / self._reach, 1)
-        shifted = uniform < weight
+        shifted = (uniform < weight) & x.scores[0].isfinite().cpu().numpy()[nearest]
         atom = np.searchsorted(self._cumulative, nearest + uniform / np.where(shifted, weight, 1), "right")
         atom = atom.clip(self._starts[nearest], self._starts[nearest + 1] - 1)
         rows = torch.from_numpy(np.where(shifted, atom, len(self._shifts) - 1))
@@ -125,13 +126,11 @@ def row_keys(inputs: Floats) -> list[bytes]:
     return [hashlib.sha256((x.astype(np.float32) + 0.0).tobytes()).digest() for x in inputs]
 
 
-def _row_maxima(matrix: Tensor, row: Tensor) -> tuple[NDArray[np.int64], Floats]:
-    """The place and the value of the largest entry in each row of `matrix + row`."""
+def _row_maxima(matrix: Tensor, row: Tensor) -> NDArray[np.int64]:
+    """The place of the largest entry in each row of `matrix + row`."""
     if matrix.device.type != "cpu":
-        values, places = (matrix + row).max(dim=1)
-        return places.cpu().numpy(), values.cpu().numpy()
+        return (matrix + row).argmax(dim=1).cpu().numpy()
     # NumPy's argmax is vectorised and torch's is not.
     scores, offsets = matrix.numpy(), row.numpy()[0]
     step = max(1, _SCORES_IN_CACHE // len(offsets))
-    best = np.concatenate([(scores[k : k + step] + offsets).argmax(1) for k in range(0, len(scores), step)])
-    return best, scores[np.arange(len(best)), best] + offsets[best]
+    return np.concatenate([(scores[k : k + step] + offsets).argmax(1) for k in range(0, len(scores), step)])

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.scheme import confidence, files, identity, options, procedures
@@ -105,7 +106,7 @@ class SmoothedClassifier:
         Stops as soon as the answer is clear, after at most n estimation draws. With probability at least
         1 - alpha, early stops included, this abstains or the statement is true.
         """
-        radius = options.real("radius", radius, zero=True)
+        radius = positive(radius, "radius", or_zero=True)
         sampling = _sampling(n0, n, alpha, batch_size, seed)
         group = self._single(x, sampling)
         if _warn_if_hopeless(sampling, sampling.alpha, radius / self.sigma):
@@ -241,6 +242,7 @@ class SmoothedClassifier:
 
     def _batch(self, inputs: Tensor | ArrayLike) -> Tensor:
         batch = options.batch(self._voter.classifier, inputs)
+        options.warn_of_coarse_rounding(batch, self.sigma)
         if self.anchors is None or not len(batch):
             return batch
         given, fitted = tuple(batch.shape[1:]), self.anchors.shape[1:]
@@ -281,7 +283,7 @@ def gaussian(
     net: nn.Module, sigma: float, *, outputs: Outputs = "logits", device: str | torch.device | None = None
 ) -> SmoothedClassifier:
     """Conventional smoothing: the class that `net` gives most often under N(0, sigma^2 I) noise."""
-    return SmoothedClassifier(Voter(Classifier(net, outputs, device=device), options.real("sigma", sigma)))
+    return SmoothedClassifier(Voter(Classifier(net, outputs, device=device), positive(sigma, "sigma")))
 
 
 def load(
@@ -295,10 +297,10 @@ def _sampling(
     n0: int, n: int, alpha: float, batch_size: int, seed: int | None, share_noise: bool = False
 ) -> Sampling:
     return Sampling(
-        options.whole("n0", n0),
-        options.whole("n", n),
-        options.real("alpha", alpha, below=1),
-        options.whole("batch_size", batch_size),
+        whole(n0, "n0"),
+        whole(n, "n"),
+        positive(alpha, "alpha", below=1),
+        whole(batch_size, "batch_size"),
         options.entropy(seed),
         bool(share_noise),
     )
@@ -321,7 +323,7 @@ def _warn_if_hopeless(sampling: Sampling, level: float, radius_in_sigmas: float 
 def _positions(positions: Iterable[int] | None, count: int) -> Sequence[int]:
     if positions is None:
         return range(count)
-    checked = [options.whole("A position", position, 0) for position in positions]
+    checked = [whole(position, "A position", 0) for position in positions]
     if checked and max(checked) >= count:
         raise SmoothingError(f"Position {max(checked)} is past the last of {count} rows, which count from 0.")
     return checked

@@ -136,7 +136,7 @@ def _pickled(shared: object) -> bytes:
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
         raise SmoothingError(
             f"The model cannot be sent to another process: {error}. Remove what cannot be pickled from it, "
-            "or use a ThreadPoolExecutor. For a torch.export file, use the command line's --jobs."
+            "or use a ThreadPoolExecutor."
         ) from error
 
 

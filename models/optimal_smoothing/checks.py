@@ -1,0 +1,32 @@
+"""Checks of the numbers that callers pass. A tensor or an array of one entry stands for that entry."""
+
+import math
+import numbers
+from typing import Any
+
+from optimal_smoothing.errors import SmoothingError
+
+
+def whole(value: Any, name: str, least: int = 1) -> int:
+    """`value` as an int of at least `least`. A float such as 1e5 is taken if it is whole."""
+    number = _number(value)
+    if not (least <= number < math.inf and number == int(number)):
+        raise SmoothingError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(number)
+
+
+def positive(value: Any, name: str, *, or_zero: bool = False, below: float = math.inf) -> float:
+    """`value` as a float above 0 (or at 0, if `or_zero`) and below `below`."""
+    number = _number(value)
+    if not (0 < number < below or (or_zero and number == 0)):
+        least = "0 or more" if or_zero else "above 0"
+        most = f" and below {below:g}" if below < math.inf else ""
+        raise SmoothingError(f"{name} must be a finite number, {least}{most}, not {value!r}.")
+    return float(number)
+
+
+def _number(value: Any) -> Any:
+    """The real number in `value`, or NaN, which fails every comparison."""
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        value = value.item()
+    return value if isinstance(value, numbers.Real) and not isinstance(value, bool) else math.nan
