@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 Basis = Literal["proved", "searched", "declared"]
-SideName = Literal["primal", "dual"]
 
 
 @dataclass(frozen=True)

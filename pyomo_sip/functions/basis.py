@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import Array, Matrix, matrix
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure
 from pyomo_sip.functions.graph import ONE, Atom, Form, Node, ancestors
@@ -44,9 +44,11 @@ class Basis:
         return all(box.lipschitz is not None for box in self.black_boxes)
 
     @cached_property
-    def slopes(self) -> Array:
+    def slopes(self) -> Matrix:
         """The constant gradients (atoms, D) of an affine basis."""
-        return np.array([[float(atom is node) for node in self.inputs] for atom in self.atoms])
+        used = [k for k, node in enumerate(self.inputs) if node in self.position]
+        rows = [self.position[self.inputs[k]] for k in used]
+        return matrix(rows, used, np.ones(len(used)), (len(self), len(self.inputs)))
 
     @cached_property
     def _tape(self) -> tuple[list[Step], int, Array]:

@@ -1,7 +1,7 @@
 """Weighted sums of basis functions: what a for-all's row is once the variables have values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -64,9 +64,6 @@ class Field:
     def cost(self) -> int:
         """The number of nodes that one evaluation takes."""
         return sum((1 + len(term.basis.nodes)) * len(term.frozen) for term in self.terms)
-
-    def select(self, outputs: Any) -> "Field":
-        return Field([replace(t, weights=t.weights[outputs], bulk=t.bulk[outputs]) for t in self.terms])
 
     @property
     def enclosable(self) -> bool:

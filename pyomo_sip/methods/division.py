@@ -38,8 +38,9 @@ def divide(program: Program, family: Family, place: float) -> Division | None:
         table, nearest = _taylor(family, place, reach)
         # A row whose entries all vanish very close by is a sign that the place is not exact. Forcing it to
         # 0 would impose a condition that the true place does not, so the place is moved onto that root.
-        small = np.flatnonzero(table.any(0))[:1]
-        if not len(small) or nearest[small[0]] > (1e-2 if step == 2 else 1e-9) * reach:
+        orders = [*np.flatnonzero(table.any(0))[:1], *([1] if step == 2 and table[:, 1:2].any() else [])]
+        small = [k for k in orders if nearest[k] <= (1e-2 if step == 2 else 1e-9) * reach]
+        if not small:
             break
         k = small[0]
         while k + 2 < table.shape[1] and nearest[k + 1] <= 1e-2 * reach:
@@ -50,7 +51,7 @@ def divide(program: Program, family: Family, place: float) -> Division | None:
             return None
     else:
         return None
-    if place != start and table[:, :1].any():  # Nothing says that the family must vanish at the new place.
+    if abs(place - start) > 1e-5 * reach and table[:, :1].any():  # Nothing says that it must vanish there.
         return None
     order, forced = _forced(program, family, table, step)
     forms = series.quotients(family.basis, place, order, min(sides), 0.9 * reach) if order else None

@@ -110,8 +110,11 @@ def _vanishing(dual: Program, multipliers: Point) -> Point | None:
         top = max(np.abs(measure.masses).max(initial=0.0) for measure in measures)
         point = Point(x, tuple(m[np.abs(m.masses).max(1) > 1e-9 * top] for m in measures))
         found = repair(zero, point, move_atoms=digits is None)
+        # Two atoms on either side of a forced point meet the rows too, to second order, yet neither is forced.
         if found is not None:
-            return found
+            gathered = map(_gathered, dual.columns, found.measures)
+            apart = sum(map(len, gathered)) == sum(map(len, found.measures))
+            return found if apart else _vanishing(dual, found)
     return None
 
 

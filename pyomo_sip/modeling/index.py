@@ -17,6 +17,7 @@ from pyomo_sip.domains.base import Domain
 from pyomo_sip.domains.shapes import Box, Interval
 from pyomo_sip.errors import SipError
 
+MAX_DIMENSION = 20_000
 SYMBOLIC = (
     "An index stands for all its values at once. Use Pyomo's functions, such as pyo.sin, in place of "
     "those of math and NumPy, pyo.Expr_if in place of `if`, or wrap a vectorised callable in sip.Function."
@@ -131,6 +132,8 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
             raise SipError(
                 f"An Index takes either a domain, such as sip.Interval(0, 1), or a rule; not {domain!r}."
             )
+        if domain is not None and domain.dimension > MAX_DIMENSION:
+            raise SipError(f"{domain!r} has {domain.dimension} dimensions; the limit is {MAX_DIMENSION}.")
         self._rule, self.domain = rule, domain and domain._bind(_symbols)
         if domain is not None:
             dimension = None if domain.scalar else domain.dimension
