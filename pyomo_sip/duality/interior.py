@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyomo_sip.arrays import dense
 from pyomo_sip.duality.report import Finding
 from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.continuous import solve_continuous
@@ -18,7 +17,7 @@ from pyomo_sip.methods.proving import cover
 from pyomo_sip.methods.reduction import obstruction, typical_size
 from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.side import Side
-from pyomo_sip.methods.witness import SUBSTANTIAL, Shifts, find_witness, margin_program
+from pyomo_sip.methods.witness import Shifts, find_witness, margin_program
 from pyomo_sip.program.program import Point, Program
 
 Namer = Callable[[int], str]
@@ -115,13 +114,13 @@ def _full_support(side: Side, curved: list[int], row: Namer) -> Finding | None:
     rest = uniform_program(program, run, [i for i in range(len(program.rows)) if i not in curved], spread)
     if rest is None:
         return Finding(None, None, "an integrand is too narrow for a uniform sample to see")
-    found = solve_continuous(rest, Run(replace(run.settings, prove=False), run.seconds))
-    if found.upper < -10 * SUBSTANTIAL:
+    found = solve_continuous(rest.program, Run(replace(run.settings, prove=False), run.seconds))
+    if rest.shown_by(found.primal):
         return Finding(True, "searched", "the finite rows can be met by atoms plus some uniform mass")
     weights = (
         np.zeros(0)
         if found.dual.point is None
-        else np.abs(found.dual.point.x * dense(rest.matrix[:, -1:])[:, 0])[:-1]
+        else np.abs(found.dual.point.x * np.append(rest.effect, 0.0))[:-1]
     )
     names = [row(i) for i in np.argsort(-weights)[:3] if weights[i] > 1e-3 * weights.max()]
     cause = f"{' with '.join(names)} keeps" if names else "the finite rows keep"

@@ -8,6 +8,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.functions.operations import JUMPS
 from pyomo_sip.methods.bracket import BETTER_BASIS, Bracket
 from pyomo_sip.methods.exchange import Candidate, Exchange, as_cuts
+from pyomo_sip.methods.finite_rows import wobble
 from pyomo_sip.methods.interior import regular, uniform_program
 from pyomo_sip.methods.outcome import Bound, Outcome
 from pyomo_sip.methods.polish import polish, polishable
@@ -17,7 +18,6 @@ from pyomo_sip.methods.reduction import MAX_REDUCTIONS, confine, reduce
 from pyomo_sip.methods.run import Round, Run
 from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
-from pyomo_sip.methods.witness import SUBSTANTIAL
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Family, Program
 
@@ -171,7 +171,10 @@ class _Loop:
             if found is not None and found.ray is not None:
                 # A gain that is the difference of far larger terms is rounding, the more so in a bad basis.
                 terms = side.totals(found.ray, True)[0] - abs(side.offset)
-                if terms * (master.scaling.amplification if flipped else 1.0) < 1e12:
+                if (
+                    terms * (master.scaling.amplification if flipped else 1.0) < 1e12
+                    and wobble(side, found.ray)[-1] < 1e-4
+                ):
                     return Outcome(
                         Bound() if flipped else found, found if flipped else Bound(), samples=before
                     )
@@ -238,7 +241,7 @@ def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
         quick = Run(
             replace(run.settings, method="exchange", tol=1e-2, prove=False, max_rounds=30), run.seconds
         )
-        if _Loop(uniform.dual, quick, None, 0.0).solve().dual.value < -10 * SUBSTANTIAL:
+        if uniform.shown_by(_Loop(uniform.program.dual, quick, None, 0.0).solve().dual):
             return bound
     return replace(bound, value=math.inf)
 

@@ -29,20 +29,26 @@ def met(program: Program, point: Point) -> bool:
     allowed = PLAIN * terms
     for family in program.columns:
         allowed[family.support] = INTEGRAL * terms[family.support]
-    if (missed <= allowed).all():
-        return True
-    # An atom's place is itself rounded, so cos(t) at the float nearest to pi / 2 is as good as 0.
+    return bool((missed <= allowed).all() or (missed <= allowed + wobble(program, point)[:-1]).all())
+
+
+def wobble(program: Program, point: Point) -> Array:
+    """How far the rounding of the atoms' places can move each row and, last, the objective.
+
+    So cos(t) at the float nearest to pi / 2 is as good as 0.
+    """
+    total = np.zeros(len(program.rhs) + 1)
     for family, measure in zip(program.columns, point.measures, strict=True):
-        here, (lower, upper) = family.at(measure.points, measure.masses)[:-1], _walls(family, measure)
+        here, (lower, upper) = family.at(measure.points, measure.masses), _walls(family, measure)
         step = _NUDGE * np.minimum(upper - lower, np.maximum(np.abs(measure.points), 1e3))
+        size = abs(family.coefficients).sum(1)[:, None] * np.abs(measure.masses).max(1)
         for sign in (1.0, -1.0) if measure.points.shape[1] else ():
             moved = np.clip(measure.points + sign * step * np.cos(np.arange(step.shape[1])), lower, upper)
             if np.isfinite(family.basis.values(moved)).all():
-                change = np.abs(family.at(moved, measure.masses)[:-1] - here)
+                change = np.abs(family.at(moved, measure.masses) - here)
                 # A jump is no rounding.
-                scale = abs(family.coefficients[:-1]).sum(1)[:, None] * np.abs(measure.masses).max(1)
-                allowed[family.support] += np.where(change <= 1e-9 * scale, change, 0.0).sum(1)
-    return bool((missed <= allowed).all())
+                total[np.append(family.support, -1)] += np.where(change <= 1e-9 * size, change, 0.0).sum(1)
+    return total
 
 
 def _walls(family: Family, measure: Sample) -> tuple[Array, Array]:
@@ -110,7 +116,7 @@ class Linearization:
 
 def linearized(program: Program, point: Point, move: bool) -> Linearization:
     slacks, terms = program.totals(point)[1], program.totals(point, True)[1]
-    close = np.flatnonzero((program.equal | (slacks <= 1e-4 * terms)) & (terms > 0))
+    close = np.flatnonzero((program.equal | (slacks <= 1e-4 * terms)) & (terms > 1e-280))
     missed = np.where(program.equal, slacks, np.minimum(slacks, 0.0))
     # A variable at 0 may move too, by as much as it would take to mend a row alone.
     mending = largest(scaled(program.matrix, np.where(missed != 0, 1 / np.abs(missed), 0.0)), 0)
@@ -130,6 +136,8 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
     """One Gauss-Newton step that changes every number as little as possible beside its own size."""
     system = linearized(program, point, move)
     whole, wanted, reach, freedoms = system.matrix, system.wanted, system.reach, system.freedoms
+    if not np.isfinite(abs(whole).sum()):
+        return point
     if isinstance(whole, np.ndarray):
         step = np.linalg.lstsq(whole, wanted, rcond=1e-13)[0]
     else:

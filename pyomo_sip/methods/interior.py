@@ -5,12 +5,15 @@ and lets mass stray by 1e-3. Beside a jump, or with masses that have no bound, i
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from pyomo_sip.arrays import EPS, dense
+from pyomo_sip.arrays import EPS, Array, dense
 from pyomo_sip.methods.finite_rows import linearized, residuals
+from pyomo_sip.methods.outcome import Bound
 from pyomo_sip.methods.run import Run
+from pyomo_sip.methods.witness import SUBSTANTIAL
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Point, Program
 
@@ -32,7 +35,9 @@ def regular(program: Program, point: Point) -> bool:
             return True
         if len(rows) > system.matrix.shape[1] or len(rows) * system.matrix.shape[1] > _MAX_ENTRIES:
             continue
-        least = np.linalg.svd(dense(system.matrix), compute_uv=False)[-1]
+        least = np.linalg.svd(np.nan_to_num(dense(system.matrix), posinf=0.0, neginf=0.0), compute_uv=False)[
+            -1
+        ]
         # The rows are linear in masses. In places, and along a cone's edge, they bend, and
         # Kantorovich's theorem needs the square.
         if np.linalg.norm(missed[rows] / terms[rows] + EPS) < 1e-2 * least ** (2 if move or curved else 1):
@@ -40,12 +45,31 @@ def regular(program: Program, point: Point) -> bool:
     return False
 
 
+@dataclass(frozen=True)
+class Uniform:
+    """`program` maximises a last variable s <= 1, the share of some uniform mass that the measures hold
+    besides their atoms. `effect` is the size of that mass' terms in each finite row."""
+
+    program: Program
+    effect: Array
+
+    def shown_by(self, bound: Bound) -> bool:
+        """Whether a solution holds so much of it that no rounding of its rows can account for that."""
+        if bound.point is None or not bound.value < -10 * SUBSTANTIAL:
+            return False
+        missed, terms = residuals(self.program, bound.point)
+        enough = bound.point.x[-1] * self.effect >= 1e5 * (missed + EPS * terms)[:-1]
+        return bool((enough | (self.effect == 0)).all())
+
+
 def uniform_program(
     program: Program, run: Run, kept: Sequence[int], measures: Sequence[int]
-) -> Program | None:
-    """Maximise a last variable s <= 1, where these measures hold s times some uniform mass besides their
-    atoms, subject to the finite rows and the `kept` families. None if a sample cannot see every integrand."""
-    column = np.zeros(len(program.rhs))
+) -> Uniform | None:
+    """The search for full support in these measures, subject to the finite rows and the `kept` families.
+
+    None if a sample cannot see every integrand.
+    """
+    column, effect = np.zeros((2, len(program.rhs)))
     for family in (program.columns[j] for j in measures):
         points = run.searcher(family, False).first_points(max(500, 8 * len(family.basis)))
         if len(family.support) and not np.abs(family.basis.values(points)).max(1).min() > 1e-12:
@@ -56,8 +80,10 @@ def uniform_program(
         use = (np.abs(table[rhs > 0]) / rhs[rhs > 0, None] if rhs.any() else np.abs(table)).max(
             0, initial=0.0
         )
-        column[family.support] -= (table / np.maximum(use, 1e-3 * np.median(use) or use.max() or 1.0)).mean(1)
+        table /= np.maximum(use, 1e-3 * np.median(use) or use.max() or 1.0)
+        column[family.support] -= table.mean(1)
+        effect[family.support] += np.abs(table).mean(1)
     everything = np.arange(len(program.cost)), np.arange(len(program.rhs))
     rest = editing.without_cost(editing.restricted(program, *everything, kept, range(len(program.columns))))
     rest = editing.with_variable(rest, -1.0, column, [None] * len(kept), free=False)
-    return editing.with_constraints(rest, rest.cost[None], np.array([-1.0]), equal=False)
+    return Uniform(editing.with_constraints(rest, rest.cost[None], np.array([-1.0]), equal=False), effect)
