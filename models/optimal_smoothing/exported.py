@@ -8,6 +8,7 @@ from typing import Any
 import cloudpickle
 import torch
 from torch import Tensor, fx, nn
+from torch.export import Dim
 
 from optimal_smoothing.errors import SmoothingError
 
@@ -110,7 +111,7 @@ def _export_bytes(module: nn.Module) -> bytes:
     for example in _examples(module):
         sizes = [s if isinstance(s, int) else s.node.hint or max(_sizes(s)[0], 2) for s in example.shape]
         examples.append(torch.zeros(sizes, dtype=example.dtype, device=example.device))
-        axes.append([None if isinstance(size, int) else torch.export.Dim.AUTO for size in example.shape])
+        axes.append([Dim.STATIC if isinstance(size, int) else Dim.AUTO for size in example.shape])
     file = io.BytesIO()
     torch.export.save(torch.export.export(module, tuple(examples), dynamic_shapes=tuple(axes)), file)
     return file.getvalue()

@@ -125,12 +125,15 @@ def test_a_dask_cluster_that_loses_a_worker_and_runs_the_manual(cli, anchors, cl
     page = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, {})
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    *local, spread = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines()
+    # A new process takes seconds to load an export, so only the last command gets one.
+    for line in local:
+        assert cli.ok(line.removeprefix("optimal-smoothing ")).err == ""
     environment = os.environ | {"SCHEDULER": cluster.scheduler_address}
-    result = subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
+    result = subprocess.run(["sh", "-ec", spread], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert Path("curve.png").exists()
-    assert len(cli.rows("fitted.tsv")) == len(cli.rows("gaussian.tsv")) == 51
+    assert len(cli.rows("fitted.tsv")) == len(cli.rows("gaussian.tsv")) == len(cli.rows("classes.tsv")) == 51
 
 
 def test_a_scheduler_that_does_not_answer(cli, five):

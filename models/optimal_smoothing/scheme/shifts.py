@@ -85,8 +85,7 @@ class ShiftRule:
             torch.from_numpy(array).to(like.device, like.dtype)
             for array in (sites.center, sites.basis, sites.anchors, measures.shifts)
         )
-        self._sites = (anchors.flatten(1) - self._center) @ self._basis
-        self._columns = self._sites.T.contiguous()
+        self._sites = ((anchors.flatten(1) - self._center) @ self._basis).T.contiguous()
         self._reach = sites.reach
         self._shifts = torch.cat([shifts, shifts.new_zeros(1, shifts.shape[1])]).view(-1, *like.shape)
         self._starts = measures.starts
@@ -98,7 +97,7 @@ class ShiftRule:
         """The part for x. The anchors `without` are held aside: they are never the nearest."""
         coordinates = (x.reshape(1, -1) - self._center) @ self._basis
         # Expanding this square would cancel to noise far from the centre, and let x decide in place of z.
-        scores = -0.5 * (self._sites - coordinates).square_().sum(dim=1)[None]
+        scores = -0.5 * (self._sites - coordinates.T).square_().sum(dim=0, keepdim=True)
         if without is not None:
             scores[0, without] = -math.inf
         return Placed(coordinates, scores)
@@ -106,15 +105,16 @@ class ShiftRule:
     def place_noise(self, noise: Tensor) -> Placed:
         """The part for a batch of noise."""
         coordinates = noise.flatten(1) @ self._basis
-        return Placed(coordinates, coordinates @ self._columns)
+        return Placed(coordinates, coordinates @ self._sites)
 
     def draw(self, x: Placed, noise: Placed, uniform: NDArray[np.float64]) -> Tensor:
         """A new tensor of shifts, (k, *shape): for each row of noise, the one that `uniform` picks."""
-        nearest = _row_maxima(noise.scores, x.scores)
-        sites = self._sites.index_select(0, torch.from_numpy(nearest).to(self._sites.device))
-        distance = sites.sub_(x.coordinates).sub_(noise.coordinates).norm(dim=1).cpu().numpy()
+        nearest, score = _row_maxima(noise.scores, x.scores)
+        # |x + e - s|^2 = e . (e + 2 x) - 2 score.
+        rest = (noise.coordinates + 2 * x.coordinates).mul_(noise.coordinates).sum(dim=1).cpu().numpy()
+        distance = np.sqrt(np.maximum(rest - 2 * score, 0))
         weight = np.minimum(2 - distance / self._reach, 1)
-        shifted = (uniform < weight) & x.scores[0].isfinite().cpu().numpy()[nearest]
+        shifted = uniform < weight
         atom = np.searchsorted(self._cumulative, nearest + uniform / np.where(shifted, weight, 1), "right")
         atom = atom.clip(self._starts[nearest], self._starts[nearest + 1] - 1)
         rows = torch.from_numpy(np.where(shifted, atom, len(self._shifts) - 1))
@@ -126,11 +126,13 @@ def row_keys(inputs: Floats) -> list[bytes]:
     return [hashlib.sha256((x.astype(np.float32) + 0.0).tobytes()).digest() for x in inputs]
 
 
-def _row_maxima(matrix: Tensor, row: Tensor) -> NDArray[np.int64]:
-    """The place of the largest entry in each row of `matrix + row`."""
+def _row_maxima(matrix: Tensor, row: Tensor) -> tuple[NDArray[np.int64], Floats]:
+    """The place and the value of the largest entry in each row of `matrix + row`."""
     if matrix.device.type != "cpu":
-        return (matrix + row).argmax(dim=1).cpu().numpy()
+        values, places = (matrix + row).max(dim=1)
+        return places.cpu().numpy(), values.cpu().numpy()
     # NumPy's argmax is vectorised and torch's is not.
     scores, offsets = matrix.numpy(), row.numpy()[0]
     step = max(1, _SCORES_IN_CACHE // len(offsets))
-    return np.concatenate([(scores[k : k + step] + offsets).argmax(1) for k in range(0, len(scores), step)])
+    best = np.concatenate([(scores[k : k + step] + offsets).argmax(1) for k in range(0, len(scores), step)])
+    return best, scores[np.arange(len(best)), best] + offsets[best]
