@@ -1,200 +1,33 @@
-"""The exchange method, and its two simpler relatives, on a program without integers."""
+"""A program without integers: the loop, and what is tried when that leaves the bracket open."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from pyomo_sip.arrays import Array
+import numpy as np
+
 from pyomo_sip.functions.operations import JUMPS
-from pyomo_sip.methods.bracket import BETTER_BASIS, Bracket
-from pyomo_sip.methods.exchange import Candidate, Exchange, as_cuts
-from pyomo_sip.methods.finite_rows import wobble
-from pyomo_sip.methods.interior import regular, uniform_program
+from pyomo_sip.methods.confinement import confine, single_rows
+from pyomo_sip.methods.exchange import as_cuts
+from pyomo_sip.methods.interior import Uniform, regular, uniform_program
+from pyomo_sip.methods.loop import Loop
 from pyomo_sip.methods.outcome import Bound, Outcome
-from pyomo_sip.methods.polish import polish, polishable
-from pyomo_sip.methods.proving import worst_points
-from pyomo_sip.methods.rays import find_ray
-from pyomo_sip.methods.reduction import MAX_REDUCTIONS, confine, reduce
-from pyomo_sip.methods.run import Round, Run
+from pyomo_sip.methods.reduction import MAX_REDUCTIONS, reduce
+from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.sampled import Samples
 from pyomo_sip.methods.side import Side
 from pyomo_sip.program import editing
 from pyomo_sip.program.program import Family, Program
 
-_RECOVERIES = 30
-_ROUNDS = 20_000
 _AT_THE_EDGE = (
     "the finite rows are at the very edge of what a measure can attain, where rounding can change the value. "
     "A duality gap is possible; shrink the measure's domain to where it can have mass"
 )
 
 
-class _Loop:
-    """`sign` turns the program's values into the caller's, for the log; 0 keeps the loop out of it."""
-
-    def __init__(
-        self, program: Program, run: Run, seeds: Samples | None, sign: float, guide: Array | None = None
-    ) -> None:
-        self.program, self.run, self.sign = program, run, sign
-        self.exchange = Exchange(program, run, seeds, main=True, guide=guide)
-        self.bracket = Bracket(self.exchange)
-        self.grid = run.settings.method == "grid"
-        self.last: Candidate | None = None
-        self._polishes = polishable(self.exchange.primal) and not self.grid
-        self._target, self._polish_below = 0.5, math.inf
-        self._recoveries = 0
-        self._refuted: Candidate | None = None
-
-    def solve(self) -> Outcome:
-        try:
-            verdict = self._rounds()
-        except KeyboardInterrupt:
-            self.run.interrupt()
-            verdict = None
-        if verdict is not None:
-            return verdict
-        if not self.bracket.closed and self.last is not None:
-            self.bracket.offer(self.last)
-            self.bracket.secure(final=True)
-        return self.bracket.outcome(self.last, None if self.bracket.closed else self._limit())
-
-    def _rounds(self) -> Outcome | None:
-        exchange = self.exchange
-        for _ in range(_ROUNDS):
-            solution = exchange.solve()
-            if solution.point is None or solution.multipliers is None:
-                if solution.status == "limit":
-                    self.run.expire()
-                    return None
-                verdict = self._recover(solution.status)
-                if verdict is not None:
-                    return verdict if verdict.primal.ray or verdict.dual.ray or self.last is None else None
-                continue
-            self.last = candidate = exchange.examine(solution.point, solution.multipliers)
-            nearly = self._record(candidate) <= self._target
-            self._refuted = None
-            if self._closes_by_polish(candidate, nearly) or (
-                nearly and self._closes(candidate, polished=False)
-            ):
-                return None
-            if self._limit():
-                return None
-            if self._refuted is None and exchange.stalled and self._finds_narrow_rows(candidate):
-                self._refuted = candidate
-            if self._refuted is not None:
-                self.last = exchange.examine(self._refuted.point, self._refuted.multipliers)
-                exchange.restart(exchange.cuts(self.last))
-                self._polish_below = math.inf
-            elif exchange.stalled:
-                return None
-            else:
-                exchange.advance(solution, candidate)
-        return None
-
-    def _finds_narrow_rows(self, candidate: Candidate) -> bool:
-        """A point that cannot be lifted gets no proof, yet a proof may show what the search has missed."""
-        sides = zip(self.bracket.lifters, (candidate.point, candidate.multipliers), strict=True)
-        return bool(self.run.settings.prove) and any(
-            lifter.lacks_witness and worst_points(lifter.side, point, self.run.budget())[2]
-            for lifter, point in sides
-        )
-
-    def _limit(self) -> str | None:
-        if self.grid:
-            return (
-                self.run.limit
-                or "a fixed grid leaves the bracket open; use method='exchange', or more points"
-            )
-        crowded = "the master grew too large, which suggests that an optimal measure has a density"
-        return self.run.limit or (crowded if self.exchange.crowded else None)
-
-    def _record(self, candidate: Candidate) -> float:
-        """Log the round. Returns a guess at its gap, in units of the tolerance."""
-        up, down, guess = self.bracket.estimate(candidate)
-        self.run.rounds += 1
-        if self.sign:
-            value = candidate.value
-            self.run.record(
-                Round(self.run.rounds, value, candidate.violation, value - down, value + up).times(self.sign)
-            )
-        violation = candidate.relative_violation / self.run.settings.tol
-        if violation > 1e3:
-            return violation
-        return max(guess / self.bracket.tolerance(candidate), 0.5 * violation)
-
-    def _closes(self, candidate: Candidate, polished: bool) -> bool:
-        """Whether the bracket is closed after this candidate, and after an attempt at a proof."""
-        bracket = self.bracket
-        if self._refuted is not None:
-            return False
-        bracket.offer(candidate)
-        if bracket.closed:
-            if not polished:
-                bracket.tidy()
-            if bracket.secure(final=False) and not bracket.closed:
-                self._refuted = candidate
-        elif not polished:
-            self._target /= 20
-        return bracket.closed
-
-    def _closes_by_polish(self, candidate: Candidate, nearly: bool) -> bool:
-        """Newton's method is tried at once, and again whenever the violation has fallen well."""
-        violation, exchange = candidate.relative_violation, self.exchange
-        if not self._polishes or not (violation < self._polish_below or nearly or exchange.stalled):
-            return False
-        self._polish_below = 0.3 * violation
-        found = polish(exchange.primal, exchange.master.scaling, candidate)
-        if found is None:
-            return False
-        polished = exchange.examine(*found, rough=0.0)
-        if polished.relative_violation <= self.run.settings.tol and self._closes(polished, polished=True):
-            return True
-        if exchange.method == "exchange" and polished.relative_violation < violation:
-            kinds = zip(self.program.rows, polished.multipliers.measures, strict=True)
-            contacts = [
-                measure[:0] if family.cone.kind == "zero" else as_cuts(measure) for family, measure in kinds
-            ]
-            exchange.master.add(exchange.cuts(polished) + Samples(contacts, []))
-        return False
-
-    def _recover(self, status: str) -> Outcome | None:
-        """The master has no solution. Returns a verdict, or None after adding what may give it one."""
-        master, before = self.exchange.master, self.exchange.master.samples
-        trouble = (
-            f"every finite master is {status}, yet no certificate holds on the whole domain. A duality gap "
-            "is likely"
-        )
-        self._recoveries += 1
-        for flipped in (True, False) if status == "infeasible" else (False, True):
-            side = self.program.dual if flipped else self.program
-            found, after = find_ray(side, self.run, before.dual if flipped else before)
-            if found is not None and found.ray is not None:
-                # A gain that is the difference of far larger terms is rounding, the more so in a bad basis.
-                terms = side.totals(found.ray, True)[0] - abs(side.offset)
-                if (
-                    terms * (master.scaling.amplification if flipped else 1.0) < 1e12
-                    and wobble(side, found.ray)[-1] < 1e-4
-                ):
-                    return Outcome(
-                        Bound() if flipped else found, found if flipped else Bound(), samples=before
-                    )
-                trouble = f"the master is {status}, but only by as much as rounding. {BETTER_BASIS}"
-                break
-            new = (after.dual if flipped else after) - before
-            if not self.grid and self._recoveries <= _RECOVERIES and new.count:
-                self.exchange.restart(new)
-                return None
-        if status == "failed":
-            trouble = "the back end failed on a finite master. Rescale the model, or try another back end"
-        limit = self._limit()
-        return Outcome(
-            limit=limit and f"the master is {status}, and {limit}", trouble=trouble, samples=before
-        )
-
-
 def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> Outcome:
     """The loop, once more in better units if rounding kept it from closing."""
-    loop = _Loop(program, run, seeds, sign)
+    loop = Loop(program, run, seeds, sign)
     outcome = loop.solve()
     if (
         outcome.closed
@@ -210,7 +43,7 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     settings = run.settings
     try:  # An interior-point method stalls near 1e-9. A simplex method can finish from its cuts.
         run.settings = replace(settings, backend="highs") if settings.backend == "clarabel" else settings
-        again = _Loop(program, run, contacts, sign, guide=loop.last.point.x).solve()
+        again = Loop(program, run, contacts, sign, guide=loop.last.point.x).solve()
     finally:
         run.settings = settings
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
@@ -228,22 +61,50 @@ def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
     """
     if math.isinf(bound.value) or bound.point is None or priced:
         return bound
+    if not _spread(program, run) or regular(program, bound.point):
+        return bound
+    found = _uniform(program, run)
+    return (
+        bound if found is not None and found[0].shown_by(found[1].primal) else replace(bound, value=math.inf)
+    )
+
+
+def _spread(program: Program, run: Run) -> list[int]:
+    """The measures that have more than finitely many ways to put mass."""
     searchers = Side(program.dual, run).searchers
-    spread = [
+    return [
         j
         for j, family in enumerate(program.columns)
         if family.cone.kind != "zero" and not searchers[j].finite
     ]
-    if not spread or regular(program, bound.point):
-        return bound
-    uniform = uniform_program(program, run, [], spread)
-    if uniform is not None and run.seconds > 0:
-        quick = Run(
-            replace(run.settings, method="exchange", tol=1e-2, prove=False, max_rounds=30), run.seconds
-        )
-        if uniform.shown_by(_Loop(uniform.program.dual, quick, None, 0.0).solve().dual):
-            return bound
-    return replace(bound, value=math.inf)
+
+
+def _uniform(program: Program, run: Run) -> tuple[Uniform, Outcome] | None:
+    """The search for a measure of full support that meets the finite rows, and how it ended."""
+    spread = _spread(program, run)
+    uniform = uniform_program(program, run, [], spread) if spread and run.seconds > 0 else None
+    if uniform is None:
+        return None
+    quick = Run(replace(run.settings, method="exchange", tol=1e-9, prove=False, max_rounds=30), run.seconds)
+    return uniform, Loop(uniform.program.dual, quick, None, 0.0).solve().of_dual()
+
+
+def _confined(program: Program, run: Run) -> Program | None:
+    for y in single_rows(program):
+        if (confined := confine(program, run, y)) is not None:
+            return confined
+    # Where no measure has full support, the multipliers of that search are the weights that keep it off.
+    found = _uniform(program, run)
+    if found is None or found[1].dual.point is None or found[0].shown_by(found[1].primal):
+        return None
+    y = found[1].dual.point.x[:-1]
+    shares = np.abs(y) * found[0].effect
+    confined = confine(program, run, y * (shares > 1e-13 * shares.max(initial=0.0)))
+    if confined is None:
+        return None
+    # These weights are rounded, and so are their zeros. They are trusted only if the rows can be met there.
+    anywhere = _with_divisions(editing.without_cost(confined), run, None, 0.0)
+    return confined if math.isfinite(anywhere.upper) else None
 
 
 def _reduced(
@@ -296,7 +157,7 @@ def solve_continuous(program: Program, run: Run, seeds: Samples | None = None, s
     """With a ray, the outcome's upper bound is finite only if the program is feasible, and so unbounded."""
     first = _with_divisions(program, run, seeds, sign)
     outcome = _reduced(
-        program, first, lambda p: confine(p, run), lambda p: _with_divisions(p, run, None, sign)
+        program, first, lambda p: _confined(p, run), lambda p: _with_divisions(p, run, None, sign)
     )
     if outcome.primal.ray is None or outcome.refuted:
         return outcome

@@ -1,22 +1,20 @@
 """Exact reductions of a program that has no witness, to one with the same feasible set that may have one.
 
 If no point is strict, some weighted sum of rows reads 0 >= 0, and every row in that sum is forced to be
-an equality. A family that is forced to 0 everywhere becomes a for-all equality, and that finite rows.
- One that is forced to 0
-at a point t0 of a line gets that as a finite row, and is divided by the power of t - t0 that it holds.
-On the side of measures, a row that asks a nonnegative function to integrate to 0 confines them to its zeros.
+an equality. A family that is forced to 0 everywhere becomes a for-all equality, and that becomes finite
+rows. One that is forced to 0 at a point t0 of a line gets that as a finite row, and is divided by the
+power of t - t0 that it holds.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyomo_sip.arrays import Array, dense, largest, widen
+from pyomo_sip.arrays import Array, dense, widen
 from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.division import divide
 from pyomo_sip.methods.exchange import Exchange
 from pyomo_sip.methods.finite_rows import INTEGRAL, repair, rounded
-from pyomo_sip.methods.proving import cover
 from pyomo_sip.methods.run import Run
 from pyomo_sip.methods.side import Side
 from pyomo_sip.methods.witness import SUBSTANTIAL, margin_program
@@ -110,7 +108,8 @@ def _vanishing(dual: Program, multipliers: Point) -> Point | None:
         top = max(np.abs(measure.masses).max(initial=0.0) for measure in measures)
         point = Point(x, tuple(m[np.abs(m.masses).max(1) > 1e-9 * top] for m in measures))
         found = repair(zero, point, move_atoms=digits is None)
-        # Two atoms on either side of a forced point meet the rows too, to second order, yet neither is forced.
+        # Two atoms on either side of a forced point meet the rows too, to second order, yet neither
+        # is forced.
         if found is not None:
             gathered = map(_gathered, dual.columns, found.measures)
             apart = sum(map(len, gathered)) == sum(map(len, found.measures))
@@ -170,56 +169,3 @@ def reduce(program: Program, run: Run) -> Program | None:
                 reduced, rows[i] = divided.program, divided.quotient
     changed = any(new is not old for new, old in zip(rows, program.rows, strict=True))
     return replace(reduced, rows=tuple(rows)) if changed else None
-
-
-def confine(program: Program, run: Run) -> Program | None:
-    """An equivalent program in which some measure on a line lives on finitely many points, or None."""
-    alone = np.flatnonzero((program.rhs == 0) & (largest(program.matrix, 1) == 0))
-    for row, sign in [(r, s) for r in alone.tolist() for s in (1.0, -1.0)[: 1 + program.equal[r]]]:
-        users = [j for j, family in enumerate(program.columns) if row in family.support]
-        found = {j: _zeros(program.columns[j], row, sign, run) for j in users}
-        if all(zeros is not None for zeros in found.values()) and any(
-            program.columns[j].geometry.pieces for j in users
-        ):
-            columns = list(program.columns)
-            for j, zeros in found.items():
-                geometry = columns[j].geometry
-                # With no zero at all, any one point serves: the row itself then keeps its mass at 0.
-                points = (
-                    zeros
-                    if zeros is not None and len(zeros)
-                    else run.searcher(columns[j], False).first_points(1)[:1]
-                )
-                columns[j] = replace(columns[j], geometry=replace(geometry, pieces=(), points=points))
-            return replace(program, columns=tuple(columns))
-    return None
-
-
-def _zeros(column: Family, row: int, sign: float, run: Run) -> Array | None:
-    """All zeros of minus the measure's integrand in the row, if that is proved positive everywhere else."""
-    if column.geometry.dimension != 1 or column.cone.kind != "nonnegative" or not column.geometry.bounded:
-        return None
-    weights = sign * dense(column.coefficients[np.flatnonzero(column.support == row)])
-    family = replace(column, support=column.support[:0], coefficients=weights)
-    none, point = np.zeros(0), Point(np.zeros(0))
-    nothing = Program(none, 0.0, np.zeros((0, 0)), none, none > 0, none > 0)
-    listed = column.geometry.points
-    at_listed = family.at(listed, np.ones((len(listed), 1)))[0]
-    zeros = listed[at_listed == 0, 0].tolist()
-    family = replace(family, geometry=replace(column.geometry, points=listed[:0]))
-    for _ in range(MAX_REDUCTIONS if (at_listed >= 0).all() and column.geometry.pieces else 0):
-        side = Side(replace(nothing, rows=(family,)), run)
-        (minima,) = side.search(point)
-        if minima.margins[0] > SUBSTANTIAL * max(minima.sizes[0], minima.typical):
-            proved = cover(side, point, [minima], [0.0], run.budget()).proved
-            return np.array(zeros).reshape(-1, 1) if proved else None
-        if minima.margins[0] < -1e-13 * max(minima.sizes[0], minima.typical) or run.limit:
-            return None
-        places = (rounded(family, minima.cuts(slice(1)), digits).points[0, 0] for digits in (5, 17))
-        quotients = (divide(nothing, family, float(place)) for place in places)
-        exact = next((found for found in quotients if found and not len(found.program.rhs)), None)
-        if exact is None:
-            return None
-        zeros.append(exact.place)
-        family = exact.quotient
-    return np.array(zeros).reshape(-1, 1) if not column.geometry.pieces and (at_listed >= 0).all() else None

@@ -47,25 +47,34 @@ def clock(monkeypatch):
     return time.perf_counter
 
 
-def test_each_call_gets_its_own_time_limit_for_the_whole_loop():
+@pytest.fixture
+def slow_clock(monkeypatch):
+    """A second per reading, so that a back end, which keeps real time, never runs out first."""
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: float(next(ticks)))
+    return time.perf_counter
+
+
+def test_each_call_gets_its_own_time_limit_for_the_whole_loop(slow_clock):
     solver = pyo.SolverFactory("sip")
     for _ in range(2):
-        start, cpu = time.perf_counter(), time.process_time()
-        results = solver.solve(endless_model(), timelimit=1)
+        start = slow_clock()
+        results = solver.solve(endless_model(), timelimit=30, prove=False)
         assert results.solver.termination_condition == pyo.TerminationCondition.maxTimeLimit
-        assert time.perf_counter() - start >= 0.5
-        assert time.process_time() - cpu <= 1.5
+        assert 20 <= slow_clock() - start <= 40
+        assert results.rounds > 2
         assert_brackets(results, 2.5)
         assert results.objective is not None
 
 
-def test_the_time_limit_covers_the_proof():
+def test_the_time_limit_covers_the_proof(slow_clock):
     def identity(u):
         return pyo.sin(sum(u)) ** 2 + pyo.cos(sum(u)) ** 2
 
-    cpu = time.process_time()
-    result = sip.solve(supremum(sip.Box([(0, 9)] * 4), identity), prove=True, time_limit=1)
-    assert time.process_time() - cpu <= 1.5
+    start = slow_clock()
+    result = sip.solve(supremum(sip.Box([(0, 9)] * 4), identity), prove=True, time_limit=30)
+    assert 25 <= slow_clock() - start <= 40
+    assert not result.proved
     assert_brackets(result, 1)
 
 

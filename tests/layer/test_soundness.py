@@ -129,3 +129,39 @@ def test_integers_whose_best_assignment_touches():
     m.above.set_value(m.k[0] * pyo.cos(m.t) + m.k[1] * pyo.sin(m.t) <= 5)
     m.cost.expr = -3 * m.k[0] - 4 * m.k[1]
     assert_optimal(sip.solve(m), -25)
+
+
+@pytest.mark.parametrize("mean", [0.3, 0.625])
+def test_a_variance_of_zero_confines_the_measure_to_its_mean(mean):
+    m = moment_model(UNIT, lambda t: -abs(t - mean), [1, mean, mean**2])
+    assert_optimal(sip.solve(m), 0)
+    assert m.mu.atoms.points == pytest.approx([mean], abs=1e-12)
+    assert sip.check_duality(m).strong is True
+
+
+@pytest.mark.parametrize("backend", ["highs", "clarabel"])
+def test_the_rounding_of_pi_is_no_certificate_of_infeasibility(backend):
+    # At t = 1 the row reads 0 >= sin(float(pi)). The quotient sin(pi t) / (t (1 - t)) peaks at 1/2.
+    m = supremum(UNIT, lambda t: t)
+    m.above.set_value(m.x * m.t * (1 - m.t) >= pyo.sin(math.pi * m.t))
+    assert_optimal(sip.solve(m, backend=backend), 4)
+
+
+@pytest.mark.parametrize("backend", ["highs", "clarabel"])
+def test_a_huge_mass_at_a_zero_does_not_close_a_gap(backend):
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(-0.07, 1.93))
+    m.mu, m.y = sip.Measure(m.t), pyo.Var(within=pyo.NonNegativeReals)
+    m.cost = pyo.Objective(expr=m.y)
+    m.first = pyo.Constraint(expr=sip.integral(m.t + 0.07, m.mu) + m.y == 2.24)
+    m.second = pyo.Constraint(expr=sip.integral(m.t**2 + 0.14 * m.t + 0.07**2, m.mu) == 0)
+    result = sip.solve(m, backend=backend)
+    assert result.lower - 1e-9 <= 2.24 <= result.upper + 1e-9
+
+
+def test_an_affine_row_in_thousands_of_dimensions_is_exact():
+    result = sip.solve(supremum(sip.Ball([0] * 4900, 1), sum))
+    assert_optimal(result, 70)
+    assert result.proved
+    with pytest.raises(sip.SipError, match="20001 dimensions"):
+        sip.Index(sip.Ball([0] * 20_001, 1))
