@@ -14,7 +14,7 @@ from pyomo.core.staleflag import StaleFlagManager
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled, to_atoms
 from pyomo_sip.interface.violations import Violation, Violations
-from pyomo_sip.methods.density import Density
+from pyomo_sip.methods.cells import Density
 from pyomo_sip.methods.run import Round
 from pyomo_sip.program.program import Point, Sample
 

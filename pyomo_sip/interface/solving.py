@@ -18,8 +18,9 @@ from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
+from pyomo_sip.methods.cells import Density
 from pyomo_sip.methods.decomposition import solve_program
-from pyomo_sip.methods.density import Density, solve_capped
+from pyomo_sip.methods.density import solve_capped
 from pyomo_sip.methods.outcome import Outcome
 from pyomo_sip.methods.run import Round, Run, Settings
 from pyomo_sip.methods.side import Side

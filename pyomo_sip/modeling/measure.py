@@ -14,7 +14,7 @@ from pyomo.core.expr.visitor import replace_expressions
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
-from pyomo_sip.methods.density import Density
+from pyomo_sip.methods.cells import Density
 from pyomo_sip.modeling.cones import listed
 from pyomo_sip.modeling.index import IndexData, split_arguments
 from pyomo_sip.modeling.nodes import IntegralNode, leaves

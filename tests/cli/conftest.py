@@ -111,6 +111,7 @@ def cluster():
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address=None,
+        worker_dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     ) as started:
         yield started

@@ -199,3 +199,34 @@ def test_with_a_measure_in_a_for_all_the_master_bounds_neither_side(options):
         # Such models are not polished, so atoms are right to about the square root of `tol`.
         assert_atoms(m.mu.atoms, [0.57], [1], 1e-4)
         assert_atoms(result.dual(m.gain), [0.31], [1], 1e-4)
+
+
+def capped_probability(cap):
+    m = pyo.ConcreteModel()
+    m.s, m.t = sip.Index(UNIT), sip.Index(UNIT)
+    m.mu, m.v = sip.Measure(m.s, max_density=cap), pyo.Var()
+    m.mass = pyo.Constraint(expr=sip.integral(1, m.mu) == 1)
+    m.goal = pyo.Objective(expr=m.v, sense=pyo.maximize)
+    return m
+
+
+@pytest.mark.parametrize("cone", [False, True])
+def test_a_capped_density_in_a_for_all_or_a_cone_has_the_greatest_variance(cone):
+    # Both rows say that v is at most the variance, which is greatest with the mass packed at both ends.
+    m, width = capped_probability(2.5), 0.2
+    first, second = sip.integral(m.s, m.mu), sip.integral(m.s**2, m.mu)
+    if cone:
+        m.row = pyo.Constraint(expr=sip.min_eigenvalue([[1, first], [first, second - m.v]]) >= 0)
+    else:
+        m.row = sip.ForAll(m.t, expr=sip.integral((m.s - m.t) ** 2, m.mu) >= m.v)
+    result = sip.solve(m, tol=1e-6)
+    assert_optimal(result, (0.5 - width / 2) ** 2 + width**2 / 12, tol=1e-6)
+    assert not result.proved
+    assert m.mu.density([0.1, 0.5, 0.9]) == pytest.approx([2.5, 0, 2.5], abs=1e-6)
+
+
+def test_a_cap_can_make_a_for_all_infeasible():
+    m = capped_probability(1)
+    m.v.fix(0.1)  # The uniform density, the only one, has variance 1/12.
+    m.row = sip.ForAll(m.t, expr=sip.integral((m.s - m.t) ** 2, m.mu) >= m.v)
+    assert sip.solve(m).status == "infeasible"
