@@ -49,7 +49,7 @@ class Highs(Backend):
     magnitude = 64.0
 
     def __init__(self) -> None:
-        self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call,unused-ignore]
+        self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._configure(_OPTIONS)
 
     def _configure(self, options: dict[str, Any]) -> None:

@@ -145,10 +145,8 @@ class Polytope(Domain):
     """The points u with matrix @ u <= bounds."""
 
     def __init__(self, matrix: Any, bounds: Any) -> None:
-        self.matrix, self.bounds = (
-            held(matrix, "A Polytope's matrix", 2),
-            held(bounds, "A Polytope's bounds", 1),
-        )
+        self.matrix = held(matrix, "A Polytope's matrix", 2)
+        self.bounds = held(bounds, "A Polytope's bounds", 1)
         if len(self.matrix) != len(self.bounds):
             raise SipError(
                 f"A Polytope with {len(self.matrix)} rows needs as many bounds, not {len(self.bounds)}."

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyomo_sip.duality.report import Finding
+from pyomo_sip.duality.report import Basis, Finding
 from pyomo_sip.functions.graph import ONE, Form
 from pyomo_sip.methods.continuous import solve_continuous
 from pyomo_sip.methods.interior import uniform_program
@@ -46,8 +46,8 @@ def witness(program: Program, feasible: Point | None, run: Run, variable: Namer,
         )
     if not parts[-1].holds:
         return parts[-1]
-    basis = "proved" if all(part.basis == "proved" for part in parts) else "searched"
-    return Finding(True, basis, "; and ".join(part.reason for part in parts))  # type: ignore[arg-type,unused-ignore]
+    basis: Basis = "proved" if all(part.basis == "proved" for part in parts) else "searched"
+    return Finding(True, basis, "; and ".join(part.reason for part in parts))
 
 
 def _strict(side: Side, curved: list[int], feasible: Point | None, variable: Namer) -> Finding:

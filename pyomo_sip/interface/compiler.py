@@ -174,10 +174,8 @@ class _Compiler:
             cone, entries = self._cone(slack, equal)
             rows = [(source, entries)]
             if any(key.__class__ is ConeTerm and key.absolute for key in slack):
-                cone, ends = (
-                    NONNEGATIVE,
-                    [self.translator.add([entries[0], times(entries[1], sign)]) for sign in (1.0, -1.0)],
-                )
+                cone = NONNEGATIVE
+                ends = [self.translator.add([entries[0], times(entries[1], sign)]) for sign in (1.0, -1.0)]
                 rows = [(replace(source, side="lower"), ends[:1]), (replace(source, side="upper"), ends[1:])]
             for origin, parts in rows:
                 if indices or not cone.linear:
@@ -312,10 +310,8 @@ class _Compiler:
         )
 
     def _family(self, source: Source, indices: Sequence[Index], cone: Cone, entries: list[Linear]) -> None:
-        geometry, inputs = (
-            self.reader.geometry(indices) if indices else NOWHERE,
-            self.translator.inputs(indices),
-        )
+        geometry = self.reader.geometry(indices) if indices else NOWHERE
+        inputs = self.translator.inputs(indices)
         support = sorted(
             {key for entry in entries for key, form in entry.items() if key.__class__ is int and form}
         )

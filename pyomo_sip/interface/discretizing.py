@@ -8,14 +8,16 @@ import pyomo.environ as pyo
 from pyomo.common.modeling import unique_component_name
 from pyomo.core.expr import LinearExpression
 
-from pyomo_sip.arrays import Array, entries
+from pyomo_sip.arrays import Array, dense
 from pyomo_sip.domains.sampling import grid
 from pyomo_sip.errors import SipError
+from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.writer import in_cone, relation
 from pyomo_sip.program.program import Family, Sample
 
 MAX_TERMS = 20_000_000
+_OBJECTIVE = -1
 
 
 def _linear(weights: Array, unknowns: Sequence[Any]) -> Any:
@@ -48,76 +50,87 @@ def discretize(model: Any, points: int | Sequence[int] = 1000) -> None:
     the grid as `.points`. An objective or a constraint with an integral is rewritten as `name_grid`.
     """
     compiled = compile_model(model)
-    program, sense = compiled.program, compiled.sense
     for j in compiled.caps:
-        raise SipError(
-            f"The measure '{compiled.measures[j].name}' has a max_density, which sip.discretize does "
-            "not support."
-        )
-    cuts, atoms = ([_sample(family, points) for family in side] for side in (program.rows, program.columns))
-    count = sum(
-        len(s) * (1 + len(f.support))
-        for s, f in zip(cuts + atoms, program.rows + program.columns, strict=True)
-    )
-    if count + sum(len(cuts[i]) * len(atoms[j]) for i, j in program.kernels) > MAX_TERMS:
-        raise SipError(f"The discretised model would have more than {MAX_TERMS} terms. Use fewer points.")
+        name = compiled.measures[j].name
+        raise SipError(f"The measure '{name}' has a max_density, which sip.discretize does not support.")
     with np.errstate(all="ignore"):
-        tables = [
-            [f.at(s.points, s.masses) for f, s in zip(*side, strict=True)]
-            for side in ((program.rows, cuts), (program.columns, atoms))
-        ]
-        kernels = {(i, j): kernel.at(cuts[i], atoms[j]) for (i, j), kernel in program.kernels.items()}
-    for (i, _), table in kernels.items():
-        program.rows[i].require_finite(table.T, cuts[i].points)
-    masses = [_masses(*parts) for parts in zip(compiled.measures, program.columns, atoms, strict=True)]
-    for i, (source, family) in enumerate(zip(compiled.families, program.rows, strict=True)):
-        coupled = [j for row, j in kernels if row == i]
+        writer = _GridWriter(compiled, points)
+    writer.write()
+
+
+class _GridWriter:
+    """Evaluates everything first, so that an error leaves the model as it was."""
+
+    def __init__(self, compiled: Compiled, points: int | Sequence[int]) -> None:
+        self.compiled, program = compiled, compiled.program
+        self.cuts = [_sample(family, points) for family in program.rows]
+        self.atoms = [_sample(family, points) for family in program.columns]
+        pairs = list(zip(program.rows + program.columns, self.cuts + self.atoms, strict=True))
+        count = sum(len(sample) * (1 + len(family.support)) for family, sample in pairs)
+        if count + sum(len(self.cuts[i]) * len(self.atoms[j]) for i, j in program.kernels) > MAX_TERMS:
+            raise SipError(f"The discretised model would have more than {MAX_TERMS} terms. Use fewer points.")
+        self.tables = {family: family.at(sample.points, sample.masses) for family, sample in pairs}
+        self.kernels = {
+            (i, j): kernel.at(self.cuts[i], self.atoms[j]) for (i, j), kernel in program.kernels.items()
+        }
+        for (i, _), table in self.kernels.items():
+            program.rows[i].require_finite(table.T, self.cuts[i].points)
+
+    def write(self) -> None:
+        compiled = self.compiled
+        parts = zip(compiled.measures, compiled.program.columns, self.atoms, strict=True)
+        self.masses = [_masses(*part) for part in parts]
+        for i in range(len(compiled.families)):
+            self._write_family(i)
+        self._write_integrals()
+        for measure in compiled.measures:
+            measure.parent_component().deactivate()
+
+    def _relation(self, source: Source, weights: Array, unknowns: list[Any], rhs: float, equal: bool) -> Any:
+        """weights . unknowns >= rhs, turned as the source was written, so that duals keep their signs."""
+        flip = source.sign * self.compiled.sense
+        return relation(
+            _linear(flip * weights, unknowns), "==" if equal else ">=" if flip > 0 else "<=", flip * rhs
+        )
+
+    def _write_family(self, i: int) -> None:
+        source, family = self.compiled.families[i], self.compiled.program.rows[i]
+        coupled, table, cone = [j for row, j in self.kernels if row == i], self.tables[family], family.cone
         if not family.geometry.dimension and not coupled:
-            continue
-        unknowns = [compiled.variables[j] for j in family.support] + [
-            mass for j in coupled for mass in masses[j]
-        ]
-        block, ends, size = (
-            np.hstack([tables[0][i][:-1].T, *(kernels[i, j] for j in coupled)]),
-            tables[0][i][-1].tolist(),
-            family.cone.size,
-        )
-        if family.cone.linear:  # Written as the source was, so that duals keep their signs.
-            flip = source.sign * sense
-            sign = "==" if family.cone.kind == "zero" else ">=" if flip > 0 else "<="
-            rows = [
-                relation(_linear(flip * a, unknowns), sign, -flip * b)
-                for a, b in zip(block, ends, strict=True)
-            ]
+            return
+        unknowns = [self.compiled.variables[j] for j in family.support]
+        unknowns += [mass for j in coupled for mass in self.masses[j]]
+        block = np.hstack([table[:-1].T, *(self.kernels[i, j] for j in coupled)])
+        lines = zip(block, table[-1].tolist(), strict=True)
+        if cone.linear:
+            rows = [self._relation(source, a, unknowns, -b, cone.kind == "zero") for a, b in lines]
         else:
-            parts = [_linear(a, unknowns) + b for a, b in zip(block, ends, strict=True)]
-            rows = [in_cone(parts[k : k + size], family.cone) for k in range(0, len(parts), size)]
+            parts = [_linear(a, unknowns) + b for a, b in lines]
+            rows = [in_cone(parts[k : k + cone.size], cone) for k in range(0, len(parts), cone.size)]
         component = pyo.Constraint(range(len(rows)), rule=dict(enumerate(rows)))
-        _beside(source.component, f"{source.side}_grid".lstrip("_"), component, family, cuts[i])
+        _beside(source.component, f"{source.side}_grid".lstrip("_"), component, family, self.cuts[i])
         source.component.deactivate()
-    bodies: dict[int, Any] = {}
-    for family, table, unknowns in zip(program.columns, tables[1], masses, strict=True):
-        for row, weights in zip([*family.support.tolist(), -1], table, strict=True):
-            bodies[row] = bodies.get(row, 0) + _linear(weights if row < 0 else -weights, unknowns)
-    for row, column, weight in zip(*(part.tolist() for part in entries(program.matrix)), strict=True):
-        if row in bodies:
-            bodies[row] += weight * compiled.variables[column]
-    if compiled.objective is not None and -1 in bodies:
-        goal = sense * (bodies[-1] + _linear(program.cost, compiled.variables) + program.offset)
-        _beside(compiled.objective, "grid", pyo.Objective(expr=goal, sense=compiled.objective.sense))
-        compiled.objective.deactivate()
-    for row in sorted(bodies.keys() - {-1}):
-        source = compiled.finite[row]
-        flip = source.sign * sense
-        sign = "==" if program.equal[row] else ">=" if flip > 0 else "<="
-        _beside(
-            source.component,
-            f"{source.side}_grid".lstrip("_"),
-            pyo.Constraint(expr=relation(flip * bodies[row], sign, flip * float(program.rhs[row]))),
-        )
-        source.component.deactivate()
-    for measure in compiled.measures:
-        measure.parent_component().deactivate()
+
+    def _write_integrals(self) -> None:
+        """The finite rows, and the objective, that hold a measure."""
+        compiled, program = self.compiled, self.compiled.program
+        terms: dict[int, list[tuple[Array, list[Any]]]] = {}
+        for family, masses in zip(program.columns, self.masses, strict=True):
+            for row, weights in zip([*family.support.tolist(), _OBJECTIVE], self.tables[family], strict=True):
+                terms.setdefault(row, []).append((weights if row == _OBJECTIVE else -weights, masses))
+        for row, parts in sorted(terms.items()):
+            own = program.cost if row == _OBJECTIVE else dense(program.matrix[row : row + 1])[0]
+            weights = np.concatenate([own, *(part for part, _ in parts)])
+            unknowns = compiled.variables + [mass for _, masses in parts for mass in masses]
+            if row != _OBJECTIVE:
+                source = compiled.finite[row]
+                holds = self._relation(source, weights, unknowns, float(program.rhs[row]), program.equal[row])
+                _beside(source.component, f"{source.side}_grid".lstrip("_"), pyo.Constraint(expr=holds))
+                source.component.deactivate()
+            elif compiled.objective is not None:
+                goal = _linear(compiled.sense * weights, unknowns) + compiled.sense * program.offset
+                _beside(compiled.objective, "grid", pyo.Objective(expr=goal, sense=compiled.objective.sense))
+                compiled.objective.deactivate()
 
 
 def _masses(measure: Any, family: Family, sample: Sample) -> list[Any]:

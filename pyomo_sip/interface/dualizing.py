@@ -93,10 +93,10 @@ class _DualWriter:
         for k, (source, side, kind) in enumerate(sources):
             groups.setdefault((id(source.parent_component()), side, kind), []).append(k)
         members: list[Any] = [None] * len(sources)
-        for (_, side, kind), positions in groups.items():
-            parent = sources[positions[0]][0].parent_component()
-            rank = {key: place for place, key in enumerate(parent.keys())}
-            positions.sort(key=lambda k, rank=rank: rank[sources[k][0].index()])  # type: ignore[misc]
+        for (_, side, kind), group in groups.items():
+            parent = sources[group[0]][0].parent_component()
+            place = {sources[k][0].index(): k for k in group}
+            positions = [place[key] for key in parent if key in place]
             keys = [sources[k][0].index() for k in positions]
             component = self._add(
                 parent, f"_{side}" * bool(side), make(kind, positions, [keys] * parent.is_indexed())

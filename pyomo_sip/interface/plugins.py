@@ -113,10 +113,8 @@ class SipSolver(SolverBase):
             results.solution_status = SolutionStatus.feasible if feasible else SolutionStatus.infeasible
         if result.status is Status.OPTIMAL:
             results.solution_status = SolutionStatus.optimal
-        results.incumbent_objective, results.objective_bound = (
-            result.objective,
-            result.lower if minimizing else result.upper,
-        )
+        results.incumbent_objective = result.objective
+        results.objective_bound = result.lower if minimizing else result.upper
         results.solver_name, results.solver_version, results.solver_config = "sip", self.version(), config
         results.timing_info.wall_time, results.extra_info.result = result.seconds, result
         results.solution_loader = _Loader(model, result)

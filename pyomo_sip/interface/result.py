@@ -134,10 +134,8 @@ class Result:
             variable.set_value(value, skip_validation=True)
         StaleFlagManager.mark_all_as_stale(delayed=True)
         for j, (measure, family) in enumerate(zip(compiled.measures, compiled.program.columns, strict=True)):
-            measure.atoms, measure.density = (
-                to_atoms(readout.point.measures[j], family),
-                readout.densities.get(j),
-            )
+            measure.atoms = to_atoms(readout.point.measures[j], family)
+            measure.density = readout.densities.get(j)
         self._load_suffixes()
 
     def _load_suffixes(self) -> None:

@@ -51,10 +51,8 @@ def verify(
     point = compiled.current_point()
     with np.errstate(all="ignore"):
         minima, proved, _ = worst_points(Side(compiled.program, run), point, run.budget())
-        rows, objective = (
-            Violations(compiled, point, minima),
-            compiled.sense * compiled.program.totals(point)[0],
-        )
+        rows = Violations(compiled, point, minima)
+        objective = compiled.sense * compiled.program.totals(point)[0]
         found = sorted(
             (v for v in rows.each() + _of_unknowns(compiled, point) if v.amount), key=lambda v: v.slack
         )

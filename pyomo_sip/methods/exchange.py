@@ -59,10 +59,8 @@ def first_samples(side: Side, seeds: Sequence[Sample] | None, fixed_grid: bool) 
                     else searcher.first_points(1)
                 )
         else:
-            rank, d = (
-                min(len(family.support), len(family.basis) * family.cone.size),
-                family.geometry.dimension,
-            )
+            rank = min(len(family.support), len(family.basis) * family.cone.size)
+            d = family.geometry.dimension
             count = max(2 * rank + 2, {0: 1, 1: 17, 2: 81}.get(d, 125)) if d <= 4 else min(2 * rank + 16, 200)
             count = min(count, max(_FIRST_ENTRIES // (len(program.rows) * (len(family.support) + 1)), 3))
             points = searcher.first_points(count if family.cone.linear else min(count, 2 * rank + 3))

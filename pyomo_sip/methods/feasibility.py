@@ -178,6 +178,8 @@ class Lifter:
     def _candidates(self, start: Feasible) -> Iterator[Point]:
         """Witnesses, from the most useful kind on. One whose cost is capped makes blending cheap."""
         program, units = self.program, np.maximum(np.abs(start.point.x), self.units)
+        if self._origin_serves(start):
+            yield program.origin()
         kinds = [(False, True), (False, False), (True, True), (True, False)]
         for kind in kinds[2:] + kinds[:2] if self._wide(start) else kinds[:3]:
             if kind not in self.witnesses:
@@ -193,6 +195,17 @@ class Lifter:
                 self.witnesses[kind] = None if found is None else Point(found.x[:-1], found.measures)
             if (witness := self.witnesses[kind]) is not None:
                 yield witness
+
+    def _origin_serves(self, start: Feasible) -> bool:
+        """Whether 0 is a witness with a good margin, as it often is where rows are limits on resources."""
+        origin = self.program.origin()
+        if not met(self.program, origin) or self._wide(start):
+            return False
+        found = Feasible(origin, self.program.offset, self.side.search(origin))
+        pairs = zip(found.minima, start.minima, strict=True)
+        return all(
+            at_origin.margins[0] > 1e-2 * here.typical for at_origin, here in pairs
+        ) and not self._wanted(found, Room())
 
     def _yardstick(self, i: int, start: Feasible, units: Array, pointwise: bool) -> Form | None:
         """The function that a witness' margin in this family is measured in; None if it needs no margin."""

@@ -91,15 +91,11 @@ class _Relaxation:
     def solve(self, node: _Node) -> Solution:
         ends = np.append(node.lower, -node.upper)
         given = np.flatnonzero(np.isfinite(ends))
-        columns, signs = (
-            np.tile(np.flatnonzero(self.integer), 2)[given],
-            np.where(given < len(node.lower), 1.0, -1.0),
-        )
+        columns = np.tile(np.flatnonzero(self.integer), 2)[given]
+        signs = np.where(given < len(node.lower), 1.0, -1.0)
         block = matrix(np.arange(len(given)), columns, signs, (len(given), len(self.integer)))
-        part, backend = (
-            editing.with_constraints(self.part, block, ends[given], equal=False),
-            self.run.settings.backend,
-        )
+        part = editing.with_constraints(self.part, block, ends[given], equal=False)
+        backend = self.run.settings.backend
         master = Master(
             part, "highs" if backend == "clarabel" else backend, Samples(self.cuts, []), self.integer
         )

@@ -69,14 +69,10 @@ class Newton:
                 for i in group.members
             ]
             family = np.repeat(group.members, [len(c.measure) for c in found])
-            points, amounts = (
-                np.concatenate([c.measure.points for c in found]),
-                np.concatenate([c.measure.masses[:, 0] for c in found]),
-            )
-            pieces, smooth = (
-                np.concatenate([c.pieces for c in found]),
-                np.concatenate([c.smooth for c in found]),
-            )
+            points = np.concatenate([c.measure.points for c in found])
+            amounts = np.concatenate([c.measure.masses[:, 0] for c in found])
+            pieces = np.concatenate([c.pieces for c in found])
+            smooth = np.concatenate([c.smooth for c in found])
             for piece in sorted(set(pieces.tolist())):
                 mine = pieces == piece
                 edges = np.searchsorted(family[mine], [*group.members, len(measures)]).tolist()

@@ -23,10 +23,8 @@ def cover(
     suspects."""
     proved, stuck, doubts = True, False, []
     for group in side.groups:
-        scans, least = (
-            [scan for scan in group.searcher.scans if scan],
-            np.array([floors[i] for i in group.members]),
-        )
+        scans = [scan for scan in group.searcher.scans if scan]
+        least = np.array([floors[i] for i in group.members])
         if not scans or not np.isfinite(least).any():
             continue
         margin, mine = side.margin(group.members, point), [minima[i] for i in group.members]
@@ -51,10 +49,8 @@ def cover(
                 if (np.abs(contacts - place) <= 1e-9 * scan.piece.units(place[None])).all(1).any():
                     raise margin.families[0].not_finite(place)
             tails = () if scan.whole.bounded else (tail(side.margin([i], point), scan) for i in group.members)
-            proved, stuck = (
-                proved and verdict.proved and all(kind == "proved" for kind in tails),
-                stuck or verdict.stuck,
-            )
+            proved = proved and verdict.proved and all(kind == "proved" for kind in tails)
+            stuck = stuck or verdict.stuck
     return max(doubts, key=lambda verdict: verdict.violated, default=Verdict(proved, stuck=stuck))
 
 

@@ -56,11 +56,9 @@ def _search(directions: Program, run: Run, seeds: Samples | None) -> tuple[Bound
         point = _pruned(directions, directions.origin().blend(solution.point, -1 / solution.value))
         candidate = exchange.examine(solution.point, solution.multipliers)
         if replace(candidate, columns=[]).relative_violation <= threshold or exchange.stalled:
-            lifter.samples, lifter.units, threshold = (
-                exchange.master.samples,
-                exchange.master.scaling.units,
-                threshold / 1e3,
-            )
+            lifter.samples = exchange.master.samples
+            lifter.units = exchange.master.scaling.units
+            threshold = threshold / 1e3
             source = Feasible(point, -1.0, exchange.primal.search(point, candidate.rows))
             found, sound = lifter.lift(point, source.minima), True
             if found is not None and found.value < -1e-3:

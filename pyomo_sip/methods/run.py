@@ -48,10 +48,8 @@ class Run:
         self.settings, self.log = settings, log
         start = time.perf_counter()
         self._deadline = start + seconds
-        self._loop_deadline, self._proof_deadline = (
-            start + _LOOP_SHARE * seconds,
-            start + _PROOF_SHARE * seconds,
-        )
+        self._loop_deadline = start + _LOOP_SHARE * seconds
+        self._proof_deadline = start + _PROOF_SHARE * seconds
         self.history: list[Round] = []
         self.rounds = 0
         self.interrupted = False

@@ -45,10 +45,8 @@ class Shifts:
         allowed = np.tile(largest(program.matrix[np.flatnonzero(program.equal)], 0) == 0, (2, 1))
         for family in program.rows:
             at, where, value = entries(family.coefficients[:-1])
-            vectors, constant = (
-                np.zeros((len(family.support), family.cone.size)),
-                where % len(family.basis) == 0,
-            )
+            vectors = np.zeros((len(family.support), family.cone.size))
+            constant = where % len(family.basis) == 0
             vectors[at[constant], where[constant] // len(family.basis)] = value[constant]
             gain = family.cone.margin(np.stack([vectors, -vectors]))
             gain[:, at[~constant]] = -1.0

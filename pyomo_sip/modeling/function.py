@@ -70,10 +70,8 @@ class Function:
         if self._lipschitz is not None and not (np.isfinite(self._lipschitz) & (self._lipschitz >= 0)).all():
             raise SipError(f"The Lipschitz bound of Function '{self.name}' must be finite and nonnegative.")
         self._function, self._jacobian = black_box.in_double_precision(function), jacobian
-        self._size, self._tensors = (
-            size,
-            True if tensors is None and black_box.is_module(function) else tensors,
-        )
+        self._size = size
+        self._tensors = True if tensors is None and black_box.is_module(function) else tensors
         self._continuous = continuous or lipschitz is not None
         self._boxes: dict[tuple[int | None, ...], BlackBox] = {}
 

@@ -208,10 +208,8 @@ class Program:
         """The objective and the finite rows' slacks; or the magnitudes that each of them adds up."""
         if magnitudes:
             size = np.abs(point.x)
-            value, slacks = (
-                np.abs(self.cost) @ size + abs(self.offset),
-                abs(self.matrix) @ size + np.abs(self.rhs),
-            )
+            value = np.abs(self.cost) @ size + abs(self.offset)
+            slacks = abs(self.matrix) @ size + np.abs(self.rhs)
         else:
             value, slacks = self.cost @ point.x + self.offset, self.matrix @ point.x - self.rhs
         for family, measure in zip(self.columns, point.measures, strict=True):

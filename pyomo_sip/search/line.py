@@ -24,10 +24,8 @@ def refine(
     here, channel, noise = position[todo], channel[todo], noise[todo]
     best, lowest = line[here], margins[channel, here]
     start, end = left, right = line[here - 1], line[here + 1]
-    down, up = (
-        (margins[channel, here - 1] - lowest) / (best - left),
-        (margins[channel, here + 1] - lowest) / (right - best),
-    )
+    down = (margins[channel, here - 1] - lowest) / (best - left)
+    up = (margins[channel, here + 1] - lowest) / (right - best)
     t = np.where(down + up > 0, (left + best + (right - left) * down / (down + up)) / 2, best)
     done = np.zeros(len(todo), bool)
     for _ in range(6):
@@ -38,10 +36,8 @@ def refine(
         fits = (bend > 0) & (target >= left) & (target <= right)
         gain = np.where(fits, slope * (t - target) / 2, np.abs(slope) * (right - left))
         settled = better & (gain <= np.maximum(noise, np.where(value > 0, 1e-3 * value, -rough * value)))
-        best, lowest = (
-            np.where(better, np.where(settled & fits, target, t), best),
-            np.where(better, value, lowest),
-        )
+        best = np.where(better, np.where(settled & fits, target, t), best)
+        lowest = np.where(better, value, lowest)
         done |= settled
         if done.all():
             break

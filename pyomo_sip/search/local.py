@@ -120,10 +120,8 @@ class Descent:
         for _ in range(60):
             before, step = self.points[todo], -length[todo, None] * units[todo] * gradient[todo]
             gain = self._try(todo, np.array([1.0, 0.1])[:, None] * step[:, None])
-            slopes, moved = (
-                self.margin.slopes(self.points[todo], self.channel[todo], piece),
-                self.points[todo] - before,
-            )
+            slopes = self.margin.slopes(self.points[todo], self.channel[todo], piece)
+            moved = self.points[todo] - before
             bend = (moved * (slopes - gradient[todo])).sum(1)
             secant = np.where(
                 bend > 0, (moved**2 / np.maximum(units[todo], 1e-300)).sum(1) / bend, 4 * length[todo]
