@@ -109,7 +109,7 @@ class Step:
     def forward(self, table: Any, d: int, order: int) -> None:
         args, out = [operands.read(table) for operands in self.operands], table[self.target]
         if self.op == "mul":
-            _product(out, args[0], args[1], d, order)
+            multiply(out, args[0], args[1], d, order)
         elif self.op == "where":
             out[:] = _choice(args[0][:, :1], self.param, args[1], args[2])
         elif self.op == "output":
@@ -167,7 +167,8 @@ def _chain(out: Any, inner: Any, first: Any, second: Any, d: int) -> None:
         out[:, 1 + d :] = out[:, 1 + d :] + squares * second[:, None]
 
 
-def _product(out: Any, a: Any, b: Any, d: int, order: int) -> None:
+def multiply(out: Any, a: Any, b: Any, d: int, order: int) -> None:
+    """Write the jets (n, J, N) of the products into `out`."""
     out[:] = a * b[:, :1]
     if order:
         out[:, 1:] = out[:, 1:] + b[:, 1:] * a[:, :1]

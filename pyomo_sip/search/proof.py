@@ -15,7 +15,7 @@ from pyomo_sip.functions.enclosure import Enclosure, enclose
 from pyomo_sip.functions.field import Field
 from pyomo_sip.functions.graph import Graph, constant, scale
 from pyomo_sip.functions.operations import RANGES
-from pyomo_sip.functions.tape import jet_size
+from pyomo_sip.functions.tape import jet_size, multiply, pairs
 from pyomo_sip.program.cones import NONNEGATIVE
 from pyomo_sip.search.bounds import least_margin, lower_bound
 from pyomo_sip.search.margin import Margin
@@ -80,7 +80,7 @@ class Prover:
         self.margin, self.piece, self.floor = margin, scan.piece, floor
         self.d = len(self.piece.lower)
         self.contacts = contacts[((contacts >= self.piece.lower) & (contacts <= self.piece.upper)).all(1)]
-        self._unit = np.maximum(self.piece.upper - self.piece.lower, 1e-300) if self.d > 1 else 1.0
+        self._unit = np.maximum(self.piece.upper - self.piece.lower, 1e-300) if self.d > 1 else np.ones(1)
         self._tree = cKDTree(self.contacts / self._unit) if len(self.contacts) else None
         self.lo, self.hi = self._first_boxes(scan)
         self.open = np.ones((len(self.lo), len(margin.families)), bool)
@@ -135,14 +135,26 @@ class Prover:
                 break
         return Verdict(not gave_up, singular=np.concatenate([self.lo[:0], *stuck]), stuck=gave_up)
 
+    def _centres(self, lo: Array, hi: Array) -> Array:
+        """The point of each box to expand about: a known contact, else one on an edge, else the middle."""
+        middles = centres = lo / 2 + hi / 2
+        if self.piece.conditions:
+            values, slopes, _ = self.piece.linearize(middles)
+            sway = (np.abs(slopes) * (hi - lo)[:, None]).sum(2) / 2
+            share = np.nan_to_num(values / sway, nan=np.inf)
+            rows, edge = np.arange(len(lo)), np.abs(share).argmin(1)
+            step = share[rows, edge, None] * np.sign(slopes[rows, edge]) * (hi - lo) / 2
+            centres = np.where(np.abs(share[rows, edge, None]) < 2, np.clip(middles - step, lo, hi), middles)
+        if self._tree is None:
+            return centres
+        nearest = self.contacts[self._tree.query(middles / self._unit, p=np.inf)[1]]
+        return np.where(((nearest >= lo) & (nearest <= hi)).all(1)[:, None], nearest, centres)
+
     def _examine(self, lo: Array, hi: Array, wanted: Array) -> tuple[Array, Array, Array, Array]:
         """Bounds (N, channels) above the floor; the points of expansion; how much each side adds to the
         doubt; and whether such a point is in the piece with a margin that may be too low."""
         count, cone, piece = len(lo), self.margin.cone, self.piece
-        centres = lo / 2 + hi / 2
-        if self._tree is not None:
-            nearest = self.contacts[self._tree.query(centres / self._unit, p=np.inf)[1]]
-            centres = np.where(((nearest >= lo) & (nearest <= hi)).all(1)[:, None], nearest, centres)
+        centres = self._centres(lo, hi)
         both = Enclosure(np.concatenate([lo, centres]), np.concatenate([hi, centres]))
         inside, crossed = np.ones(count, bool), np.zeros(count, bool)
         if piece.conditions:
@@ -182,9 +194,11 @@ class Prover:
     def _penalty(
         self, limits: Enclosure, at: Enclosure, lo: Array, hi: Array, box: Array, count: int
     ) -> list[Enclosure]:
-        """Jets of sum(multiplier * condition) along the cone's centre, over the boxes and at their points.
+        """Jets of the sum of w c + r c^2 over the conditions c, along the cone's centre, over the boxes and
+        at their points.
 
-        It is <= 0 on the piece, so adding it keeps a bound valid, and it cancels the slope across an edge.
+        With r |c| <= w it is <= 0 on the piece, so adding it keeps a bound valid. The multiplier w cancels
+        the slope across an edge, and r makes what remains convex across it.
         """
         cone, piece, d = self.margin.cone, self.piece, self.d
         jets, equal = at.middle()[0], np.array(piece.equal)
@@ -192,10 +206,21 @@ class Prover:
         normals = limits[:, 1 : 1 + d, box + count].middle()[0].transpose(2, 0, 1) * self._unit
         faces = (hi >= piece.upper) - 1.0 * (lo <= piece.lower)
         weights, _ = multipliers(gradient, normals, equal | (limits.hi[:, 0, box].T >= 0), equal, faces)
-        weights = np.nan_to_num(np.where(equal, weights, np.maximum(weights, 0.0)), posinf=0.0, neginf=0.0).T[
-            :, None
-        ]
-        parts = [(limits[:, :, rows] * weights).sum(0) for rows in (box, box + count)]
+        weights = np.nan_to_num(np.where(equal, weights, np.maximum(weights, 0.0)), posinf=0.0, neginf=0.0).T
+        # A larger r would cost more, through the width of its own enclosure, than it gains.
+        rows, columns = pairs(d)
+        spans = self._unit[rows] * self._unit[columns]
+        curvature = np.linalg.norm(jets[:, :, 1 + d :] * spans, axis=(1, 2))
+        bends = np.minimum(
+            curvature / (normals**2).sum(2).T / 2, 0.99 * np.abs(weights) / limits[:, 0, box].magnitude()
+        )
+        parts = []
+        for chosen in (box, box + count):
+            conditions, squares = limits[:, :, chosen], limits[:, :, chosen]
+            multiply(squares, conditions, conditions, d, 2)
+            parts.append(
+                (conditions * weights[:, None] + squares * np.nan_to_num(bends, posinf=0.0)[:, None]).sum(0)
+            )
         return [Enclosure(p.lo.T[:, None], p.hi.T[:, None]) * cone.center[:, None] for p in parts]
 
     def _split(self, lo: Array, hi: Array, wobble: Array) -> tuple[Array, Array, Array]:

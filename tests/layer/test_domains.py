@@ -360,3 +360,25 @@ def test_mutable_params_in_domains(make, at_one, at_two):
     assert_optimal(sip.solve(m), at_two)
     assert_optimal(sip.solve(twin), at_one)
     assert_optimal(sip.solve(dual), at_one)
+
+
+def test_contact_along_a_whole_circle_is_proved():
+    # |u|^4 runs from 0 at the centre to 1 on the rim, so no plane comes nearer than 1/2.
+    m = pyo.ConcreteModel()
+    m.u = sip.Index(sip.Ball([0, 0], 1))
+    m.x, m.error = pyo.Var(range(3)), pyo.Var()
+    m.cost = pyo.Objective(expr=m.error)
+    plane = m.x[0] + m.x[1] * m.u[0] + m.x[2] * m.u[1]
+    m.near = sip.ForAll(m.u, expr=abs(plane - (m.u[0] ** 2 + m.u[1] ** 2) ** 2) <= m.error)
+    result = sip.solve(m, tol=1e-5)
+    assert_optimal(result, 0.5, tol=1e-5)
+    assert result.proved
+
+
+@pytest.mark.parametrize("angle", [0.3, 2.0, 4.4])
+def test_a_spike_on_a_curved_edge_is_found(angle):
+    def raised(u):
+        distance = (u[0] - math.cos(angle)) ** 2 + (u[1] - math.sin(angle)) ** 2
+        return u[0] ** 2 + u[1] ** 2 + 1e-3 * pyo.exp(-distance / 1e-10)
+
+    assert_optimal(sip.solve(supremum(sip.Ball([0, 0], 1), raised), tol=1e-5), 1.001, tol=1e-5)
