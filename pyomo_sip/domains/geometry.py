@@ -66,19 +66,19 @@ class Piece:
         inside = np.ones(len(points), bool)
         if not self.conditions:
             return points, inside
-        equal, todo = np.array(self.equal), np.arange(len(points))
+        equal, pending = np.array(self.equal), np.arange(len(points))
         active = np.zeros((len(points), len(equal)), bool) if hold is None else hold.copy()
         for iteration in range(40):
-            at = points[todo]
+            at = points[pending]
             values, slopes, noise = self.linearize(at)
             off = np.where(equal, np.abs(values) - 2 * noise, values)
-            inside[todo] = (off <= 2 * noise).all(1)
+            inside[pending] = (off <= 2 * noise).all(1)
             units = self.units(at)
             slopes = slopes * units[:, None]
             lengths = np.linalg.norm(slopes, axis=2)
             # A condition stays active while it is close, so that corners are reached quickly.
             near = values > -(1e-3 if iteration else 1.0) * lengths
-            held = equal | (off > 0) | (active[todo] & near & (iteration < 8))
+            held = equal | (off > 0) | (active[pending] & near & (iteration < 8))
             loose = (off > 0) | (held & (values < -8 * noise))
             going = loose.any(1) & np.isfinite(values).all(1) & (iteration < 39)
             if not going.any():
@@ -86,13 +86,13 @@ class Piece:
             lengths = np.where(lengths > 0, lengths, np.inf)
             normals = (slopes * (held / lengths)[:, :, None])[going]
             wanted = (-(values + noise * ~equal) * held / lengths)[going]
-            at, todo = at[going], todo[going]
+            at, pending = at[going], pending[going]
             step = least_change(normals, wanted)
             blocked = ((at <= self.lower) & (step < 0)) | ((at >= self.upper) & (step > 0))
             if blocked.any():
                 step = least_change(normals * ~blocked[:, None], wanted)
-            points[todo] = np.clip(at + np.clip(step, -0.5, 0.5) * units[going], self.lower, self.upper)
-            active[todo] = held[going]
+            points[pending] = np.clip(at + np.clip(step, -0.5, 0.5) * units[going], self.lower, self.upper)
+            active[pending] = held[going]
         return points, inside
 
 

@@ -18,16 +18,16 @@ def refine(
     """
     line = scan.points[:, 0]
     points, smooth = line[position], ~scan.pinned[position]
-    todo = np.flatnonzero(smooth)
-    if not len(todo):
+    pending = np.flatnonzero(smooth)
+    if not len(pending):
         return points[:, None], smooth
-    here, channel, noise = position[todo], channel[todo], noise[todo]
+    here, channel, noise = position[pending], channel[pending], noise[pending]
     best, lowest = line[here], margins[channel, here]
     start, end = left, right = line[here - 1], line[here + 1]
     down = (margins[channel, here - 1] - lowest) / (best - left)
     up = (margins[channel, here + 1] - lowest) / (right - best)
     t = np.where(down + up > 0, (left + best + (right - left) * down / (down + up)) / 2, best)
-    done = np.zeros(len(todo), bool)
+    done = np.zeros(len(pending), bool)
     for _ in range(6):
         value, slope, bend = margin.jets(t[:, None], channel, scan.piece)
         better = (value <= lowest + noise) & ~done
@@ -45,8 +45,8 @@ def refine(
     else:
         rest = ~done
         best[rest] = _zoom(margin, scan, best[rest], start[rest], end[rest], channel[rest], noise[rest])
-        smooth[todo[rest]] = False
-    points[todo] = best
+        smooth[pending[rest]] = False
+    points[pending] = best
     return points[:, None], smooth
 
 

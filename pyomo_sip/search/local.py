@@ -39,29 +39,29 @@ class Descent:
         self._probe(rest[np.argsort(self.values[rest])[:_ROUGH_STARTS]], cell)
         return self.points, self.smooth
 
-    def _enough(self, todo: Array) -> Array:
-        values = self.values[todo]
-        return np.maximum(self.noise[todo], np.where(values > 0, 1e-3 * values, -self.rough * values))
+    def _enough(self, pending: Array) -> Array:
+        values = self.values[pending]
+        return np.maximum(self.noise[pending], np.where(values > 0, 1e-3 * values, -self.rough * values))
 
-    def _try(self, todo: Array, steps: Array, hold: Array | None = None) -> Array:
+    def _try(self, pending: Array, steps: Array, hold: Array | None = None) -> Array:
         """Take the best of the steps (n, m, d) where it helps. Returns what each point gained."""
         count, each, d = steps.shape
-        trial = (self.points[todo][:, None] + steps).reshape(-1, d)
+        trial = (self.points[pending][:, None] + steps).reshape(-1, d)
         trial, inside = self.piece.retract(trial, None if hold is None else np.repeat(hold, each, 0))
         values = np.where(
-            inside, self.margin.at(trial, np.repeat(self.channel[todo], each), self.piece), np.inf
+            inside, self.margin.at(trial, np.repeat(self.channel[pending], each), self.piece), np.inf
         )
         best = values.reshape(count, each).argmin(1) + each * np.arange(count)
-        gain = self.values[todo] - values[best]
+        gain = self.values[pending] - values[best]
         moved = gain > 0
-        self.points[todo[moved]], self.values[todo[moved]] = trial[best[moved]], values[best[moved]]
+        self.points[pending[moved]], self.values[pending[moved]] = trial[best[moved]], values[best[moved]]
         return gain
 
     def _newton(self, cell: float) -> None:
         piece, d = self.piece, self.points.shape[1]
-        todo, radius = np.arange(len(self.points)), np.full(len(self.points), 2 * cell)
+        pending, radius = np.arange(len(self.points)), np.full(len(self.points), 2 * cell)
         for _ in range(40):
-            at, channel = self.points[todo], self.channel[todo]
+            at, channel = self.points[pending], self.channel[pending]
             jets = self.margin.jets(at, channel, piece)
             if not np.isfinite(
                 jets
@@ -69,67 +69,73 @@ class Descent:
                 inset = 1e-13 * piece.units(at)
                 jets = self.margin.jets(np.clip(at, piece.lower + inset, piece.upper - inset), channel, piece)
                 finite = np.isfinite(jets).all(0)
-                todo, at, jets = todo[finite], at[finite], jets[:, finite]
-            if not len(todo):
+                pending, at, jets = pending[finite], at[finite], jets[:, finite]
+            if not len(pending):
                 break
             model, gradient = tangent(piece, at, jets), jets[1 : 1 + d].T
             step = -(model.inverse @ gradient[:, :, None])[:, :, 0]
-            settled = -(step * gradient).sum(1) <= 2 * self._enough(todo)
+            settled = -(step * gradient).sum(1) <= 2 * self._enough(pending)
             length = np.abs(step / np.maximum(piece.units(at), 1e-300)).max(1)
-            step *= np.minimum(radius[todo] / (length + 1e-300), 1.0)[:, None]
+            step *= np.minimum(radius[pending] / (length + 1e-300), 1.0)[:, None]
             steps = _LENGTHS[:, None] * step[:, None]
             saddle = settled & model.escape.any(1)
             if saddle.any():
                 away = (
                     np.array([0.2, -0.2, 0.005, -0.005])[:, None]
-                    * (radius[todo, None] * model.escape)[:, None]
+                    * (radius[pending, None] * model.escape)[:, None]
                 )
                 steps = np.where(saddle[:, None, None], away, steps)
-            gain = self._try(todo, steps, model.hold)
-            settled &= ~saddle | (gain <= self._enough(todo))
-            self.smooth[todo[settled]] = True
-            radius[todo] = np.where(gain > 0, 2 * radius[todo], 1e-2 * np.minimum(radius[todo], length))
-            todo = todo[~settled & (radius[todo] > 1e-12)]
-            if not len(todo):
+            gain = self._try(pending, steps, model.hold)
+            settled &= ~saddle | (gain <= self._enough(pending))
+            self.smooth[pending[settled]] = True
+            radius[pending] = np.where(
+                gain > 0, 2 * radius[pending], 1e-2 * np.minimum(radius[pending], length)
+            )
+            pending = pending[~settled & (radius[pending] > 1e-12)]
+            if not len(pending):
                 break
 
-    def _probe(self, todo: Array, cell: float) -> None:
+    def _probe(self, pending: Array, cell: float) -> None:
         """A pattern search, for kinks and jumps. Repeating the recent drift lets it follow a ridge."""
         d, random = self.points.shape[1], np.random.default_rng(0)
         radius, drift = np.full(len(self.points), cell), np.zeros(self.points.shape)
         for _ in range(120):
-            if not len(todo):
+            if not len(pending):
                 break
-            before = self.points[todo]
+            before = self.points[pending]
             pattern = np.vstack([np.eye(d), -np.eye(d), random.standard_normal((12 * d, d)) / np.sqrt(d)])
-            steps = pattern * (radius[todo, None] * self.piece.units(before))[:, None]
-            onward = np.array([0.1, 0.3, 1.0, 3.0])[:, None] * drift[todo][:, None]
-            gain = self._try(todo, np.hstack([steps, onward, drift[todo][:, None] + 0.3 * steps[:, 2 * d :]]))
-            drift[todo] = 0.5 * drift[todo] + self.points[todo] - before
-            radius[todo] *= np.where(gain > self._enough(todo), 1.0, 0.4)
-            todo = todo[radius[todo] > np.where(self._enough(todo) > self.noise[todo], 1e-7, 1e-14)]
+            steps = pattern * (radius[pending, None] * self.piece.units(before))[:, None]
+            onward = np.array([0.1, 0.3, 1.0, 3.0])[:, None] * drift[pending][:, None]
+            gain = self._try(
+                pending, np.hstack([steps, onward, drift[pending][:, None] + 0.3 * steps[:, 2 * d :]])
+            )
+            drift[pending] = 0.5 * drift[pending] + self.points[pending] - before
+            radius[pending] *= np.where(gain > self._enough(pending), 1.0, 0.4)
+            pending = pending[
+                radius[pending] > np.where(self._enough(pending) > self.noise[pending], 1e-7, 1e-14)
+            ]
 
     def _follow_gradient(self, cell: float) -> None:
         """Projected gradient steps of Barzilai and Borwein's length, then a quasi-Newton finish for the
         best."""
-        piece, todo = self.piece, np.arange(len(self.points))
+        piece, pending = self.piece, np.arange(len(self.points))
         units = piece.units(self.points) ** 2
         gradient = self.margin.slopes(self.points, self.channel, piece)
         length = cell / (np.abs(gradient * np.sqrt(units)).max(1) + 1e-150)
-        idle = np.zeros(len(todo), int)
+        idle = np.zeros(len(pending), int)
         for _ in range(60):
-            before, step = self.points[todo], -length[todo, None] * units[todo] * gradient[todo]
-            gain = self._try(todo, np.array([1.0, 0.1])[:, None] * step[:, None])
-            slopes = self.margin.slopes(self.points[todo], self.channel[todo], piece)
-            moved = self.points[todo] - before
-            bend = (moved * (slopes - gradient[todo])).sum(1)
+            before, step = self.points[pending], -length[pending, None] * units[pending] * gradient[pending]
+            gain = self._try(pending, np.array([1.0, 0.1])[:, None] * step[:, None])
+            slopes = self.margin.slopes(self.points[pending], self.channel[pending], piece)
+            moved = self.points[pending] - before
+            bend = (moved * (slopes - gradient[pending])).sum(1)
             secant = np.where(
-                bend > 0, (moved**2 / np.maximum(units[todo], 1e-300)).sum(1) / bend, 4 * length[todo]
+                bend > 0, (moved**2 / np.maximum(units[pending], 1e-300)).sum(1) / bend, 4 * length[pending]
             )
-            length[todo], gradient[todo] = np.where(gain > 0, secant, 0.01 * length[todo]), slopes
-            idle[todo] = np.where(gain > self._enough(todo), 0, idle[todo] + 1)
-            todo = todo[idle[todo] < 3]
-            if not len(todo):
+            length[pending], gradient[pending] = np.where(gain > 0, secant, 0.01 * length[pending]), slopes
+            idle[pending] = np.where(gain > self._enough(pending), 0, idle[pending] + 1)
+            pending = pending[idle[pending] < 3]
+            if not len(pending):
                 break
         self.smooth[:] = True
         for channel in np.unique(self.channel) if not self.rough else ():

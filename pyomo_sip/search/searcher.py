@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -54,11 +55,16 @@ class Searcher:
         ordinary = [scan.ordinary() for scan in self.scans if scan]
         self._ordinary = np.concatenate([self._learned, *ordinary])
 
-    @property
+    @cached_property
     def finite(self) -> bool:
-        """Whether the family amounts to finitely many linear rows."""
-        exact = all(s is None and p.polyhedral for s, p in zip(self.scans, self.geometry.pieces, strict=True))
-        return self._constant or (exact and self.family.cone.linear)
+        """Whether the family amounts to finitely many linear rows, which rounding can tell apart."""
+        if self._constant:
+            return True
+        for scan, piece in zip(self.scans, self.geometry.pieces, strict=True):
+            width = piece.upper - piece.lower
+            if scan or not piece.polyhedral or ((width > 0) & (width < 1e-7 * np.abs(piece.lower))).any():
+                return False
+        return self.family.cone.linear
 
     def piece(self, number: int) -> Piece:
         scan = self.scans[number]

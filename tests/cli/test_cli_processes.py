@@ -129,6 +129,10 @@ def test_a_dask_cluster_that_loses_a_worker_and_runs_the_manual(cli, anchors, cl
     # A new process takes seconds to load an export, so only the last command gets one.
     for line in local:
         assert cli.ok(line.removeprefix("optimal-smoothing ")).err == ""
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    *repeated, report = re.findall(r"^optimal-smoothing .*", readme, re.MULTILINE)
+    assert set(repeated) <= set(local)
+    assert cli.ok(report.removeprefix("optimal-smoothing ")).err == ""
     environment = os.environ | {"SCHEDULER": cluster.scheduler_address}
     result = subprocess.run(["sh", "-ec", spread], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -165,3 +165,14 @@ def test_an_affine_row_in_thousands_of_dimensions_is_exact():
     assert result.proved
     with pytest.raises(sip.SipError, match="20001 dimensions"):
         sip.Index(sip.Ball([0] * 20_001, 1))
+
+
+@pytest.mark.parametrize("offset", [1e8, 1e12, 1e14])
+def test_an_affine_row_far_from_zero_is_not_met_by_its_own_size(offset):
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(offset, offset + 1))
+    m.x, m.y = pyo.Var(), pyo.Var(bounds=(None, 1))
+    m.cost = pyo.Objective(expr=m.y, sense=pyo.maximize)
+    m.over = sip.ForAll(m.t, expr=m.x + m.y * m.t >= 0)
+    m.under = sip.ForAll(m.t, expr=m.x + m.y * m.t <= 0)
+    assert_honest(m, 0)
