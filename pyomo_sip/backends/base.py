@@ -77,6 +77,12 @@ class Stored(Backend):
         self.rhs, self.equal = np.append(self.rhs, rhs), np.append(self.equal, equal)
         self.row_cones = np.append(self.row_cones, np.full(len(rhs), cone))
 
+    def bound_rows(self) -> tuple[Matrix, Array]:
+        """The finite bounds as rows `block @ x >= rhs`."""
+        unit = sparse.eye_array(len(self.cost), format="csr")
+        below, above = np.flatnonzero(self.lower > -np.inf), np.flatnonzero(self.upper < np.inf)
+        return sparse.vstack([unit[below], -unit[above]]), np.append(self.lower[below], -self.upper[above])
+
     def drop_rows(self, dropped: Array) -> None:
         kept = np.flatnonzero(~dropped)
         self.matrix, self.rhs = self.matrix[kept], self.rhs[kept]

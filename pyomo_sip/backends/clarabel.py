@@ -28,12 +28,10 @@ class Clarabel(Stored):
         # Bounds and conic columns become rows.
         unit = sparse.eye_array(len(self.cost), format="csr")
         coned = np.flatnonzero(self.column_cones)
-        below, above = np.flatnonzero(self.lower > -np.inf), np.flatnonzero(self.upper < np.inf)
-        block = sparse.vstack([self.matrix, unit[coned], unit[below], -unit[above]], format="csr")
-        rhs = np.concatenate([self.rhs, np.zeros(len(coned)), self.lower[below], -self.upper[above]])
-        cones = np.concatenate(
-            [self.row_cones, self.column_cones[coned], np.full(len(below) + len(above), None)]
-        )
+        bounds, ends = self.bound_rows()
+        block = sparse.vstack([self.matrix, unit[coned], bounds], format="csr")
+        rhs = np.concatenate([self.rhs, np.zeros(len(coned)), ends])
+        cones = np.concatenate([self.row_cones, self.column_cones[coned], np.full(len(ends), None)])
         equal = np.append(self.equal, np.zeros(len(rhs) - len(self.rhs), bool))
         # Idle rows with huge bounds ruin an interior-point method, so try without them first.
         far = ~cones.astype(bool) & ~equal & (rhs < -_FAR)

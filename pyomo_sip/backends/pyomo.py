@@ -55,11 +55,9 @@ class PyomoSolver(Stored):
 
     def _multipliers(self, seconds: float) -> tuple[Any, Array]:
         """For a solver that reports no duals: solve the dual."""
-        unit = sparse.eye_array(len(self.cost), format="csr")
-        below, above = np.flatnonzero(self.lower > -np.inf), np.flatnonzero(self.upper < np.inf)
-        block = sparse.csr_array(sparse.vstack([self.matrix, unit[below], -unit[above]]).T)
-        gain = np.concatenate([self.rhs, self.lower[below], -self.upper[above]])
-        lower = np.append(np.where(self.equal, -np.inf, 0.0), np.zeros(len(below) + len(above)))
+        bounds, ends = self.bound_rows()
+        block, gain = sparse.csr_array(sparse.vstack([self.matrix, bounds]).T), np.append(self.rhs, ends)
+        lower = np.append(np.where(self.equal, -np.inf, 0.0), np.zeros(len(ends)))
         rest = (
             np.full(len(gain), np.inf),
             np.zeros(len(gain), bool),

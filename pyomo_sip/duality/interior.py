@@ -33,7 +33,7 @@ def witness(program: Program, feasible: Point | None, run: Run, variable: Namer,
                 None,
                 f"{program.rows[i].name} is an equality with a measure in it, and cannot be strict",
             )
-    curved = [i for i, f in enumerate(program.rows) if f.cone.kind != "zero" and not side.searchers[i].finite]
+    curved = side.curved
     parts = [_strict(side, curved, feasible, variable)] if curved else []
     if all(part.holds for part in parts):
         parts += filter(None, [_full_support(side, curved, row)])
@@ -105,10 +105,8 @@ def _strict(side: Side, curved: list[int], feasible: Point | None, variable: Nam
 
 def _full_support(side: Side, curved: list[int], row: Namer) -> Finding | None:
     """None if the side has no measure that needs it."""
-    program, run, dual = side.program, side.run, Side(side.program.dual, side.run)
-    spread = [
-        j for j, f in enumerate(program.columns) if f.cone.kind != "zero" and not dual.searchers[j].finite
-    ]
+    program, run = side.program, side.run
+    spread = Side(program.dual, run).curved
     if not spread:
         return None
     rest = uniform_program(program, run, [i for i in range(len(program.rows)) if i not in curved], spread)

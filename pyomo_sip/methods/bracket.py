@@ -84,12 +84,8 @@ class Bracket:
             for minima, moves, measure in zip(found, lifter.shifts.moves, other.measures, strict=True):
                 if (violation := -float(minima.margins[0])) > 0:
                     cost += violation * moves[0].price if moves else math.inf
-                    share = float(
-                        (-minima.margins / (np.maximum(minima.sizes, minima.typical) + 1e-300)).max()
-                    )
-                    guess += min(violation, share * (minima.typical or math.inf)) * float(
-                        np.abs(measure.masses).sum()
-                    )
+                    usual = minima.relative_violation * (minima.typical or math.inf)
+                    guess += min(violation, usual) * float(np.abs(measure.masses).sum())
             costs.append(cost)
         return costs[0], costs[1], guess
 

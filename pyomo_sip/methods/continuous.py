@@ -40,12 +40,9 @@ def _bracket(program: Program, run: Run, seeds: Samples | None, sign: float) -> 
     contacts = Samples(
         *([as_cuts(m) for m in point.measures] for point in (loop.last.multipliers, loop.last.point))
     )
-    settings = run.settings
-    try:  # An interior-point method stalls near 1e-9. A simplex method can finish from its cuts.
-        run.settings = replace(settings, backend="highs") if settings.backend == "clarabel" else settings
+    # An interior-point method stalls near 1e-9. A simplex method can finish from its cuts.
+    with run.using(backend="highs" if run.settings.backend == "clarabel" else run.settings.backend):
         again = Loop(program, run, contacts, sign, guide=loop.last.point.x).solve()
-    finally:
-        run.settings = settings
     return again if again.refuted or again.upper - again.lower < outcome.upper - outcome.lower else outcome
 
 
@@ -61,7 +58,7 @@ def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
     """
     if math.isinf(bound.value) or bound.point is None or priced:
         return bound
-    if not _spread(program, run) or regular(program, bound.point):
+    if not Side(program.dual, run).curved or regular(program, bound.point):
         return bound
     found = _uniform(program, run)
     return (
@@ -69,19 +66,9 @@ def _vouched(program: Program, run: Run, bound: Bound, priced: bool) -> Bound:
     )
 
 
-def _spread(program: Program, run: Run) -> list[int]:
-    """The measures that have more than finitely many ways to put mass."""
-    searchers = Side(program.dual, run).searchers
-    return [
-        j
-        for j, family in enumerate(program.columns)
-        if family.cone.kind != "zero" and not searchers[j].finite
-    ]
-
-
 def _uniform(program: Program, run: Run) -> tuple[Uniform, Outcome] | None:
     """The search for a measure of full support that meets the finite rows, and how it ended."""
-    spread = _spread(program, run)
+    spread = Side(program.dual, run).curved
     uniform = uniform_program(program, run, [], spread) if spread and run.seconds > 0 else None
     if uniform is None:
         return None

@@ -44,16 +44,13 @@ def solve_program(
     whole = _join(program, blocks, outcomes, run.settings.tol)
     if all(outcome.closed for outcome in outcomes) and not whole.closed:
         # The blocks' values cancel, so each needs more digits than the sum does.
-        settings = run.settings
-        run.settings = replace(
-            settings, tol=max(settings.tol * whole.allowed / sum(o.allowed for o in outcomes), 1e-15)
-        )
-        again = _solve_each(
-            [(*job[:2], o.samples) for job, o in zip(jobs, outcomes, strict=True)], run, executor
-        )
-        run.settings = settings
+        tol = max(run.settings.tol * whole.allowed / sum(o.allowed for o in outcomes), 1e-15)
+        with run.using(tol=tol):
+            again = _solve_each(
+                [(*job[:2], o.samples) for job, o in zip(jobs, outcomes, strict=True)], run, executor
+            )
         best = [min(pair, key=lambda o: o.upper - o.lower) for pair in zip(outcomes, again, strict=True)]
-        whole = _join(program, blocks, best, settings.tol)
+        whole = _join(program, blocks, best, run.settings.tol)
     if sign:
         run.record(Round(run.rounds, whole.upper, 0.0, whole.lower, whole.upper).times(sign))
     return whole
@@ -143,14 +140,13 @@ def _join(program: Program, blocks: Sequence[Block], outcomes: Sequence[Outcome]
         return Outcome(dual=Bound(ray=dual.ray, proved=first.proved), infeasible=True)
     if math.isinf(primal.value):
         primal = replace(primal, ray=None)
-    samples = Samples([Sample.empty(f) for f in program.rows], [Sample.empty(f) for f in program.columns])
-    rows, columns = list(samples.rows), list(samples.columns)
+    rows, columns = list(map(Sample.empty, program.rows)), list(map(Sample.empty, program.columns))
     for block, outcome in zip(blocks, outcomes, strict=True):
-        for places, found, target in (
-            ((block.rows, "rows", rows), (block.columns, "columns", columns)) if outcome.samples else ()
-        ):
-            for k, sample in zip(places, getattr(outcome.samples, found), strict=True):
-                target[k] = sample
+        if outcome.samples is not None:
+            for i, sample in zip(block.rows, outcome.samples.rows, strict=True):
+                rows[i] = sample
+            for j, sample in zip(block.columns, outcome.samples.columns, strict=True):
+                columns[j] = sample
     allowed = sum(outcome.allowed for outcome in outcomes)
     open_ones = [outcome for outcome in outcomes if not outcome.closed]
     return Outcome(

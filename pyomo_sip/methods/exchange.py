@@ -42,8 +42,7 @@ class Candidate:
 
     @cached_property
     def relative_violation(self) -> float:
-        shares = (-m.margins / (np.maximum(m.sizes, m.typical) + 1e-300) for m in self.rows + self.columns)
-        return max([0.0, *(float(share.max()) for share in shares)])
+        return max([0.0, *(minima.relative_violation for minima in self.rows + self.columns)])
 
 
 def first_samples(side: Side, seeds: Sequence[Sample] | None, fixed_grid: bool) -> list[Sample]:

@@ -1,9 +1,10 @@
 """The options of one solve, and what all its loops share: the clock, the searchers and the log."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pyomo_sip.program.program import Family
@@ -69,6 +70,15 @@ class Run:
             return "the time limit was reached"
         most = self.settings.max_rounds
         return f"the limit of {most} rounds was reached" if most is not None and self.rounds >= most else None
+
+    @contextlib.contextmanager
+    def using(self, **changes: Any) -> Iterator[None]:
+        """Other settings for a while, on the same clock and log."""
+        settings, self.settings = self.settings, replace(self.settings, **changes)
+        try:
+            yield
+        finally:
+            self.settings = settings
 
     def expire(self) -> None:
         """A back end says that the time is up."""

@@ -45,6 +45,13 @@ class Side:
         """Whether every worst point is found in closed form, or among finitely many."""
         return not any(any(searcher.scans) for searcher in self.searchers)
 
+    @property
+    def curved(self) -> list[int]:
+        """The inequalities that are more than finitely many linear rows. A witness is strict in these, and
+        on the other side their measures can have full support."""
+        pairs = enumerate(zip(self.program.rows, self.searchers, strict=True))
+        return [i for i, (family, searcher) in pairs if family.cone.kind != "zero" and not searcher.finite]
+
     def margin(self, members: Sequence[int], point: Point) -> Margin:
         families = tuple(self.program.rows[i] for i in members)
         if len(members) == 1:

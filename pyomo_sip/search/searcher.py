@@ -36,6 +36,11 @@ class Minima:
     smooth: Array
     typical: float
 
+    @property
+    def relative_violation(self) -> float:
+        """The worst violation as a share of the row's size; negative where all margins are positive."""
+        return float((-self.margins / (np.maximum(self.sizes, self.typical) + 1e-300)).max())
+
     def cuts(self, chosen: Array | slice) -> Sample:
         return Sample(self.points[chosen], self.directions[chosen])
 

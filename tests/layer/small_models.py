@@ -123,3 +123,24 @@ def tube(width):
 
 def positive(expression):
     return (expression + abs(expression)) / 2
+
+
+def with_params_everywhere():
+    """Its value is hi * w + (3 + 4) * r / sqrt(2) + mean**2 + 5 * r."""
+    m = pyo.ConcreteModel()
+    for name, value in {"hi": 2.0, "w": 3.0, "r": 1.0, "mean": 0.5}.items():
+        m.add_component(name, pyo.Param(initialize=value, mutable=True))
+    m.t = sip.Index(sip.Interval(0, m.hi))
+    m.u = sip.Index(sip.Ball([0, 0], m.r))
+    m.v = sip.Index(
+        sip.Region(sip.Box([(0, 9)] * 2), where=lambda v: [2 * v[k] ** 2 <= m.r**2 for k in (0, 1)])
+    )
+    m.x = pyo.Var(range(3))
+    m.mu = sip.Measure(m.t)
+    m.line = sip.ForAll(m.t, expr=m.x[0] >= m.w * m.t)
+    m.disc = sip.ForAll(m.u, expr=m.x[1] >= 3 * m.u[0] + 4 * m.u[1])
+    m.square = sip.ForAll(m.v, expr=m.x[2] >= 3 * m.v[0] + 4 * m.v[1])
+    m.mass = pyo.Constraint(expr=sip.integral(1, m.mu) == 1)
+    m.first = pyo.Constraint(expr=sip.integral(m.t - m.mean, m.mu) == 0)
+    m.cost = pyo.Objective(expr=sum(m.x.values()) + sip.integral(m.t**2, m.mu))
+    return m

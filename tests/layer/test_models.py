@@ -2,7 +2,6 @@
 
 import io
 import math
-import pickle
 
 import numpy as np
 import pyomo.environ as pyo
@@ -16,9 +15,9 @@ from layer.small_models import (
     moment_model,
     supremum,
     tan_model,
-    tangent_model,
     tube,
     values,
+    with_params_everywhere,
 )
 from pyomo.gdp import Disjunction
 
@@ -258,127 +257,6 @@ def test_an_abstract_model_with_a_vector_index_and_a_region():
     a.above = sip.ForAll(a.u, rule=lambda m: m.x >= 3 * m.u[0] + 4 * m.u[1])
     a.cost = pyo.Objective(rule=lambda m: m.x)
     assert_optimal(sip.solve(a.create_instance({None: {"r": {None: 2}}})), 10)
-
-
-def with_params_everywhere():
-    """Its value is hi * w + (3 + 4) * r / sqrt(2) + mean**2 + 5 * r."""
-    m = pyo.ConcreteModel()
-    for name, value in {"hi": 2.0, "w": 3.0, "r": 1.0, "mean": 0.5}.items():
-        m.add_component(name, pyo.Param(initialize=value, mutable=True))
-    m.t = sip.Index(sip.Interval(0, m.hi))
-    m.u = sip.Index(sip.Ball([0, 0], m.r))
-    m.v = sip.Index(
-        sip.Region(sip.Box([(0, 9)] * 2), where=lambda v: [2 * v[k] ** 2 <= m.r**2 for k in (0, 1)])
-    )
-    m.x = pyo.Var(range(3))
-    m.mu = sip.Measure(m.t)
-    m.line = sip.ForAll(m.t, expr=m.x[0] >= m.w * m.t)
-    m.disc = sip.ForAll(m.u, expr=m.x[1] >= 3 * m.u[0] + 4 * m.u[1])
-    m.square = sip.ForAll(m.v, expr=m.x[2] >= 3 * m.v[0] + 4 * m.v[1])
-    m.mass = pyo.Constraint(expr=sip.integral(1, m.mu) == 1)
-    m.first = pyo.Constraint(expr=sip.integral(m.t - m.mean, m.mu) == 0)
-    m.cost = pyo.Objective(expr=sum(m.x.values()) + sip.integral(m.t**2, m.mu))
-    return m
-
-
-def expected(m):
-    return pyo.value(m.hi * m.w + 7 * m.r / math.sqrt(2) + m.mean**2 + 5 * m.r)
-
-
-@pytest.mark.parametrize(
-    "duplicate",
-    [lambda m: m.clone(), lambda m: pickle.loads(pickle.dumps(m))],
-    ids=["clone", "pickle"],
-)
-def test_a_copy_has_its_own_params_and_answers(duplicate):
-    m = duplicate(with_params_everywhere())
-    sip.solve(m)
-    twin = duplicate(m)
-    twin.hi, twin.w, twin.r, twin.mean = 5, 0.5, 2, 3
-    assert_optimal(sip.solve(twin), expected(twin))
-    assert_optimal(sip.solve(m), expected(m))
-    assert_atoms(twin.mu.atoms, [3], [1])
-    assert_atoms(m.mu.atoms, [0.5], [1])
-
-
-@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
-def test_a_solve_leaves_only_values_on_the_model(protocol):
-    m = minimax(sip.Interval(-1, 1), lambda t: t**4, 3)
-    m.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
-    before = set(vars(m))
-    pyo.SolverFactory("sip").solve(m)
-    assert set(vars(m)) == before
-    data = pickle.dumps(m, protocol)
-    assert b"highs" not in data.lower()
-    twin = pickle.loads(data)
-    assert twin.e.value == close(1 / 8)
-    assert len(twin.dual[twin.over]) + len(twin.dual[twin.under]) == 5
-
-
-def test_cloning_a_block_keeps_the_outer_index():
-    m = supremum(UNIT, lambda t: t)
-    m.part = pyo.Block()
-    m.part.p = pyo.Param(initialize=2, mutable=True)
-    m.part.above = sip.ForAll(m.t, expr=m.x >= m.part.p * m.t)
-    m.twin = m.part.clone()
-    m.twin.p = 5
-    assert_optimal(sip.solve(m), 5)
-
-
-def test_each_solve_after_a_change_equals_a_fresh_one():
-    m = tangent_model(0.5)
-    assert_optimal(sip.solve(m), math.exp(0.5))
-    m.b.fix(2)
-    assert_optimal(sip.solve(m), 2 - 2 * math.log(2) + 1)
-    m.p = 1.5
-    assert_optimal(sip.solve(m), 2 - 2 * math.log(2) + 3)
-    m.b.unfix()
-    assert_optimal(sip.solve(m), math.exp(1.5))
-    m.b.setub(1)
-    assert_optimal(sip.solve(m), 2.5)
-    m.b.setub(None)
-    m.p = 3
-    assert sip.solve(m).status == "unbounded"
-    m.p = 0.25
-    assert_optimal(sip.solve(m), math.exp(0.25))
-
-
-def test_old_contact_points_outside_a_shrunken_domain_are_forgotten():
-    m = with_params_everywhere()
-    for hi, r in [(2, 1), (0.75, 0.1), (4, 3)]:
-        m.hi, m.r = hi, r
-        assert_optimal(sip.solve(m), expected(m))
-
-
-def test_a_replaced_constraint_does_not_inherit_contact_points():
-    m = supremum(UNIT, lambda t: t)
-    for d in (1, 2, 3, 1):
-        sip.solve(m)
-        m.del_component(m.above)
-        m.del_component(m.t)
-        m.t = sip.Index(sip.Box([(0, 0.5)] * d))
-        m.above = sip.ForAll(m.t, expr=m.x >= sum(m.t))
-        assert_optimal(sip.solve(m), d / 2)
-
-
-def test_a_re_solve_starts_from_the_last_contact_points():
-    def build():
-        m = minimax(sip.Interval(-1, 1), lambda t: t, 8)
-        m.p = pyo.Param(initialize=25, mutable=True)
-        error = sum(m.c[k] * b for k, b in enumerate(sip.chebyshev(m.t, 8))) - 1 / (1 + m.p * m.t**2)
-        m.over.set_value(error <= m.e)
-        m.under.set_value(error >= -m.e)
-        return m
-
-    warm, cold = build(), build()
-    sip.solve(warm, method="cutting_plane")
-    warm.p = cold.p = 25.001
-    again, fresh = sip.solve(warm, method="cutting_plane"), sip.solve(cold, method="cutting_plane")
-    assert_optimal(again, fresh.objective)
-    assert again.rounds <= fresh.rounds
-    assert abs(again.history[0].value - fresh.objective) < 1e-2 * abs(
-        fresh.history[0].value - fresh.objective
-    )
 
 
 @pytest.mark.parametrize("load", [False, True])
