@@ -21,8 +21,15 @@ def close(expected, tol=1e-8):
 
 def assert_brackets(result, value, scale=None):
     """The bracket holds the value, to the rounding of the value itself and of a search."""
-    slop = (1e-11 if result.proved else 1e-8) * (scale or max(1.0, abs(value)))
-    assert result.lower - slop <= value <= result.upper + slop, result
+    slack = (1e-11 if result.proved else 1e-8) * (scale or max(1.0, abs(value)))
+    assert result.lower - slack <= value <= result.upper + slack, result
+
+
+def assert_bounded(result, value, *sides):
+    """For a bracket that may stay open: it holds the value, and the named sides, or else both, are finite."""
+    assert result.status in ("optimal", "unresolved", "limit"), result
+    assert_brackets(result, value)
+    assert all(math.isfinite(getattr(result, side)) for side in sides or ("lower", "upper")), result
 
 
 def assert_optimal(result, value, tol=1e-8, scale=None):

@@ -8,6 +8,7 @@ import pytest
 from layer.small_models import (
     TAN,
     assert_atoms,
+    assert_bounded,
     assert_brackets,
     assert_optimal,
     close,
@@ -156,7 +157,8 @@ def test_the_domain_at_any_scale(lo, width):
 @pytest.mark.parametrize("degree", [20, 30])
 def test_monomials_give_the_chebyshev_value_or_advice(degree):
     result = sip.solve(minimax(sip.Interval(-1, 1), runge, degree, monomials))
-    assert_brackets(result, runge_error(degree))
+    assert_bounded(result, runge_error(degree))
+    assert result.status == "optimal" or degree > 20
     if result.status == "optimal":
         assert result.objective == pytest.approx(runge_error(degree), rel=1e-6)
     else:
@@ -239,21 +241,27 @@ def test_a_fit_pinned_at_both_ends(target, value):
 
 @pytest.mark.parametrize("method", ["exchange", "grid"])
 @pytest.mark.parametrize(
-    "flat",
-    [lambda t: t**20, lambda t: t**3, lambda t: t**40, lambda t: pyo.sin(t) ** 8, lambda t: t**10.5],
+    ("flat", "smooth"),
+    [
+        (lambda t: t**20, True),
+        (lambda t: t**3, True),
+        (lambda t: t**40, True),
+        (lambda t: pyo.sin(t) ** 8, True),
+        (lambda t: t**10.5, False),
+    ],
     ids=["t^20", "t^3", "t^40", "sin^8", "t^10.5"],
 )
-def test_a_tiny_violation_is_no_bound(flat, method):
+def test_a_tiny_violation_is_no_bound(flat, smooth, method):
     m = pyo.ConcreteModel()
     m.t = sip.Index(UNIT)
     m.x, m.y = pyo.Var(bounds=(-0.1, None)), pyo.Var(bounds=(None, 0))
     m.cost = pyo.Objective(expr=m.x)
     m.c = sip.ForAll(m.t, expr=m.y + flat(m.t) * (m.x + m.t) >= 0)
     result = sip.solve(m, method=method)
-    assert_brackets(result, 0.0)
-    assert result.status in ("optimal", "unresolved", "limit" if method == "grid" else "optimal")
-    if result.status == "optimal":
-        assert result.objective == close(0)
+    assert_bounded(result, 0.0, "lower")
+    assert result.status != "limit" or method == "grid"
+    if result.status == "optimal" or (smooth and method == "exchange"):
+        assert_optimal(result, 0.0)
 
 
 SPIKES = {

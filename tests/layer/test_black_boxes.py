@@ -12,7 +12,6 @@ import torch
 from layer.small_models import (
     TAN,
     assert_atoms,
-    assert_brackets,
     assert_optimal,
     close,
     minimax,
@@ -216,12 +215,13 @@ def test_a_model_with_a_function_is_pickled():
 def test_a_noisy_function_does_not_give_a_false_bracket():
     single = sip.Function(lambda t: np.tan(t.astype(np.float32)))
     result = sip.solve(tan_with(single), time_limit=3)
+    assert result.status == "optimal"
     assert result.lower - 1e-6 <= TAN <= result.upper + 1e-6
 
 
 def test_a_black_box_with_jumps():
     stairs = sip.Function(lambda t: np.where(t <= 0.4321, t, 0))
-    assert_brackets(sip.solve(supremum(UNIT, stairs)), 0.4321)
+    assert_optimal(sip.solve(supremum(UNIT, stairs)), 0.4321)
 
 
 @pytest.mark.parametrize(

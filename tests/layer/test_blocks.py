@@ -11,6 +11,7 @@ import pytest
 from layer.small_models import (
     TAN,
     assert_atoms,
+    assert_bounded,
     assert_brackets,
     assert_optimal,
     close,
@@ -139,7 +140,7 @@ def test_an_integer_block_beside_a_continuous_one():
 )
 def test_limits_keep_the_bracket_of_the_sum(options):
     m, value = mixed()
-    assert_brackets(sip.solve(m, **options), value)
+    (assert_brackets if "time_limit" in options else assert_bounded)(sip.solve(m, **options), value)
 
 
 def test_ten_thousand_finite_variables_stay_sparse():

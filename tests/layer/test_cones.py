@@ -6,7 +6,16 @@ import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import assert_atoms, assert_brackets, assert_optimal, close, dot, supremum, values
+from layer.small_models import (
+    assert_atoms,
+    assert_bounded,
+    assert_brackets,
+    assert_optimal,
+    close,
+    dot,
+    supremum,
+    values,
+)
 
 import pyomo_sip as sip
 
@@ -161,7 +170,7 @@ def test_closed_forms(build, backend):
 @pytest.mark.parametrize("build", CONIC)
 def test_closed_forms_by_cutting_planes_and_on_a_grid(build):
     m, value = build()
-    assert_brackets(sip.solve(m, method="grid", points=50, prove=False), value)
+    assert_bounded(sip.solve(m, method="grid", points=50, prove=False), value)
     assert_optimal(sip.solve(build()[0], method="cutting_plane", prove=False), value)
 
 
@@ -231,7 +240,7 @@ def test_a_spike_inside_a_cone_is_found():
 def test_an_unattained_conic_value_is_not_misreported():
     m, _ = hyperbola()
     m.cost.expr = m.x[0]
-    assert_brackets(sip.solve(m, time_limit=5), 0)
+    assert_bounded(sip.solve(m, time_limit=5), 0, "upper")
 
 
 def test_a_semidefinite_duality_gap_is_not_misreported():

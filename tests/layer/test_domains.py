@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 import pytest
 from layer.small_models import (
     assert_atoms,
-    assert_brackets,
+    assert_bounded,
     assert_optimal,
     close,
     dot,
@@ -92,7 +92,7 @@ def test_a_grid_stays_inside_every_domain(kind):
     a = rng.normal(size=2)
     domain, value = with_support(kind, 2, a, rng)
     m = supremum(domain, lambda u: dot(a, u))
-    assert_brackets(sip.solve(m, method="grid", points=400), value)
+    assert_bounded(sip.solve(m, method="grid", points=400), value)
     finite = pyo.TransformationFactory("sip.discretize").create_using(m, points=400)
     assert value - 0.5 <= (finite.above_grid.points @ a).max() <= value + 1e-9
 

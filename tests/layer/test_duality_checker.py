@@ -5,7 +5,15 @@ import math
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import assert_brackets, moment_model, supremum, tan_model, tangent_model, tube
+from layer.small_models import (
+    assert_bounded,
+    assert_optimal,
+    moment_model,
+    supremum,
+    tan_model,
+    tangent_model,
+    tube,
+)
 
 import pyomo_sip as sip
 
@@ -99,9 +107,14 @@ def test_a_gap_is_never_denied(name):
 @pytest.mark.parametrize("name", ["an infinite gap", "shifted", "inside", "hidden mass", *BEYOND_REDUCTION])
 def test_each_side_of_a_gap_keeps_its_own_value(name):
     build, value, dual_value = (GAPS | BEYOND_REDUCTION)[name]
-    assert_brackets(sip.solve(build(), time_limit=3), value)
-    result = sip.solve(sip.dualize(build()), time_limit=3)
-    assert result.lower - 1e-9 <= dual_value <= result.upper + 1e-9, result
+    primal, dual = sip.solve(build(), time_limit=3), sip.solve(sip.dualize(build()), time_limit=3)
+    assert dual.lower - 1e-9 <= dual_value <= dual.upper + 1e-9, dual
+    if name in GAPS:
+        assert_optimal(primal, value)
+        assert dual.status == ("optimal" if math.isfinite(dual_value) else "infeasible"), dual
+    else:
+        assert_bounded(primal, value, "lower" if name == "fractional powers" else "upper")
+        assert_bounded(dual, dual_value, "upper")
 
 
 def test_a_slater_point_makes_the_dual_attained():
@@ -192,4 +205,4 @@ def test_a_slater_point_that_a_spike_rules_out_is_no_witness():
         0.4321, shape=lambda s: (1 - pyo.exp(-((s / 1e-6) ** 2)), (1 - pyo.exp(-((s / 1e-6) ** 2))) ** 2)
     )
     assert sip.check_duality(m, time_limit=5).strong is not True
-    assert_brackets(sip.solve(m, time_limit=5), 0)
+    assert_bounded(sip.solve(m, time_limit=5), 0)

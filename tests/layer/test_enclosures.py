@@ -61,8 +61,8 @@ def exact(form, inputs, point):
     return found if mpmath.isfinite(found) else None
 
 
-def holds(enclosure, value, slop=0):
-    return float(enclosure.lo) - slop <= value <= float(enclosure.hi) + slop
+def holds(enclosure, value, slack=0):
+    return float(enclosure.lo) - slack <= value <= float(enclosure.hi) + slack
 
 
 def random_form(rng, graph, inputs, depth, smooth=False):

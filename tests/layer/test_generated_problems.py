@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import assert_brackets, assert_optimal, dot
+from layer.small_models import assert_bounded, assert_optimal, dot
 
 import pyomo_sip as sip
 
@@ -51,7 +51,7 @@ def test_a_planted_optimum_is_found(seed):
 def test_a_bracket_holds_a_planted_optimum_at_any_limit(seed):
     for options in ({"max_rounds": 1}, {"method": "grid", "points": 3 + 5 * seed}, {"tol": 1e-3}):
         m, value = planted(seed)
-        assert_brackets(sip.solve(m, **options), value)
+        assert_bounded(sip.solve(m, **options), value)
 
 
 def random_model(seed):

@@ -8,7 +8,6 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from layer.small_models import (
-    assert_brackets,
     assert_optimal,
     close,
     dot,
@@ -158,7 +157,7 @@ def test_an_integer_gap_example_is_not_misreported():
     m.k, m.y = pyo.Var(within=pyo.Integers, bounds=(-1, 1)), pyo.Var()
     m.cost = pyo.Objective(expr=m.k)
     m.c = sip.ForAll(m.t, expr=m.t * m.k + m.t**2 * m.y >= 0)
-    assert_brackets(sip.solve(m, time_limit=5), 0)
+    assert_optimal(sip.solve(m), 0)
 
 
 def test_a_dual_suffix_stays_empty_and_says_why(caplog):

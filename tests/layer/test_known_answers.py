@@ -1,8 +1,10 @@
 """One suite of known answers, over every method and back end."""
 
+import math
+
 import pyomo.environ as pyo
 import pytest
-from layer.known_problems import LOW_DIMENSIONAL, NARROW, PROBLEMS, kissing_number
+from layer.known_problems import LOW_DIMENSIONAL, NARROW, PROBLEMS, kissing_number, small_variance
 from layer.small_models import assert_brackets, assert_optimal, close, needs_glpk
 
 import pyomo_sip as sip
@@ -45,6 +47,8 @@ def test_a_grid_gives_a_valid_bracket(problem):
     result = sip.solve(m, method="grid", points=150, prove=problem in NARROW and "auto")
     assert result.status in ("optimal", "limit"), result
     assert_brackets(result, value)
+    # A variance far below the grid's spacing leaves its master without a solution.
+    assert math.isfinite(result.lower) or math.isfinite(result.upper) or problem is small_variance, result
 
 
 @EACH

@@ -5,7 +5,16 @@ import math
 
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import TAN, assert_atoms, close, minimax, moment_model, tan_model, tangent_model, tube
+from layer.small_models import (
+    TAN,
+    assert_atoms,
+    close,
+    minimax,
+    moment_model,
+    tan_model,
+    tangent_model,
+    tube,
+)
 from pyomo.contrib.solver.common.factory import SolverFactory
 from pyomo.contrib.solver.common.results import SolutionStatus, TerminationCondition
 from pyomo.contrib.solver.common.util import NoOptimalSolutionError

@@ -1,20 +1,22 @@
-"""Models on which rounding can pass for feasibility. An open bracket is allowed here; a false one is not."""
+"""Models on which rounding can pass for feasibility. No bracket may be false, open or closed."""
 
 import math
 
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import assert_brackets, assert_optimal, minimax, moment_model, monomials, supremum
+from layer.small_models import (
+    assert_bounded,
+    assert_brackets,
+    assert_optimal,
+    minimax,
+    moment_model,
+    monomials,
+    supremum,
+)
 
 import pyomo_sip as sip
 
 UNIT = sip.Interval(0, 1)
-
-
-def assert_honest(model, value):
-    result = sip.solve(model, time_limit=5)
-    assert result.status in ("optimal", "unresolved", "limit"), result
-    assert_brackets(result, value)
 
 
 @pytest.mark.parametrize("factor", [lambda t: 1 + pyo.cos(t), lambda t: (t**2 - 2) ** 2])
@@ -22,14 +24,16 @@ def test_a_common_factor_with_an_inexact_zero_forces_nothing(factor):
     m = supremum(sip.Interval(0, 4), lambda t: t)
     m.x.setlb(-5)
     m.above.set_value(factor(m.t) * m.x <= factor(m.t))
-    assert_honest(m, -5)
+    assert_optimal(sip.solve(m), -5)
 
 
 @pytest.mark.parametrize(("lo", "degree"), [(1e5, 3), (100, 7)])
 def test_an_ill_conditioned_feasible_model_is_not_infeasible(lo, degree):
     m = minimax(sip.Interval(lo, lo + 1), lambda t: (t - lo) ** degree, degree, monomials)
     m.e.setub(1e-3)
-    assert_honest(m, 0)
+    result = sip.solve(m)
+    assert result.status == "unresolved", result
+    assert_brackets(result, 0)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +49,7 @@ def test_an_ill_conditioned_feasible_model_is_not_infeasible(lo, degree):
 def test_a_row_that_confines_a_measure_to_one_point(domain, goal, row, value):
     m = moment_model(domain, goal, [1])
     m.row = pyo.Constraint(expr=sip.integral(row(m.t), m.mu) == 0)
-    assert_honest(m, value)
+    assert_optimal(sip.solve(m), value)
 
 
 @pytest.mark.parametrize("lo", [-2.2, 0.7])
@@ -55,7 +59,7 @@ def test_a_huge_mass_does_not_hide_a_residual(lo):
     m.cost.expr = m.y
     m.first = pyo.Constraint(expr=sip.integral(m.t - lo, m.mu) + m.y == 2.4)
     m.second = pyo.Constraint(expr=sip.integral((m.t - lo) ** 2, m.mu) == 0)
-    assert_honest(m, 2.4)
+    assert_optimal(sip.solve(m), 2.4)
 
 
 @pytest.mark.parametrize(("domain", "level"), [(sip.Interval(0, 1e-3), 1e6), (sip.Interval(1e6, 1e6 + 1), 0)])
@@ -64,7 +68,7 @@ def test_an_equality_pins_a_coefficient_whose_term_is_tiny(domain, level):
     m.y, m.z = pyo.Var(bounds=(None, 1)), pyo.Var()
     m.above.set_value(m.x + m.z * m.t + m.y * m.t**2 == level)
     m.cost.expr = -m.y
-    assert_honest(m, 0)
+    assert_optimal(sip.solve(m), 0)
 
 
 def test_an_unattained_value_on_a_second_order_cone():
@@ -72,13 +76,17 @@ def test_an_unattained_value_on_a_second_order_cone():
     m.x, m.y = pyo.Var(), pyo.Var()
     m.cone = pyo.Constraint(expr=sip.norm([m.y, 1]) <= m.x)
     m.cost = pyo.Objective(expr=m.x - m.y)
-    assert_honest(m, 0)
+    result = sip.solve(m)
+    assert_bounded(result, 0, "upper")
+    assert result.upper < 1e-4
 
 
 def test_a_slope_that_oscillates_to_infinity():
     m = supremum(sip.Interval(0, None), lambda t: t)
     m.above.set_value(m.x * m.t + 1 >= m.t * pyo.sin(m.t))
-    assert_honest(m, 1)
+    result = sip.solve(m)
+    assert_bounded(result, 1, "lower")
+    assert result.lower > 0.999
 
 
 @pytest.mark.parametrize(
@@ -155,8 +163,7 @@ def test_a_huge_mass_at_a_zero_does_not_close_a_gap(backend):
     m.cost = pyo.Objective(expr=m.y)
     m.first = pyo.Constraint(expr=sip.integral(m.t + 0.07, m.mu) + m.y == 2.24)
     m.second = pyo.Constraint(expr=sip.integral(m.t**2 + 0.14 * m.t + 0.07**2, m.mu) == 0)
-    result = sip.solve(m, backend=backend)
-    assert result.lower - 1e-9 <= 2.24 <= result.upper + 1e-9
+    assert_optimal(sip.solve(m, backend=backend), 2.24)
 
 
 def test_an_affine_row_in_thousands_of_dimensions_is_exact():
@@ -175,4 +182,4 @@ def test_an_affine_row_far_from_zero_is_not_met_by_its_own_size(offset):
     m.cost = pyo.Objective(expr=m.y, sense=pyo.maximize)
     m.over = sip.ForAll(m.t, expr=m.x + m.y * m.t >= 0)
     m.under = sip.ForAll(m.t, expr=m.x + m.y * m.t <= 0)
-    assert_honest(m, 0)
+    assert_optimal(sip.solve(m), 0)
