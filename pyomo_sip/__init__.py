@@ -1,5 +1,6 @@
 """Semi-infinite conic linear programming inside Pyomo: constraints for every t, and measures as unknowns."""
 
+from pyomo_sip import _released  # noqa: F401
 from pyomo_sip.domains.base import Domain
 from pyomo_sip.domains.composite import Product, Region, Union
 from pyomo_sip.domains.shapes import Ball, Box, Ellipsoid, Interval, Points, Polytope, Simplex

@@ -44,6 +44,8 @@ def transposed(block: Matrix) -> Matrix:
 
 def stack(blocks: Sequence[Matrix], axis: int = 0) -> Matrix:
     """Blocks on top of each other (axis 0) or side by side (axis 1)."""
+    if len(blocks) == 1:
+        return blocks[0]
     if all(isinstance(block, np.ndarray) for block in blocks):
         return np.concatenate(blocks, axis)
     join = sparse.hstack if axis else sparse.vstack
@@ -76,6 +78,10 @@ def largest(block: Matrix, axis: int) -> Array:
     if isinstance(block, np.ndarray) or 0 in block.shape:
         return np.abs(dense(block)).max(axis, initial=0.0)
     return abs(block).max(axis).toarray().ravel()
+
+
+def finite_or_zero(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)
 
 
 def reciprocal(sizes: Array) -> Array:

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix
-from pyomo_sip.program.cones import Cone
+from pyomo_sip.cones import Cone
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Backend(ABC):
     conic = False
     magnitude = 1.0
     """The size of x and y at which the solver's absolute tolerances serve best."""
+    noise = tols.SIMPLEX_NOISE
 
     @abstractmethod
     def add_columns(

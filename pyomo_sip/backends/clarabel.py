@@ -6,10 +6,10 @@ import clarabel
 import numpy as np
 from scipy import sparse
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer, Stored
 
-_FAR = 1e6
 _STATUSES: dict[str, Any] = {
     "Solved": "optimal",
     "AlmostSolved": "optimal",  # The loop measures every answer itself.
@@ -22,7 +22,7 @@ _STATUSES: dict[str, Any] = {
 
 
 class Clarabel(Stored):
-    conic = True
+    conic, noise = True, tols.INTERIOR_POINT_NOISE
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
         # Bounds and conic columns become rows.
@@ -34,7 +34,7 @@ class Clarabel(Stored):
         cones = np.concatenate([self.row_cones, self.column_cones[coned], np.full(len(ends), None)])
         equal = np.append(self.equal, np.zeros(len(rhs) - len(self.rhs), bool))
         # Idle rows with huge bounds ruin an interior-point method, so try without them first.
-        far = ~cones.astype(bool) & ~equal & (rhs < -_FAR)
+        far = ~cones.astype(bool) & ~equal & (rhs < -tols.IDLE_BOUND)
         status, x, y = self._run(block, rhs, equal, cones, ~far, seconds)
         if far.any() and status != "infeasible" and (status != "optimal" or (block @ x < rhs)[far].any()):
             status, x, y = self._run(block, rhs, equal, cones, np.ones_like(far), seconds)
@@ -52,25 +52,20 @@ class Clarabel(Stored):
         done = 0
         while done < len(groups[2]):
             cone = cones[groups[2][done]]
-            second_order = cone.kind == "second_order"
-            kinds.append(
-                clarabel.SecondOrderConeT(cone.size)
-                if second_order
-                else clarabel.PSDTriangleConeT(cone.order)
-            )
+            kinds.append(cone.for_clarabel())
             done += cone.size
         order, n = np.concatenate(groups), len(self.cost)
         data = sparse.csc_matrix((n, n)), self.cost, sparse.csc_matrix(-block[order]), -rhs[order], kinds
-        for tolerance in (1e-13, 1e-10, 1e-8):
+        for tolerance, regularization in tols.INTERIOR_POINT_ATTEMPTS:
             settings = clarabel.DefaultSettings()
-            settings.verbose, settings.time_limit, settings.max_threads = False, max(seconds, 1e-3), 1
+            settings.verbose, settings.time_limit, settings.max_threads = False, max(seconds, 0.0), 1
             settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
             settings.chordal_decomposition_enable = False
-            settings.iterative_refinement_reltol = settings.iterative_refinement_abstol = 1e-15
-            settings.static_regularization_constant = 1e-11 if tolerance < 1e-10 else 1e-8
+            settings.iterative_refinement_reltol = settings.iterative_refinement_abstol = tols.ROUNDING
+            settings.static_regularization_constant = regularization
             found = clarabel.DefaultSolver(*data, settings).solve()
             status = _STATUSES.get(str(found.status), "failed")
-            if status != "failed" and (status != "optimal" or max(found.r_prim, found.r_dual) < 1e-8):
+            if status != "failed" and (status != "optimal" or max(found.r_prim, found.r_dual) < self.noise):
                 break
         y = np.zeros(len(rhs))
         y[order] = found.z

@@ -5,29 +5,30 @@ from typing import Any
 import highspy
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, entries
 from pyomo_sip.backends.base import Answer, Backend
+from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
-from pyomo_sip.program.cones import Cone
 
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "presolve": "off",
     "simplex_scale_strategy": 0,  # The master is scaled already, and tolerances should mean what they say.
-    "primal_feasibility_tolerance": 1e-10,
-    "dual_feasibility_tolerance": 1e-10,
-    "small_matrix_value": 1e-12,
+    "primal_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY,
+    "dual_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY,
+    "small_matrix_value": tols.NEGLIGIBLE,
 }
 _INTEGER_OPTIONS: dict[str, Any] = {
     "mip_rel_gap": 0.0,
     "mip_abs_gap": 0.0,
-    "mip_feasibility_tolerance": 1e-8,
+    "mip_feasibility_tolerance": tols.INTEGRALITY,
     "presolve": "on",
 }
 _RETRIES: tuple[dict[str, Any], ...] = (
     {"simplex_strategy": 4},
     {"simplex_strategy": 1, "simplex_scale_strategy": 2, "presolve": "on"},
-    {"primal_feasibility_tolerance": 1e-7, "dual_feasibility_tolerance": 1e-7},
+    dict.fromkeys(("primal_feasibility_tolerance", "dual_feasibility_tolerance"), tols.SIMPLEX_FALLBACK),
 )
 _Status = highspy.HighsModelStatus
 _STATUSES: dict[Any, Any] = {
@@ -69,8 +70,8 @@ class Highs(Backend):
         self._require(self._model.addCols(len(cost), cost, lower, upper, *_compressed(block)), "new columns")
 
     def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:
-        rhs = np.minimum(rhs, 1e19)  # From 1e20 on, HiGHS reads a bound as infinite.
-        upper = np.where(equal, np.maximum(rhs, -1e19), np.inf)
+        rhs = np.minimum(rhs, tols.LARGEST_BOUND)
+        upper = np.where(equal, np.maximum(rhs, -tols.LARGEST_BOUND), np.inf)
         self._require(self._model.addRows(len(rhs), rhs, upper, *_compressed(block)), "new rows")
 
     def drop_rows(self, dropped: Array) -> None:
@@ -81,16 +82,13 @@ class Highs(Backend):
         model = self._model
         if integer is not None:
             columns = np.flatnonzero(integer).astype(np.int32)
-            self._require(
-                model.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8)),
-                "integers",
-            )
+            marks = np.ones(len(columns), np.uint8)
+            self._require(model.changeColsIntegrality(len(columns), columns, marks), "integers")
             self._configure(_INTEGER_OPTIONS)
         # The limit counts all runs of one model; a cap on pivots ends a stall.
         pivots = 20 * (model.getNumRow() + model.getNumCol()) + 2000 if integer is None else 2**31 - 1
-        self._configure(
-            {"time_limit": model.getRunTime() + max(seconds, 0.0), "simplex_iteration_limit": pivots}
-        )
+        until = model.getRunTime() + max(seconds, 0.0)
+        self._configure({"time_limit": until, "simplex_iteration_limit": pivots})
         model.run()
         for options in _RETRIES:
             if model.getModelStatus() in _STATUSES:
@@ -105,6 +103,5 @@ class Highs(Backend):
             return Answer(status, x, bound=model.getInfo().mip_dual_bound)
         if status != "optimal":
             return Answer(status)
-        return Answer(
-            status, np.array(solution.col_value), np.array(solution.row_dual), np.array(solution.col_dual)
-        )
+        x, y, reduced = map(np.array, (solution.col_value, solution.row_dual, solution.col_dual))
+        return Answer(status, x, y, reduced)

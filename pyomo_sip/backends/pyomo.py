@@ -1,5 +1,6 @@
 """Any installed Pyomo solver as the master."""
 
+import copy
 import logging
 import math
 from typing import Any
@@ -10,6 +11,7 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.core.expr import LinearExpression
 from scipy import sparse
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer, Stored
 from pyomo_sip.errors import SipError
@@ -40,81 +42,55 @@ class PyomoSolver(Stored):
             )
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
-        whole = np.zeros(len(self.cost), bool) if integer is None else integer
-        status, x, y = self._run(
-            self.cost, self.lower, self.upper, whole, self.matrix, self.rhs, self.equal, seconds
-        )
-        if status != "optimal":
-            return Answer(status)
-        if integer is not None:  # Allow for the relative gap at which most solvers stop.
-            value = float(self.cost @ x)
-            return Answer(status, x, bound=value - 1e-4 * abs(value))
-        if np.isnan(y).any():
-            status, y = self._multipliers(seconds)
-        return Answer(status, x, y, self.cost - y @ self.matrix) if status == "optimal" else Answer("failed")
+        answer = self._run(self, seconds, integer)
+        if answer.x is None or answer.y is None:
+            return answer
+        if integer is not None:
+            value = float(self.cost @ answer.x)
+            return Answer("optimal", answer.x, bound=value - tols.FOREIGN_INTEGER_GAP * abs(value))
+        y = self._multipliers(seconds) if np.isnan(answer.y).any() else answer.y
+        return Answer("failed") if y is None else Answer("optimal", answer.x, y, self.cost - y @ self.matrix)
 
-    def _multipliers(self, seconds: float) -> tuple[Any, Array]:
+    def _multipliers(self, seconds: float) -> Array | None:
         """For a solver that reports no duals: solve the dual."""
-        bounds, ends = self.bound_rows()
-        block, gain = sparse.csr_array(sparse.vstack([self.matrix, bounds]).T), np.append(self.rhs, ends)
-        lower = np.append(np.where(self.equal, -np.inf, 0.0), np.zeros(len(ends)))
-        rest = (
-            np.full(len(gain), np.inf),
-            np.zeros(len(gain), bool),
-            block,
-            self.cost,
-            np.ones(len(self.cost), bool),
+        (bounds, ends), dual = self.bound_rows(), copy.copy(self)
+        dual.matrix, dual.cost = (
+            sparse.csr_array(sparse.vstack([self.matrix, bounds]).T),
+            -np.append(self.rhs, ends),
         )
-        status, y, _ = self._run(-gain, lower, *rest, seconds)
-        return status, y[: len(self.rhs)]
+        dual.rhs, dual.equal = self.cost, np.ones(len(self.cost), bool)
+        dual.lower = np.append(np.where(self.equal, -np.inf, 0.0), np.zeros(len(ends)))
+        dual.upper = np.full(len(dual.cost), np.inf)
+        y = self._run(dual, seconds).x
+        return None if y is None else y[: len(self.rhs)]
 
-    def _run(
-        self,
-        cost: Array,
-        lower: Array,
-        upper: Array,
-        integer: Array,
-        block: Any,
-        rhs: Array,
-        equal: Array,
-        seconds: float,
-    ) -> tuple[Any, Array, Array]:
+    def _run(self, lp: Stored, seconds: float, integer: Array | None = None) -> Answer:
+        """The multipliers that the solver does not report are NaN."""
         model = pyo.ConcreteModel()
-        model.x = pyo.Var(range(len(cost)), bounds=lambda _, j: (lower[j], upper[j]))
+        model.x = pyo.Var(range(len(lp.cost)), bounds=lambda _, j: (lp.lower[j], lp.upper[j]))
         model.one = pyo.Var(bounds=(1, 1))  # keeps empty rows and an empty objective in the file
-        for j in np.flatnonzero(integer).tolist():
+        for j in () if integer is None else np.flatnonzero(integer).tolist():
             model.x[j].domain = pyo.Integers
 
         def linear(columns: Array, values: Array) -> Any:
-            terms = [
-                a * model.x[j]
-                for j, a in zip(columns.tolist(), values.tolist(), strict=True)
-                if abs(a) > 1e-12
-            ]
+            pairs = zip(columns.tolist(), values.tolist(), strict=True)
+            terms = [a * model.x[j] for j, a in pairs if abs(a) > tols.NEGLIGIBLE]
             return LinearExpression(terms) if terms else model.one - 1
 
         def row(_: Any, i: int) -> Any:
-            part = slice(block.indptr[i], block.indptr[i + 1])
-            return (
-                float(rhs[i]),
-                linear(block.indices[part], block.data[part]),
-                float(rhs[i]) if equal[i] else None,
-            )
+            part, rhs = slice(lp.matrix.indptr[i], lp.matrix.indptr[i + 1]), float(lp.rhs[i])
+            return rhs, linear(lp.matrix.indices[part], lp.matrix.data[part]), rhs if lp.equal[i] else None
 
-        model.cost = pyo.Objective(expr=linear(np.arange(len(cost)), cost))
-        model.rows = pyo.Constraint(range(len(rhs)), rule=row)
+        model.cost = pyo.Objective(expr=linear(np.arange(len(lp.cost)), lp.cost))
+        model.rows = pyo.Constraint(range(len(lp.rhs)), rule=row)
         model.anchor = pyo.Constraint(expr=model.one >= 0)
-        if not integer.any():
+        if integer is None:
             model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
         limit = {"timelimit": math.ceil(max(seconds, 1.0))} if math.isfinite(seconds) else {}
         results = self._solver.solve(model, load_solutions=False, **limit)
-        status = _STATUSES.get(results.solver.termination_condition, "failed")
-        if status == "optimal":
-            model.solutions.load_from(results)
-        x = np.clip([variable.value or 0.0 for variable in model.x.values()], lower, upper)
+        if (status := _STATUSES.get(results.solver.termination_condition, "failed")) != "optimal":
+            return Answer(status)
+        model.solutions.load_from(results)
+        x = np.clip([variable.value or 0.0 for variable in model.x.values()], lp.lower, lp.upper)
         duals = getattr(model, "dual", {})
-        return (
-            status,
-            x,
-            np.array([duals.get(constraint, np.nan) for constraint in model.rows.values()], float),
-        )
+        return Answer(status, x, np.array([duals.get(row, np.nan) for row in model.rows.values()], float))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains import support
 from pyomo_sip.domains.base import Domain, Reader, box_piece
@@ -146,12 +147,11 @@ class Region(_Composite):
         return parts
 
     def _check_maximizer(self, piece: Piece) -> None:
-        """A spot check, since proofs rest on it: its points lie in the region, and no sampled one is
-        farther."""
+        """A spot check, since proofs rest on it: its points are in the region, and no sample is farther."""
         if piece.maximizer is not None:
             directions = np.random.default_rng(0).standard_normal((16, self.dimension))
             found, rivals = piece.maximizer(directions), some_points(piece, 64)
-            slack = 1e-7 * (np.abs(found).max() + np.abs(rivals).max())
+            slack = tols.POSITION * (np.abs(found).max() + np.abs(rivals).max())
             with np.errstate(all="ignore"):
                 moved, inside = piece.retract(found)
             if not (inside.all() and np.abs(moved - found).max() <= slack):

@@ -3,15 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from pyomo_sip.arrays import EPS, Array
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS, Array, finite_or_zero
 from pyomo_sip.functions.basis import span
 from pyomo_sip.functions.field import Field
 from pyomo_sip.functions.graph import Form, Node
 
 LOW_DIMENSION = 8  # up to here, Hessians are affordable
+
+
+class Conditions(NamedTuple):
+    """A piece's conditions at N points: their values (N, q), their gradients (N, q, d), and their rounding."""
+
+    values: Array
+    slopes: Array
+    noise: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,22 +50,21 @@ class Piece:
     def units(self, points: Array) -> Array:
         """A length per point and coordinate that means "the size of the domain": 0 on a flat side."""
         width = self.upper - self.lower
-        if (width < 1e12).all():
+        if (width < 1 / tols.NEGLIGIBLE).all():
             return np.broadcast_to(width, points.shape)
         return np.minimum(width, np.maximum(np.abs(points), 1.0))
 
-    def linearize(self, points: Array) -> tuple[Array, Array, Array]:
-        """The conditions' values (N, q), their gradients (N, q, d), and the rounding of the values."""
+    def linearize(self, points: Array) -> Conditions:
         (term,), count, d = self.field.terms, len(self.conditions), len(self.lower)
         if d <= LOW_DIMENSION and not term.basis.black_boxes:
             jets = term.basis.jets(points, d, 1)
-            atoms, slopes = jets[:, 0], term.combine(jets[:, 1:], term.weights).transpose(2, 0, 1)
+            values, slopes = jets[:, 0], term.combine(jets[:, 1:], term.weights).transpose(2, 0, 1)
         else:
-            atoms, mixes = term.basis.values(points), np.repeat(np.eye(count)[:, :, None], len(points), 2)
+            values, mixes = term.basis.values(points), np.repeat(np.eye(count)[:, :, None], len(points), 2)
             slopes = np.stack([self.field.gradient(points, mix, self.lower, self.upper) for mix in mixes], 1)
-        slopes = np.where(np.isfinite(slopes), slopes, 0.0)
-        sizes = (term.bulk[:, :, 0] @ np.abs(atoms)).T + np.abs(slopes * points[:, None]).sum(2)
-        return (term.weights[:, :, 0] @ atoms).T, slopes, EPS * sizes
+        slopes = finite_or_zero(slopes)
+        sizes = (term.magnitudes[:, :, 0] @ np.abs(values)).T + np.abs(slopes * points[:, None]).sum(2)
+        return Conditions((term.weights[:, :, 0] @ values).T, slopes, EPS * sizes)
 
     def retract(self, points: Array, hold: Array | None = None) -> tuple[Array, Array]:
         """Nearby points of the piece, by Gauss-Newton steps, and which of them got there.
@@ -77,7 +86,7 @@ class Piece:
             slopes = slopes * units[:, None]
             lengths = np.linalg.norm(slopes, axis=2)
             # A condition stays active while it is close, so that corners are reached quickly.
-            near = values > -(1e-3 if iteration else 1.0) * lengths
+            near = values > -(tols.NEAR_EDGE if iteration else 1.0) * lengths
             held = equal | (off > 0) | (active[pending] & near & (iteration < 8))
             loose = (off > 0) | (held & (values < -8 * noise))
             going = loose.any(1) & np.isfinite(values).all(1) & (iteration < 39)
@@ -101,10 +110,11 @@ def least_change(normals: Array, wanted: Array) -> Array:
     _, q, d = normals.shape
     across = normals.transpose(0, 2, 1)
     if q == 1:
-        return normals[:, 0] * wanted / ((normals**2).sum(2) + 1e-14)
+        return normals[:, 0] * wanted / ((normals**2).sum(2) + tols.RIDGE)
+    ridge = tols.SOLVE_NOISE * np.eye(min(q, d))
     if q > d:
-        return np.linalg.solve(across @ normals + 1e-13 * np.eye(d), across @ wanted[:, :, None])[:, :, 0]
-    return (across @ np.linalg.solve(normals @ across + 1e-13 * np.eye(q), wanted[:, :, None]))[:, :, 0]
+        return np.linalg.solve(across @ normals + ridge, across @ wanted[:, :, None])[:, :, 0]
+    return (across @ np.linalg.solve(normals @ across + ridge, wanted[:, :, None]))[:, :, 0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.errors import SipError
@@ -15,10 +16,10 @@ FAR = 10.0 ** np.array([8, 9, 10, 12, 14, 16, 20, 24, 32, 48, 64, 100, 150, 200,
 
 
 def spread(lower: float, upper: float, shares: Array) -> Array:
-    """Points of a side for shares in [0, 1]. On an unbounded side they thin out geometrically up to 1e7."""
+    """Points of a side for shares in [0, 1]. On an unbounded side they thin out geometrically."""
     if np.isfinite(upper - lower):
         return np.where(shares >= 1, upper, np.minimum(lower + (upper - lower) * shares, upper))
-    reach = np.arcsinh(1e8)
+    reach = np.arcsinh(tols.SAMPLED_REACH)
     if np.isfinite(lower):
         return lower + 0.1 * np.sinh(reach * shares)
     if np.isfinite(upper):
@@ -50,7 +51,7 @@ def scatter(piece: Piece, count: int) -> Array:
     shares = qmc.Sobol(d, rng=0).random_base2(int(np.ceil(np.log2(count))))[:count]
     # In many dimensions even points all lie at one distance from the centre, and none near a corner.
     stretch = np.ones(count)
-    stretch[count // 2 :] = np.geomspace(1e-2, 1e2, count - count // 2)
+    stretch[count // 2 :] = np.geomspace(0.01, 100, count - count // 2)
     stretch[0] = 0.0
     shares = np.clip(0.5 + stretch[:, None] * (shares - 0.5), 0.0, 1.0)
     return np.stack([spread(*side) for side in zip(piece.lower, piece.upper, shares.T, strict=True)], 1)
@@ -61,7 +62,7 @@ def cover(piece: Piece, count: int, crowding: float = 0.0) -> Array:
     open_sides = max(int((piece.upper > piece.lower).sum()), 1)
     if open_sides > MESH_DIMENSION:
         return scatter(piece, count)
-    each = max(int(np.ceil(count ** (1 / open_sides) - 1e-9)), 1)
+    each = max(int(np.ceil(count ** (1 / open_sides) - tols.VISIBLE)), 1)
     return mesh([axis(lo, hi, each, crowding) for lo, hi in zip(piece.lower, piece.upper, strict=True)])
 
 
@@ -94,7 +95,7 @@ def grid(geometry: Geometry, points: int | Sequence[int]) -> Array:
     if np.ndim(points) and geometry.pieces and len(counts) != geometry.dimension:
         raise SipError(f"`points` names {len(counts)} axes, but a domain has {geometry.dimension}.")
     widths = [(piece.upper - piece.lower)[piece.upper > piece.lower] for piece in geometry.pieces]
-    volumes = np.array([np.log(np.minimum(width, 1e7)).sum() for width in widths])
+    volumes = np.array([np.log(np.minimum(width, 0.1 * tols.SAMPLED_REACH)).sum() for width in widths])
     shares = np.exp(volumes - volumes.max(initial=-np.inf))
     found = [geometry.points]
     for piece, share, width in zip(geometry.pieces, shares / shares.sum(), widths, strict=True):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains import support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
@@ -115,7 +116,7 @@ class Ellipsoid(Domain):
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         center, matrix = reader.array(self.center, repr(self)), reader.array(self.matrix, repr(self))
         reach = np.linalg.norm(matrix, axis=1)
-        if not reach.all() or np.linalg.cond(matrix / reach[:, None]) > 1e12:
+        if not reach.all() or np.linalg.cond(matrix / reach[:, None]) * tols.NEGLIGIBLE > 1:
             raise SipError(f"The matrix of {self!r} is singular. Use a Ball of lower dimension, and map it.")
         graph, inputs = Graph(), coordinates(self.dimension)
         squares = [graph.power(_affine(inputs, row, -row @ center), 2.0) for row in np.linalg.inv(matrix)]

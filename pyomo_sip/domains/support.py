@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 
@@ -15,7 +16,7 @@ def of_box(lower: Array, upper: Array, directions: Array) -> Array:
 def of_ellipsoid(center: Array, matrix: Array | float, directions: Array) -> Array:
     """For center + matrix @ (the unit ball); `matrix` may be a radius."""
     inner = np.dot(directions, matrix)
-    inner = inner / np.maximum(np.abs(inner).max(1, keepdims=True), 1e-300)
+    inner = inner / np.maximum(np.abs(inner).max(1, keepdims=True), tols.TINY)
     lengths = np.linalg.norm(inner, axis=1, keepdims=True)
     return center + np.dot(inner / np.where(lengths > 0, lengths, 1.0), np.transpose(matrix))
 
@@ -34,11 +35,18 @@ def of_polytope(matrix: Array, bounds: Array, directions: Array) -> Array:
     """For matrix @ u <= bounds. The result is infinite in a direction in which the set has no end."""
     from scipy.optimize import linprog
 
-    options = {"dual_feasibility_tolerance": 1e-10, "primal_feasibility_tolerance": 1e-10, "presolve": False}
+    options = {f"{side}_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY for side in ("primal", "dual")}
     points = []
     for direction in directions:
-        cost = -direction / max(np.abs(direction).max(), 1e-300)
-        found = linprog(cost, matrix, bounds, bounds=(None, None), method="highs-ds", options=options)
+        cost = -direction / max(np.abs(direction).max(), tols.TINY)
+        found = linprog(
+            cost,
+            matrix,
+            bounds,
+            bounds=(None, None),
+            method="highs-ds",
+            options=options | {"presolve": False},
+        )
         if found.status == 2:
             raise SipError("The Polytope is empty: no point satisfies all its rows. Check their signs.")
         if found.status not in (0, 3):

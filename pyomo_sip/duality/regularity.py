@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.domains.composite import product
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Geometry, Piece
 from pyomo_sip.duality.report import Finding
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure
-from pyomo_sip.functions.graph import ONE, Node, ancestors
+from pyomo_sip.functions.graph import ONE, Node
 from pyomo_sip.functions.operations import JUMPS
 from pyomo_sip.program.program import Family, Program
 
@@ -19,14 +20,9 @@ def compactness(program: Program) -> Finding:
         if not family.geometry.bounded:
             return Finding(False, "proved", f"the domain of {family.name} is unbounded")
         for piece in family.geometry.pieces:
-            if any(
-                node.op in JUMPS for node in ancestors(atom for form in piece.conditions for atom in form)
-            ):
-                return Finding(
-                    None,
-                    None,
-                    f"a condition on the domain of {family.name} may jump, so it may not be closed",
-                )
+            if piece.conditions and any(node.op in JUMPS for node in piece.field.terms[0].basis.nodes):
+                reason = f"a condition on the domain of {family.name} may jump, so it may not be closed"
+                return Finding(None, None, reason)
     return Finding(True, "proved", "every domain is closed and bounded")
 
 
@@ -60,7 +56,7 @@ def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
             n.op != "where" or n.args[0].keys() - {ONE} != set(basis.inputs) for n in jumps
         ):
             return unknown("it holds Expr_if, floor or ceil, and may jump")
-        for beside in basis.breaks(-np.inf, np.inf)[1][:, :, None]:
+        for beside in basis.breaks(-np.inf, np.inf).jumps[:, :, None]:
             beside = beside[geometry.locate(beside) >= 0]
             if len(beside) > 1:
                 values = family.coefficients.reshape(-1, len(basis)) @ basis.values(beside)
@@ -68,7 +64,7 @@ def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
                     abs(family.coefficients).reshape(-1, len(basis)).sum(1)
                     * np.abs(basis.values(beside)).max()
                 )
-                if not (np.ptp(values, axis=1) <= 1e-12 * sizes).all():
+                if not (np.ptp(values, axis=1) <= tols.NEGLIGIBLE * sizes).all():
                     return Finding(False, None, f"{family.name} jumps{family.place(beside[0])}")
     poles = Basis([node for node in basis.nodes if _may_have_pole(node)], basis.inputs)
     if len(poles) > 1 and not (poles.enclosable and all(_bounded(poles, piece) for piece in geometry.pieces)):
@@ -87,7 +83,7 @@ def _may_have_pole(node: Node) -> bool:
 
 
 def _bounded(basis: Basis, piece: Piece) -> bool:
-    """Whether bisection finds finite enclosures of the atoms on the whole piece."""
+    """Whether bisection finds finite enclosures of the basis on the whole piece."""
     lo, hi = piece.lower[None], piece.upper[None]
     for level in range(60 * min(len(piece.lower), LOW_DIMENSION) if piece.bounded else 0):
         boxes = Enclosure(lo, hi)

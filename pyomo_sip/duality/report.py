@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Literal
 
-Basis = Literal["proved", "searched", "declared"]
+Evidence = Literal["proved", "searched", "declared"]
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Finding:
     """Whether something `holds` (None: not established), on what `basis`, and the reason in words."""
 
     holds: bool | None
-    basis: Basis | None
+    basis: Evidence | None
     reason: str
 
     def __str__(self) -> str:

@@ -2,34 +2,42 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, matrix
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure
-from pyomo_sip.functions.graph import ONE, Atom, Form, Node, ancestors
+from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
 from pyomo_sip.functions.operations import JUMPS, KINKS
-from pyomo_sip.functions.tape import Step, blank, jet_size, lay_out, pairs
+from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
-_STENCIL = 1e-5
 _MAX_STEPS = 2000
 
 
+class Breaks(NamedTuple):
+    """The places of kinks (k,), and of jumps (j, 5). A jump's place is itself rounded, so it comes with the two
+    floats on either side."""
+
+    kinks: Array
+    jumps: Array
+
+
 class Basis:
-    """The functions `atoms` of the coordinates `inputs`. The first is always the constant 1.
+    """Some `functions` of the coordinates `inputs`. The first is always the constant 1.
 
     Points have shape (N, D). Results may be non-finite; callers silence NumPy's warnings and check.
     """
 
-    def __init__(self, atoms: Iterable[Atom], inputs: Sequence[Node]) -> None:
-        ordered = sorted({node for node in atoms if node is not None}, key=lambda node: node.serial)
+    def __init__(self, functions: Iterable[Summand], inputs: Sequence[Node]) -> None:
+        ordered = sorted({node for node in functions if node is not None}, key=lambda node: node.serial)
         self.nodes = ancestors(ordered)  # set first: pickle then meets arguments before their users
-        self.atoms: tuple[Atom, ...] = (ONE, *ordered)
+        self.functions: tuple[Summand, ...] = (ONE, *ordered)
         self.inputs = tuple(inputs)
-        self.position = {atom: k for k, atom in enumerate(self.atoms)}
+        self.position = {function: k for k, function in enumerate(self.functions)}
         self.black_boxes = [n.param for n in self.nodes if n.op == "call" and isinstance(n.param, BlackBox)]
         self.affine = all(node.op == "input" for node in self.nodes)
 
@@ -37,7 +45,7 @@ class Basis:
         return {name: value for name, value in self.__dict__.items() if name != "_tape"}
 
     def __len__(self) -> int:
-        return len(self.atoms)
+        return len(self.functions)
 
     @property
     def enclosable(self) -> bool:
@@ -45,22 +53,25 @@ class Basis:
 
     @cached_property
     def slopes(self) -> Matrix:
-        """The constant gradients (atoms, D) of an affine basis."""
+        """The constant gradients (len(self), D) of an affine basis."""
         used = [k for k, node in enumerate(self.inputs) if node in self.position]
         rows = [self.position[self.inputs[k]] for k in used]
         return matrix(rows, used, np.ones(len(used)), (len(self), len(self.inputs)))
 
     @cached_property
-    def _tape(self) -> tuple[list[Step], int, Array]:
-        steps, slots = lay_out(self.nodes, self.inputs)
-        return steps, len(slots), np.array([slots[atom] for atom in self.atoms])
+    def _tape(self) -> Tape:
+        return lay_out(self.nodes, self.inputs, self.functions)
 
     def weights(self, forms: Sequence[Form]) -> Array:
-        """The matrix that makes these forms out of the atoms."""
+        """The matrix that makes these forms out of the functions."""
         result = np.zeros((len(forms), len(self)))
         for row, form in zip(result, forms, strict=True):
-            row[[self.position[atom] for atom in form]] = list(form.values())
+            row[[self.position[node] for node in form]] = list(form.values())
         return result
+
+    def forms(self, weights: Array) -> list[Form]:
+        """The inverse of `weights`."""
+        return [{f: w for f, w in zip(self.functions, row, strict=True) if w} for row in weights.tolist()]
 
     def _table(self, points: Any, d: int, order: int) -> Any:
         steps, size, _ = self._tape
@@ -75,7 +86,7 @@ class Basis:
         return table
 
     def jets(self, points: Any, d: int, order: int) -> Any:
-        """(atoms, J, N) jets in the first d coordinates, at points or over the boxes of an `Enclosure`."""
+        """(len(self), J, N) jets in the first d coordinates, at points or over the boxes of an `Enclosure`."""
         _, size, wanted = self._tape
         count, batch = points.shape[0], max(16, _TABLE_ENTRIES // (size * jet_size(d, order)))
         if count <= batch:
@@ -86,10 +97,14 @@ class Basis:
         return result
 
     def values(self, points: Array) -> Array:
-        """(atoms, N) values."""
+        """(len(self), N) values."""
         if self.affine:
-            return np.concatenate([np.ones((1, len(points))), points.T])[self._tape[2]]
+            return np.concatenate([np.ones((1, len(points))), points.T])[self._tape.results]
         return self.jets(points, 0, 0)[:, 0]
+
+    def is_finite(self, points: Array) -> Array:
+        """Marks the points at which every function has a finite value."""
+        return np.asarray(np.isfinite(self.values(points)).all(0))
 
     def curvature(self, points: Array, lower: Array, upper: Array) -> Array:
         """Second-order jets in the first len(lower) coordinates.
@@ -99,7 +114,9 @@ class Basis:
         d = len(lower)
         if not self.black_boxes:
             return self.jets(points, d, 2)
-        step = _STENCIL * np.minimum(upper - lower, 100 * np.maximum(np.abs(points[:, :d]), 1.0))
+        step = tols.SECOND_DIFFERENCE * np.minimum(
+            upper - lower, 100 * np.maximum(np.abs(points[:, :d]), 1.0)
+        )
         centre = np.clip(points[:, :d], lower + step, upper - step)
         rows, columns = pairs(d)
         unit, mixed = np.eye(d), rows != columns
@@ -124,7 +141,7 @@ class Basis:
         return np.concatenate([here, first, second], 1)
 
     def gradient(self, points: Array, weights: Array, lower: Array, upper: Array) -> Array:
-        """The gradient (N, len(lower)) of weights . values, for weights (atoms, N), in one backward pass.
+        """The gradient (N, len(lower)) of weights . values, for weights (len(self), N), in one backward pass.
 
         A black box without derivatives is differenced instead, between lower and upper.
         """
@@ -138,17 +155,16 @@ class Basis:
             return adjoints[1 : 1 + d].T
         result = np.zeros((len(points), d))
         for k in np.flatnonzero(upper > lower):
-            h = 0.1 * _STENCIL * np.minimum(upper[k] - lower[k], 100 * np.maximum(np.abs(points[:, k]), 1.0))
+            h = tols.FIRST_DIFFERENCE * np.minimum(
+                upper[k] - lower[k], 100 * np.maximum(np.abs(points[:, k]), 1.0)
+            )
             a, b = points.copy(), points.copy()
             a[:, k], b[:, k] = np.maximum(a[:, k] - h, lower[k]), np.minimum(b[:, k] + h, upper[k])
             result[:, k] = (weights * (self.values(b) - self.values(a))).sum(0) / (b[:, k] - a[:, k])
         return result
 
-    def breaks(self, lower: float, upper: float, axis: int = 0) -> tuple[Array, Array]:
-        """Where arguments that are affine in one coordinate alone put kinks (k,), and jumps (j, 5).
-
-        A jump is given with the two floats on either side, as its place is itself rounded.
-        """
+    def breaks(self, lower: float, upper: float, axis: int = 0) -> Breaks:
+        """The kinks and jumps of those functions whose argument is affine in this one coordinate."""
         kinks: list[float] = []
         jumps: list[float] = []
         for node in self.nodes:
@@ -160,12 +176,11 @@ class Basis:
                 (kinks if node.op in KINKS else jumps).extend(
                     (level - offset) / slope + 0.0 for level in levels
                 )
-        # At 0, a step of one float would make 1 / t overflow.
-        steps = np.maximum(np.spacing(np.abs(jumps)), 1e-60)[:, None] * np.arange(-2, 3)
-        return np.array(kinks), np.array(jumps)[:, None] + steps
+        steps = np.maximum(np.spacing(np.abs(jumps)), tols.LEAST_STEP)[:, None] * np.arange(-2, 3)
+        return Breaks(np.array(kinks), np.array(jumps)[:, None] + steps)
 
 
 def span(forms: Sequence[Form], inputs: Sequence[Node]) -> tuple[Basis, Array]:
     """A basis for these forms, and their weights in it."""
-    basis = Basis({atom for form in forms for atom in form}, inputs)
+    basis = Basis({node for form in forms for node in form}, inputs)
     return basis, basis.weights(forms)

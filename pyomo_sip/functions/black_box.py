@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions.enclosure import Enclosure, around
@@ -74,8 +75,8 @@ class BlackBox:
         centre, radius = arguments.middle()
         reach = np.linalg.norm(radius, axis=0) * (1 + (len(radius) + 4) * EPS)
         values, steps = self.values(centre), np.linalg.norm(np.diff(centre), axis=0)
-        excess = np.abs(np.diff(values)) - 1.000001 * self.lipschitz[:, None] * steps
-        if (excess > 1e-12 * np.abs(values).max(initial=0.0)).any():
+        excess = np.abs(np.diff(values)) - (1 + tols.FIRST_DIFFERENCE) * self.lipschitz[:, None] * steps
+        if (excess > tols.NEGLIGIBLE * np.abs(values).max(initial=0.0)).any():
             raise SipError(
                 f"Function '{self.name}' changes faster than its Lipschitz bound allows. Correct the "
                 "bound, or drop it."

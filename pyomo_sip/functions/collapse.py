@@ -12,7 +12,7 @@ import numpy as np
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.functions.basis import Basis, span
 from pyomo_sip.functions.enclosure import Enclosure
-from pyomo_sip.functions.graph import ONE, Atom, Form, Graph, Node, constant
+from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, constant
 from pyomo_sip.functions.polynomials import Polynomials
 
 _SHALLOW = 6
@@ -50,11 +50,11 @@ def _total(parts: list[_Exact]) -> _Exact:
     return _Exact(terms, shift)
 
 
-def _expand(basis: Basis, centre: float, radius: float) -> dict[Atom, _Exact]:
+def _expand(basis: Basis, centre: float, radius: float) -> dict[Summand, _Exact]:
     """The nodes that are polynomials in s = (t - centre) / radius."""
     one = _Exact(np.array([1], dtype=object), 0)
     variable = _total([one.times(centre), _Exact(np.array([0, 1], dtype=object), 0).times(radius)])
-    known: dict[Atom, _Exact] = {ONE: one, basis.inputs[0]: variable}
+    known: dict[Summand, _Exact] = {ONE: one, basis.inputs[0]: variable}
     for node in basis.nodes:
         whole = node.op == "pow" and node.param.is_integer() and 0 < node.param <= _MAX_DEGREE
         if (whole or node.op == "mul") and all(n in known for form in node.args for n in form):
@@ -68,9 +68,9 @@ def _expand(basis: Basis, centre: float, radius: float) -> dict[Atom, _Exact]:
 
 
 def collapse(
-    basis: Basis, weights: Array, doubt: Array, lower: float, upper: float
+    basis: Basis, weights: Array, errors: Array, lower: float, upper: float
 ) -> tuple[Basis, Array] | None:
-    """Another basis and weights whose enclosures hold (weights +- doubt) @ basis on the interval.
+    """Another basis and weights whose enclosures hold (weights +- errors) @ basis on the interval.
 
     None where the nesting is shallow, and there is nothing to gain.
     """
@@ -79,28 +79,26 @@ def collapse(
     centre = float(lower + upper) / 2
     radius = float(upper - lower) / 2 * (1 + 4 * EPS) + 2 * EPS * abs(centre)
     known = _expand(basis, centre, radius)
-    others = Basis([atom for atom in basis.atoms if atom not in known], basis.inputs)
+    others = Basis([f for f in basis.functions if f not in known], basis.inputs)
     edges = np.linspace(lower, upper, 65)[:, None]
     reach = others.jets(Enclosure(edges[:-1], edges[1:]), 1, 0).magnitude().max((1, 2))
-    sizes = np.array([known[a].size() if a in known else reach[others.position[a]] for a in basis.atoms])
+    sizes = np.array([known[a].size() if a in known else reach[others.position[a]] for a in basis.functions])
     if len(others) == len(basis) - 1 or not np.isfinite(sizes).all():
         return None
     series: list[Any] = []
     for row in weights.tolist():
-        exact = _total(
-            [known[atom].times(w) for atom, w in zip(basis.atoms, row, strict=True) if atom in known]
-        )
+        exact = _total([known[f].times(w) for f, w in zip(basis.functions, row, strict=True) if f in known])
         series.append([term / (1 << exact.shift) for term in exact.terms])
     graph = Graph()
     scaled = graph.multiply(graph.add(({basis.inputs[0]: 1.0}, constant(-centre))), constant(1 / radius))
     degree = max(len(series[0]) - 1, 1)
     call = graph.call(Polynomials("chebyshev", degree), [scaled])
     forms: list[Form] = []
-    for row, terms, unsure in zip(weights.tolist(), series, (doubt @ sizes).tolist(), strict=True):
-        rest = {atom: w for atom, w in zip(basis.atoms, row, strict=True) if atom not in known}
+    for row, terms, inherited in zip(weights.tolist(), series, (errors @ sizes).tolist(), strict=True):
+        rest = {f: w for f, w in zip(basis.functions, row, strict=True) if f not in known}
         # Each term was rounded once, and so were the slope and the offset of s, which moves T_k by k^2.
         drift = 2 + 2 * abs(centre) / radius
-        error = 1.001 * unsure + 2 * EPS * sum(abs(c) * (1 + drift * k * k) for k, c in enumerate(terms))
+        error = 1.001 * inherited + 2 * EPS * sum(abs(c) * (1 + drift * k * k) for k, c in enumerate(terms))
         parts = [{next(iter(graph.output(call, k))): c} for k, c in enumerate(terms)]
         forms.append(graph.add([rest, {Node("error"): error}, *parts]))
     return span(forms, basis.inputs)

@@ -9,16 +9,20 @@ An end is never NaN: what is unknown is infinite. Callers silence NumPy's floati
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 
 FUNCTION_ULPS = 4
 SUM_ERROR = 0.51 * EPS
-_TINY = 1e-300  # covers underflow
-_HUGE = 1e308
+
+
+class Midpoint(NamedTuple):
+    centre: Array
+    radius: Array
 
 
 class Enclosure:
@@ -47,11 +51,11 @@ class Enclosure:
     def magnitude(self) -> Array:
         return np.maximum(-self.lo, self.hi)
 
-    def middle(self) -> tuple[Array, Array]:
+    def middle(self) -> Midpoint:
         """A centre and a radius that cover the set; 0 and infinity where it is unbounded."""
         centre = 0.5 * (self.lo + self.hi)
         centre = np.where(np.isfinite(centre), centre, 0.0)
-        return centre, np.maximum(self.hi - centre, centre - self.lo) * (1 + 2 * EPS)
+        return Midpoint(centre, np.maximum(self.hi - centre, centre - self.lo) * (1 + 2 * EPS))
 
     def unless(self, exact: Array, value: Array) -> "Enclosure":
         """The set, or just the value where that is known to be exact."""
@@ -60,12 +64,9 @@ class Enclosure:
 
     def unless_bounded(self, other: "Enclosure") -> "Enclosure":
         """The set, or everything where the other one is unbounded."""
-        wild = np.isinf(other.magnitude())
-        return (
-            Enclosure(np.where(wild, -np.inf, self.lo), np.where(wild, np.inf, self.hi))
-            if wild.any()
-            else self
-        )
+        if not (unbounded := np.isinf(other.magnitude())).any():
+            return self
+        return Enclosure(np.where(unbounded, -np.inf, self.lo), np.where(unbounded, np.inf, self.hi))
 
     def impulse(self) -> "Enclosure":
         """0 where the set is one number, and everything elsewhere."""
@@ -73,9 +74,9 @@ class Enclosure:
         return Enclosure(-size, size)
 
     def sum(self, axis: int) -> "Enclosure":
-        slop = (self.lo.shape[axis] + 1) * SUM_ERROR
-        lo = self.lo.sum(axis) - slop * np.abs(self.lo).sum(axis)
-        hi = self.hi.sum(axis) + slop * np.abs(self.hi).sum(axis)
+        error = (self.lo.shape[axis] + 1) * SUM_ERROR
+        lo = self.lo.sum(axis) - error * np.abs(self.lo).sum(axis)
+        hi = self.hi.sum(axis) + error * np.abs(self.hi).sum(axis)
         return Enclosure(np.fmax(lo, -np.inf), np.fmin(hi, np.inf))
 
     def __neg__(self) -> "Enclosure":
@@ -127,15 +128,15 @@ class Enclosure:
         """weights @ self, for weights (m, n) and an enclosure (n, k). A zero weight hides an infinite set."""
         centre, radius = self.middle()
         size, unbounded = np.abs(weights), np.isinf(radius)
-        slop = (weights.shape[1] + 2) * SUM_ERROR
+        error = (weights.shape[1] + 2) * SUM_ERROR
         if not unbounded.any():
-            spread = size @ (radius + slop * np.abs(centre)) * (1 + 2 * slop)
+            spread = size @ (radius + error * np.abs(centre)) * (1 + 2 * error)
             value = weights @ centre
             return _outward(value - spread, value + spread)
         lo, hi = np.where(np.isinf(self.lo), 0.0, self.lo), np.where(np.isinf(self.hi), 0.0, self.hi)
         up, down = np.maximum(weights, 0.0), np.maximum(-weights, 0.0)
-        low = up @ lo - down @ hi - 2 * slop * (up @ np.abs(lo) + down @ np.abs(hi))
-        high = up @ hi - down @ lo + 2 * slop * (up @ np.abs(hi) + down @ np.abs(lo))
+        low = up @ lo - down @ hi - 2 * error * (up @ np.abs(lo) + down @ np.abs(hi))
+        high = up @ hi - down @ lo + 2 * error * (up @ np.abs(hi) + down @ np.abs(lo))
         below, above = np.isinf(self.lo).astype(float), np.isinf(self.hi).astype(float)
         low[up @ below + down @ above > 0], high[up @ above + down @ below > 0] = -np.inf, np.inf
         return _outward(low, high)
@@ -156,9 +157,9 @@ def around(centre: Any, radius: Any) -> Enclosure:
 
 
 def _outward(lo: Any, hi: Any, ulps: Any = 1) -> Enclosure:
-    lo, hi = np.minimum(lo, _HUGE), np.maximum(hi, -_HUGE)
-    slop = ulps * EPS
-    lo, hi = lo - (slop * np.abs(lo) + _TINY), hi + (slop * np.abs(hi) + _TINY)
+    lo, hi = np.minimum(lo, tols.HUGE), np.maximum(hi, -tols.HUGE)
+    error = ulps * EPS
+    lo, hi = lo - (error * np.abs(lo) + tols.TINY), hi + (error * np.abs(hi) + tols.TINY)
     return Enclosure(np.fmax(lo, -np.inf), np.fmin(hi, np.inf))
 
 
@@ -202,8 +203,8 @@ def _abs(x: Enclosure) -> Enclosure:
     return Enclosure(np.maximum(np.maximum(x.lo, -x.hi), 0.0), x.magnitude())
 
 
-def _slope(x: Enclosure, left: float) -> Enclosure:
-    """The slopes of a function with slope `left` below 0 and 1 above. At 0 alone, it has both."""
+def _errore(x: Enclosure, left: float) -> Enclosure:
+    """The errores of a function with errore `left` below 0 and 1 above. At 0 alone, it has both."""
     above, below = (x.lo >= 0) & (x.hi > 0), (x.hi <= 0) & (x.lo < 0)
     return Enclosure(np.where(above, 1.0, left), np.where(below, left, 1.0))
 
@@ -230,6 +231,6 @@ _FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
     "ceil": lambda x: Enclosure(np.ceil(x.lo), np.ceil(x.hi)),
     # The second argument of `maximum` and `heaviside` is always 0.
     "maximum": lambda x: Enclosure(np.maximum(x.lo, 0.0), np.maximum(x.hi, 0.0)),
-    "sign": lambda x: _slope(x, -1.0),
-    "heaviside": lambda x: _slope(x, 0.0),
+    "sign": lambda x: _errore(x, -1.0),
+    "heaviside": lambda x: _errore(x, 0.0),
 }

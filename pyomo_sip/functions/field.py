@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure
@@ -17,16 +18,16 @@ _PAIRS = 2_000_000
 class Term:
     """t -> the sum over l of weights[:, :, l] @ basis(t, frozen[l]).
 
-    weights: (outputs, atoms, L). frozen: (L, e), the atoms of a measure; (1, 0) when there is none.
-    Each weight is a floating-point sum whose terms' magnitudes add up to `bulk`, and it is off by at
-    most `slop` times that.
+    weights: (outputs, len(basis), L). frozen: (L, e), the atoms of a measure; (1, 0) when there is none.
+    Each weight is a floating-point sum whose terms' magnitudes add up to `magnitudes`, and it is off
+    by at most `roundoff` times that.
     """
 
     basis: Basis
     weights: Array
     frozen: Array
-    bulk: Array
-    slop: float = 0.0
+    magnitudes: Array
+    roundoff: float = 0.0
 
     def arguments(self, points: Any) -> Any:
         """Every point beside every frozen one, (L N, d + e)."""
@@ -38,13 +39,20 @@ class Term:
 
     def combine(self, jets: Any, weights: Array) -> Any:
         """(outputs, J, N) from the basis' jets at `arguments`."""
-        atoms, size, count = jets.shape
+        functions, size, count = jets.shape
         frozen = len(self.frozen)
         if frozen > 1:
             order = np.arange(size * count).reshape(size, frozen, -1).transpose(1, 0, 2).ravel()
-            jets = jets.reshape(atoms, size * count)[:, order]
-        total = weights.reshape(len(weights), -1) @ jets.reshape(atoms * frozen, size * count // frozen)
+            jets = jets.reshape(functions, size * count)[:, order]
+        total = weights.reshape(len(weights), -1) @ jets.reshape(functions * frozen, size * count // frozen)
         return total.reshape(len(weights), size, count // frozen)
+
+
+class Sized(NamedTuple):
+    """Values (outputs, N), and the sums of the magnitudes of all that each of them adds up."""
+
+    values: Array
+    sizes: Array
 
 
 @dataclass(frozen=True)
@@ -75,8 +83,8 @@ class Field:
         for term in self.terms:
             jets = term.basis.jets(term.arguments(points), points.shape[1], order)
             part = term.combine(jets, term.weights)
-            if term.slop and isinstance(jets, Enclosure):
-                error = term.combine(np.minimum(jets.magnitude(), 1e308), term.slop * term.bulk)
+            if term.roundoff and isinstance(jets, Enclosure):
+                error = term.combine(np.minimum(jets.magnitude(), tols.HUGE), term.roundoff * term.magnitudes)
                 part = part + Enclosure(-error, error)
             total = part if total is None else total + part
         return total
@@ -88,14 +96,13 @@ class Field:
             return self.jets(points, 0)[:, 0]
         return np.hstack([self.values(points[k : k + batch]) for k in range(0, len(points), batch)])
 
-    def measure(self, points: Array) -> Array:
-        """(2, outputs, N): the values, and the sums of the magnitudes of all that they add up."""
+    def with_sizes(self, points: Array) -> Sized:
         total = np.zeros((2, len(self), len(points)))
         for term in self.terms:
-            atoms = term.basis.jets(term.arguments(points), 0, 0)
-            total[0] += term.combine(atoms, term.weights)[:, 0]
-            total[1] += term.combine(np.abs(atoms), term.bulk)[:, 0]
-        return total
+            values = term.basis.jets(term.arguments(points), 0, 0)
+            total[0] += term.combine(values, term.weights)[:, 0]
+            total[1] += term.combine(np.abs(values), term.magnitudes)[:, 0]
+        return Sized(total[0], total[1])
 
     def curvature(self, points: Array, lower: Array, upper: Array) -> Array:
         """(outputs, J, N) second-order jets, also through black boxes."""

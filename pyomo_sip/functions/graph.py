@@ -13,6 +13,7 @@ from typing import Any, Final, TypeAlias
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.functions.operations import UNARY
 
 ONE: Final = None
@@ -48,8 +49,8 @@ class Node:
         self.depth: int = depth
 
 
-Atom: TypeAlias = Node | None
-Form: TypeAlias = dict[Atom, float]
+Summand: TypeAlias = Node | None
+Form: TypeAlias = dict[Summand, float]
 
 
 def constant(value: float) -> Form:
@@ -69,9 +70,9 @@ def scale(form: Form, factor: float) -> Form:
     return {node: factor * weight for node, weight in form.items()} if factor else {}
 
 
-def ancestors(atoms: Iterable[Atom]) -> list[Node]:
+def ancestors(summands: Iterable[Summand]) -> list[Node]:
     """The nodes that these depend on, themselves included, each after its arguments."""
-    found = {node: None for node in atoms if node is not None}
+    found = {node: None for node in summands if node is not None}
     pending = list(found)
     while pending:
         for form in pending.pop().args:
@@ -122,7 +123,7 @@ class Graph:
                         rest = {n: w for n, w in total.items() if n is not node}
                         ramp = scale(self.apply("relu", inner), 2 * weight)
                         offset = weight * inner.get(ONE, 0.0)
-                        if abs(rest.get(ONE, 0.0) - offset) <= 1e-15 * abs(offset):
+                        if abs(rest.get(ONE, 0.0) - offset) <= tols.ROUNDING * abs(offset):
                             rest[ONE] = offset
                         return self.add((rest, scale(inner, -weight), ramp))
         return total
@@ -188,6 +189,7 @@ class Graph:
 
 
 def _factored(form: Form) -> tuple[float, Form]:
+    """A weight and a form whose product is this one."""
     if len(form) > 1:
         return 1.0, form
     ((node, weight),) = form.items()
@@ -204,5 +206,6 @@ def _as_power(form: Form) -> tuple[Form, float]:
 
 
 def _age(form: Form) -> int:
+    """Orders the factors of a product, so that a * b and b * a are one node."""
     node = next(iter(form))
     return 0 if node is None else node.serial

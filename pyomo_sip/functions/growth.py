@@ -6,7 +6,7 @@ Plain intervals make t ** 2 - t the whole line there. This way it is |t| ** 2 [1
 import numpy as np
 
 from pyomo_sip.functions.enclosure import Enclosure, enclose
-from pyomo_sip.functions.graph import ONE, Atom, Form, Node, ancestors
+from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
 from pyomo_sip.functions.operations import UNARY
 
 Growth = tuple[float, Enclosure]
@@ -18,22 +18,22 @@ class Far:
 
     def __init__(self, forms: list[Form], variable: Node, start: float) -> None:
         self._start = enclose(np.float64(abs(start)))
-        self._known: dict[Atom, Growth] = {
+        self._known: dict[Summand, Growth] = {
             ONE: (0.0, enclose(np.float64(1.0))),
             variable: (1.0, enclose(np.sign(start))),
         }
-        for node in ancestors(atom for form in forms for atom in form):
+        for node in ancestors(node for form in forms for node in form):
             if node is not variable:
                 self._known[node] = self._apply(node)
 
     def power(self, forms: list[Form]) -> float:
-        return max((self._known[atom][0] for form in forms for atom in form), default=0.0)
+        return max((self._known[node][0] for form in forms for node in form), default=0.0)
 
     def share(self, form: Form, power: float) -> Enclosure:
         """The form over |t| ** power."""
         total = enclose(np.float64(0.0))
-        for atom, weight in form.items():
-            total = total + self._over(self._known[atom], power) * weight
+        for node, weight in form.items():
+            total = total + self._over(self._known[node], power) * weight
         return total
 
     def _over(self, growth: Growth, power: float) -> Enclosure:

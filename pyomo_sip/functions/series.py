@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure, around, enclose
-from pyomo_sip.functions.graph import ONE, Atom, Form, Graph, Node, constant, scale
+from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, constant, scale
 from pyomo_sip.functions.operations import UNARY, Rule
 from pyomo_sip.functions.polynomials import Polynomials
 
@@ -25,7 +26,7 @@ class Series:
     def __len__(self) -> int:
         return self.terms.shape[0]
 
-    def _lift(self, other: Any) -> "Series":
+    def _as_series(self, other: Any) -> "Series":
         if isinstance(other, Series):
             return other
         terms = Enclosure(np.zeros(len(self)), np.zeros(len(self)))
@@ -33,7 +34,7 @@ class Series:
         return Series(terms)
 
     def __add__(self, other: Any) -> "Series":
-        return Series(self.terms + self._lift(other).terms)
+        return Series(self.terms + self._as_series(other).terms)
 
     __radd__ = __add__
 
@@ -57,12 +58,12 @@ class Series:
 
     def __pow__(self, p: float) -> "Series":
         if p == 0:
-            return self._lift(1.0)
+            return self._as_series(1.0)
         return self._compose(lambda x: x**p, lambda x: p * x ** (p - 1))
 
     def _compose(self, value: Any, first: Any) -> "Series":
         """f(x) from f(x)' = f'(x) x', which needs one order less."""
-        result = self._lift(value(self.terms[:1])[0])
+        result = self._as_series(value(self.terms[:1])[0])
         if len(self) > 1:
             orders = np.arange(1.0, len(self))
             slope = first(Series(self.terms[:-1])) * Series(self.terms[1:] * orders)
@@ -75,13 +76,12 @@ class Series:
 
 
 def taylor(basis: Basis, at: Enclosure, order: int) -> Enclosure:
-    """Coefficients (atoms, order + 1) of a basis of one variable. They are infinite where it is not
-    smooth."""
+    """Coefficients (len(basis), order + 1) of a basis of one variable; infinite where it is not smooth."""
     unknown = Series(Enclosure(np.full(order + 1, -np.inf), np.full(order + 1, np.inf)))
-    zero = unknown._lift(0.0)
-    variable = unknown._lift(at)
+    zero = unknown._as_series(0.0)
+    variable = unknown._as_series(at)
     variable.terms[1:2] = 1.0
-    known: dict[Atom, Any] = {ONE: zero + 1.0, basis.inputs[0]: variable}
+    known: dict[Summand, Any] = {ONE: zero + 1.0, basis.inputs[0]: variable}
     for node in basis.nodes:
         if node.op == "output":
             known[node] = known[next(iter(node.args[0]))].get(node.param, unknown)
@@ -90,7 +90,7 @@ def taylor(basis: Basis, at: Enclosure, order: int) -> Enclosure:
                 sum((known[n] if w == 1 else known[n] * w for n, w in a.items()), zero) for a in node.args
             ]
             known[node] = _apply(node, args, zero) or ({} if node.op == "call" else unknown)
-    found = [known[atom].terms for atom in basis.atoms]
+    found = [known[function].terms for function in basis.functions]
     return Enclosure(np.array([terms.lo for terms in found]), np.array([terms.hi for terms in found]))
 
 
@@ -125,11 +125,11 @@ def coefficients(basis: Basis, point: float, order: int) -> tuple[Array, Array]:
 
 
 def quotients(basis: Basis, point: float, order: int, side: int, reach: float) -> list[Form] | None:
-    """Each atom less its first `order` Taylor terms at the point, over |t - point| ** order.
+    """Each basis function less its first `order` Taylor terms at the point, over |t - point| ** order.
 
     `side` is the sign of t - point nearby (either, for an even order), and no part of the domain within
     `reach` lies on the other side. Near the point the quotient is a series with a proved remainder,
-    as the formula would cancel there. None if the atoms are not smooth at the point.
+    as the formula would cancel there. None if they are not smooth at the point.
     """
     last = order + _EXTRA_TERMS
     centre, radius = coefficients(basis, point, last - 1)
@@ -138,7 +138,7 @@ def quotients(basis: Basis, point: float, order: int, side: int, reach: float) -
     for _ in range(40):
         steps = reach ** np.arange(_EXTRA_TERMS + 1.0)
         remainder = taylor(basis, around(point, reach), last).magnitude()[:, last] * steps[-1]
-        if (remainder <= 1e-15 * (np.abs(centre[:, order:]) @ steps[:-1]).max()).all():
+        if (remainder <= tols.ROUNDING * (np.abs(centre[:, order:]) @ steps[:-1]).max()).all():
             break
         reach /= 2
     else:
@@ -149,10 +149,10 @@ def quotients(basis: Basis, point: float, order: int, side: int, reach: float) -
     distance = graph.apply("abs", offset)
     powers = [graph.power(offset, float(k)) for k in range(last)]
     result = []
-    for atom, terms, error in zip(basis.atoms, centre.tolist(), errors.tolist(), strict=True):
+    for function, terms, error in zip(basis.functions, centre.tolist(), errors.tolist(), strict=True):
         near = graph.add(scale(power, sign * c) for power, c in zip(powers, terms[order:], strict=False))
-        near = graph.add((near, {Node("error"): error} if error > 1e-280 else {}))
+        near = graph.add((near, {Node("error"): error} if error > tols.UNDERFLOW else {}))
         start = graph.add(scale(power, c) for power, c in zip(powers, terms[:order], strict=False))
-        far = graph.multiply(graph.subtract({atom: 1.0}, start), graph.power(distance, -float(order)))
+        far = graph.multiply(graph.subtract({function: 1.0}, start), graph.power(distance, -float(order)))
         result.append(graph.where(graph.add((powers[2], constant(-0.99 * reach**2))), "<=", near, far))
     return result

@@ -7,14 +7,15 @@ at N points, or an `Enclosure` over N boxes; the same code serves both.
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure, around
-from pyomo_sip.functions.graph import ONE, Atom, Form, Node
+from pyomo_sip.functions.graph import ONE, Form, Node, Summand
 from pyomo_sip.functions.operations import UNARY, power_rule
 
 
@@ -44,7 +45,7 @@ def blank(shape: tuple[int, ...], like: Any) -> Any:
 class Operands:
     """A list of forms, read off the table together."""
 
-    def __init__(self, forms: Sequence[Form], slots: dict[Atom, int]) -> None:
+    def __init__(self, forms: Sequence[Form], slots: dict[Summand, int]) -> None:
         terms = [[(slots[n], w) for n, w in form.items() if n is not ONE] or [(0, 0.0)] for form in forms]
         self.width = max(map(len, terms))
         if self.width > 1:
@@ -88,7 +89,7 @@ class Operands:
 class Step:
     """Nodes of one operation, which fill a range of the table. A call's step fills in its outputs."""
 
-    def __init__(self, nodes: Sequence[Node], slots: dict[Atom, int]) -> None:
+    def __init__(self, nodes: Sequence[Node], slots: dict[Summand, int]) -> None:
         first = nodes[0]
         self.op, self.param = first.op, first.param
         if self.op == "output":
@@ -133,7 +134,7 @@ class Step:
             out[:, 0] = self.param.enclose(inner[:, 0])[self.outputs]
             if order:  # A Lipschitz bound is a bound on slopes, and says nothing of curvature.
                 assert self.param.lipschitz is not None
-                speed = np.linalg.norm(inner[:, 1 : 1 + d].magnitude(), axis=0) * (1 + 1e-12)
+                speed = np.linalg.norm(inner[:, 1 : 1 + d].magnitude(), axis=0) * (1 + tols.NEGLIGIBLE)
                 out[:, 1 : 1 + d] = around(0.0, self.param.lipschitz[self.outputs, None, None] * speed)
                 out[:, 1 + d :] = Enclosure(-np.inf, np.inf)
         else:
@@ -199,9 +200,17 @@ def _choice(test: Any, relation: str, then: Any, otherwise: Any) -> Any:
     )
 
 
-def lay_out(nodes: Sequence[Node], inputs: Sequence[Node]) -> tuple[list[Step], dict[Atom, int]]:
-    """The steps for nodes in order of depth, and each node's place in the table: 1, the inputs, the rest."""
-    slots: dict[Atom, int] = {node: slot for slot, node in enumerate((ONE, *inputs))}
+class Tape(NamedTuple):
+    """The steps that fill a table of `size` nodes, and the places in it of the functions that were asked for."""
+
+    steps: list[Step]
+    size: int
+    results: Array
+
+
+def lay_out(nodes: Sequence[Node], inputs: Sequence[Node], functions: Sequence[Summand]) -> Tape:
+    """For nodes in order of depth. The table holds the constant 1, then the inputs, and then the rest."""
+    slots: dict[Summand, int] = {node: slot for slot, node in enumerate((ONE, *inputs))}
     groups: dict[Any, list[Node]] = {}
     for node in nodes:
         if node.op == "output":
@@ -211,4 +220,5 @@ def lay_out(nodes: Sequence[Node], inputs: Sequence[Node]) -> tuple[list[Step], 
             length = max(map(len, node.args), default=0) // 8
             key = node.depth, node.op, node.param if node.op == "where" else None, length.bit_length()
             groups.setdefault(key, []).append(node)
-    return [Step(group, slots) for group in groups.values()], slots
+    steps = [Step(group, slots) for group in groups.values()]
+    return Tape(steps, len(slots), np.array([slots[function] for function in functions]))

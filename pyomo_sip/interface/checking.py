@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.duality.checker import check
 from pyomo_sip.duality.report import DualityReport
+from pyomo_sip.exchange.context import Context, Settings
+from pyomo_sip.exchange.control import Control
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.dualizing import require_dual
 from pyomo_sip.interface.solving import check_options, default_backend
-from pyomo_sip.methods.run import Run, Settings
 
 
 def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityReport:
@@ -29,10 +31,7 @@ def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityRepo
                 return f"the mass row '{source.component.name}'"
         return f"the row '{source.component.name}'"
 
-    # The test needs bounds on the value, not digits.
-    run = Run(
-        Settings(backend=default_backend(program), tol=1e-7, max_rounds=None if not program.kernels else 12),
-        seconds,
-    )
+    settings = Settings(backend=default_backend(program), tol=tols.DUALITY_TEST_GAP)
+    context = Context(settings, Control(seconds, max_rounds=12 if program.kernels else None))
     with np.errstate(all="ignore"):
-        return check(program, compiled.sense, run, lambda j: f"'{compiled.variables[j].name}'", row)
+        return check(program, compiled.sense, context, lambda j: f"'{compiled.variables[j].name}'", row)

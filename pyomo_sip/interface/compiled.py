@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.modeling.measure import Atoms
-from pyomo_sip.program.program import Family, Point, Program, Sample
+from pyomo_sip.program.points import Point, Sample
+from pyomo_sip.program.program import Family, Program
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,13 @@ class Source:
     component: Any
     side: Literal["", "lower", "upper"]
     sign: float
+
+
+class Place(NamedTuple):
+    """The position of a row among a program's families, or else among its finite rows."""
+
+    is_family: bool
+    position: int
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,12 @@ class Compiled:
     families: list[Source]
 
     @cached_property
-    def places(self) -> dict[int, list[tuple[bool, int]]]:
-        """For the id of each constraint or bounded variable: whether each of its rows is a family, and
-        which."""
-        found: dict[int, list[tuple[bool, int]]] = {}
+    def places(self) -> dict[int, list[Place]]:
+        """The rows of each constraint or bounded variable, by its id."""
+        found: dict[int, list[Place]] = {}
         for is_family, sources in enumerate((self.finite, self.families)):
             for k, source in enumerate(sources):
-                found.setdefault(id(source.component), []).append((bool(is_family), k))
+                found.setdefault(id(source.component), []).append(Place(bool(is_family), k))
         return found
 
     def current_point(self) -> Point:
@@ -62,17 +69,16 @@ class Compiled:
 
 
 def to_atoms(sample: Sample, family: Family) -> Atoms:
-    cone, masses = family.cone, sample.masses
-    masses = masses[:, 0] if cone.linear else cone.unpack(masses) if cone.kind == "semidefinite" else masses
-    return Atoms(sample.points[:, 0] if family.geometry.scalar else sample.points, masses + 0.0)
+    masses = family.cone.dual.unpack(sample.masses) + 0.0
+    return Atoms(sample.points[:, 0] if family.geometry.scalar else sample.points, masses)
 
 
 def from_atoms(atoms: Atoms, family: Family) -> Sample:
-    cone, d = family.cone, family.geometry.dimension
+    cone, d = family.cone.dual, family.geometry.dimension
     if atoms.points.size != len(atoms) * d:
         raise SipError(
             f"The atoms of {family.name} have points of shape {atoms.points.shape}; its domain has {d} "
             "dimensions."
         )
-    masses = cone.pack(atoms.masses) if cone.kind == "semidefinite" else atoms.masses
-    return Sample(atoms.points.reshape(len(atoms), d), masses.reshape(len(atoms), cone.size))
+    masses = cone.pack(atoms.masses.reshape(len(atoms), *cone.layout.shape))
+    return Sample(atoms.points.reshape(len(atoms), d), masses)

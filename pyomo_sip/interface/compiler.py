@@ -13,7 +13,8 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
 
-from pyomo_sip.arrays import Matrix, matrix
+from pyomo_sip.arrays import Matrix, dense, matrix
+from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.domains.geometry import NOWHERE
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions.basis import Basis
@@ -24,7 +25,6 @@ from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
 from pyomo_sip.modeling.resolve import ModelReader
 from pyomo_sip.modeling.translate import ConeTerm, Linear, Translator, UnsupportedError, times, translating
-from pyomo_sip.program.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.program.program import Family, Kernel, Program
 
 _KNOWN = {
@@ -130,9 +130,8 @@ class _Compiler:
             found[component.ctype] += active
         elif active and component.ctype.__name__ != "Port":
             raise SipError(
-                f"The {component.ctype.__name__} '{component.name}' is not supported. Transform it "
-                "into linear "
-                "constraints first, as TransformationFactory('gdp.bigm') does for disjunctions, or "
+                f"The {component.ctype.__name__} '{component.name}' is not supported. Transform it into "
+                "linear constraints first, as TransformationFactory('gdp.bigm') does for disjunctions, or "
                 "deactivate it."
             )
 
@@ -195,19 +194,15 @@ class _Compiler:
                 "must hold one norm, absolute value or eigenvalue, times a number. Bound each by a "
                 "variable of its own."
             )
-        if equal or (factor > 0 if term.cone.kind == "second_order" else factor < 0):
+        if equal or factor < 0:
             raise UnsupportedError(
                 "is not convex. A norm or absolute value may only be bounded from above, and a least "
                 "eigenvalue from below."
             )
         rest = {key: form for key, form in slack.items() if key is not term}
-        entries = [times(entry, abs(factor)) for entry in term.entries]
-        if term.cone.kind == "second_order":
-            return term.cone, [rest, *entries]
-        diagonal = term.cone.center.tolist()
-        return term.cone, [
-            self.translator.add([e, rest]) if on else e for e, on in zip(entries, diagonal, strict=True)
-        ]
+        # factor * margin(v) + rest is the margin of factor * v + rest * (the cone's centre).
+        pairs = zip((times(entry, factor) for entry in term.entries), term.cone.center.tolist(), strict=True)
+        return term.cone, [self.translator.add([e, times(rest, share)]) if share else e for e, share in pairs]
 
     def _numbers(self, linear: Linear, row: int) -> dict[Any, float]:
         """The coefficients of a finite row or of the objective. Its integrands are put aside for their
@@ -277,8 +272,8 @@ class _Compiler:
                     "...) or an integral."
                 )
 
-    def _basis(self, atoms: Iterable[Any], inputs: tuple[Node, ...]) -> Basis:
-        key = frozenset(atoms) - {ONE}, inputs
+    def _basis(self, functions: Iterable[Any], inputs: tuple[Node, ...]) -> Basis:
+        key = frozenset(functions) - {ONE}, inputs
         if key not in self.bases:
             self.bases[key] = basis = Basis(key[0], inputs)
             self._require_inputs(basis.nodes, inputs)
@@ -294,20 +289,16 @@ class _Compiler:
     ) -> tuple[Basis, Matrix]:
         """A basis for the forms, and a matrix that has each form's weights at its (row, entry)."""
         forms = [form for _, _, form in cells]
-        atoms = list(chain.from_iterable(forms))
-        basis, lengths = self._basis(atoms, inputs), list(map(len, forms))
+        functions = list(chain.from_iterable(forms))
+        basis, lengths = self._basis(functions, inputs), list(map(len, forms))
         rows = np.repeat([row for row, _, _ in cells], lengths)
-        columns = np.fromiter(map(basis.position.__getitem__, atoms), np.intp, len(atoms))
+        columns = np.fromiter(map(basis.position.__getitem__, functions), np.intp, len(functions))
         if size > 1:
             columns += len(basis) * np.repeat(np.array([entry for _, entry, _ in cells], np.intp), lengths)
-        values = np.fromiter(chain.from_iterable(map(dict.values, forms)), float, len(atoms))
+        values = np.fromiter(chain.from_iterable(map(dict.values, forms)), float, len(functions))
         _require_finite([values.sum()])
-        return basis, matrix(
-            rows,
-            columns,
-            values if sign == 1 else np.where(rows == height - 1, values, -values),
-            (height, size * len(basis)),
-        )
+        values = values if sign == 1 else np.where(rows == height - 1, values, -values)
+        return basis, matrix(rows, columns, values, (height, size * len(basis)))
 
     def _family(self, source: Source, indices: Sequence[Index], cone: Cone, entries: list[Linear]) -> None:
         geometry = self.reader.geometry(indices) if indices else NOWHERE
@@ -327,8 +318,8 @@ class _Compiler:
         for j, parts in coupled.items():
             size = self.translator.measures[j].parent_component().cone.size
             both, weights = self._tabulate(parts, cone.size, size, inputs + self._measure_inputs(j))
-            weights = weights if isinstance(weights, np.ndarray) else weights.toarray()
-            self.kernels[len(self.rows), j] = Kernel(both, weights.reshape(cone.size, size, -1), len(inputs))
+            weights = dense(weights).reshape(cone.size, size, -1)
+            self.kernels[len(self.rows), j] = Kernel(both, weights, len(inputs))
         name = f"constraint '{source.component.name}'"
         self.rows.append(
             Family(name, _variable(indices), geometry, cone, basis, np.array(support, np.intp), table)

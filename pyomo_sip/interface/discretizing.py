@@ -9,12 +9,14 @@ from pyomo.common.modeling import unique_component_name
 from pyomo.core.expr import LinearExpression
 
 from pyomo_sip.arrays import Array, dense
+from pyomo_sip.cones import Cone
 from pyomo_sip.domains.sampling import grid
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.interface.compiler import compile_model
-from pyomo_sip.interface.writer import in_cone, relation
-from pyomo_sip.program.program import Family, Sample
+from pyomo_sip.interface.writer import in_cone, relation, unscaled
+from pyomo_sip.program.points import Sample
+from pyomo_sip.program.program import Family
 
 MAX_TERMS = 20_000_000
 _OBJECTIVE = -1
@@ -27,8 +29,14 @@ def _linear(weights: Array, unknowns: Sequence[Any]) -> Any:
 
 def _sample(family: Family, points: int | Sequence[int]) -> Sample:
     """Each grid point with each unit vector of the cone."""
-    found, size = grid(family.geometry, points), family.cone.size
-    return Sample(np.repeat(found, size, 0), np.tile(np.eye(size), (len(found), 1)))
+    return Sample.product(grid(family.geometry, points), np.eye(family.cone.size))
+
+
+def _in_cones(packed: list[Any], cone: Cone) -> list[Any]:
+    """A relation for each of the vectors that follow one another in the list."""
+    return [
+        in_cone(unscaled(packed[k : k + cone.size], cone), cone) for k in range(0, len(packed), cone.size)
+    ]
 
 
 def _beside(
@@ -69,7 +77,7 @@ class _GridWriter:
         count = sum(len(sample) * (1 + len(family.support)) for family, sample in pairs)
         if count + sum(len(self.cuts[i]) * len(self.atoms[j]) for i, j in program.kernels) > MAX_TERMS:
             raise SipError(f"The discretised model would have more than {MAX_TERMS} terms. Use fewer points.")
-        self.tables = {family: family.at(sample.points, sample.masses) for family, sample in pairs}
+        self.tables = {family: family.at(sample) for family, sample in pairs}
         self.kernels = {
             (i, j): kernel.at(self.cuts[i], self.atoms[j]) for (i, j), kernel in program.kernels.items()
         }
@@ -103,10 +111,9 @@ class _GridWriter:
         block = np.hstack([table[:-1].T, *(self.kernels[i, j] for j in coupled)])
         lines = zip(block, table[-1].tolist(), strict=True)
         if cone.linear:
-            rows = [self._relation(source, a, unknowns, -b, cone.kind == "zero") for a, b in lines]
+            rows = [self._relation(source, a, unknowns, -b, cone.equality) for a, b in lines]
         else:
-            parts = [_linear(a, unknowns) + b for a, b in lines]
-            rows = [in_cone(parts[k : k + cone.size], cone) for k in range(0, len(parts), cone.size)]
+            rows = _in_cones([_linear(a, unknowns) + b for a, b in lines], cone)
         component = pyo.Constraint(range(len(rows)), rule=dict(enumerate(rows)))
         _beside(source.component, f"{source.side}_grid".lstrip("_"), component, family, self.cuts[i])
         source.component.deactivate()
@@ -134,17 +141,11 @@ class _GridWriter:
 
 
 def _masses(measure: Any, family: Family, sample: Sample) -> list[Any]:
-    """A variable for each entry of each mass. A matrix's entries are packed, with sqrt(2) off the
-    diagonal."""
-    cone = family.cone
-    variable = pyo.Var(
-        range(len(sample)), within=pyo.NonNegativeReals if cone.kind == "nonnegative" else pyo.Reals
-    )
+    """A variable for each entry of each packed mass. A matrix has sqrt(2) times its entries off the diagonal."""
+    cone = family.cone.dual
+    variable = pyo.Var(range(len(sample)), within=pyo.NonNegativeReals if cone.inequality else pyo.Reals)
     masses = list(_beside(measure, "grid", variable, family, sample).values())
     if not cone.linear:
-        rows = {
-            k: in_cone(masses[k * cone.size : (k + 1) * cone.size], cone)
-            for k in range(len(masses) // cone.size)
-        }
-        _beside(measure, "cone", pyo.Constraint(range(len(rows)), rule=rows))
+        rows = _in_cones(masses, cone)
+        _beside(measure, "cone", pyo.Constraint(range(len(rows)), rule=dict(enumerate(rows))))
     return masses

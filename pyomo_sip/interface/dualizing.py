@@ -10,16 +10,15 @@ from pyomo.common.modeling import unique_component_name
 from pyomo.core.base.componentuid import ComponentUID
 
 from pyomo_sip.arrays import Array, dense, entries
+from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
-from pyomo_sip.interface.writer import Writer, in_cone, relation, tidy, total, unpacked
-from pyomo_sip.modeling.cones import min_eigenvalue
+from pyomo_sip.interface.writer import Writer, in_cone, relation, tidy, total, unscaled
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure, integral
 from pyomo_sip.modeling.resolve import ModelReader
-from pyomo_sip.program.cones import Cone, triangle
 
 _SOURCES = "_sip_sources"
 
@@ -57,12 +56,8 @@ class _DualWriter:
         self._indices: dict[tuple[int, bool], Index] = {}
 
     def _add(self, source: Any, suffix: str, component: Any) -> Any:
-        name = (
-            re.sub(r"\W+", "_", source.getname(fully_qualified=True, relative_to=self._scope(source))).strip(
-                "_"
-            )
-            + suffix
-        )
+        path = source.getname(fully_qualified=True, relative_to=self._scope(source))
+        name = re.sub(r"\W+", "_", path).strip("_") + suffix
         self.model.add_component(unique_component_name(self.model, name), component)
         return component
 
@@ -76,9 +71,7 @@ class _DualWriter:
         if (id(source), primed) not in self._indices:
             reader = ModelReader()
             reader.geometry([source])
-            domain = copy.deepcopy(
-                source.domain, dict(reader.numbers)
-            )  # with each Param's value in its place
+            domain = copy.deepcopy(source.domain, dict(reader.numbers))  # Each Param becomes its value.
             self._indices[id(source), primed] = self._add(source, "_prime" * primed, Index(domain))
         return self._indices[id(source), primed]
 
@@ -116,8 +109,7 @@ class _DualWriter:
         for variable, free in zip(self.variables, program.free.tolist(), strict=True):
             variable.domain = pyo.Reals if free else pyo.NonNegativeReals
         self._write_measures()
-        # Each finite row and the objective, as lists of (weight, expression), signed to read as in
-        # a textbook.
+        # Each finite row and the objective, as (weight, expression) pairs with a textbook's signs.
         terms: list[list[Any]] = [[] for _ in program.rhs]
         for i, j, weight in zip(*(part.tolist() for part in entries(program.matrix)), strict=True):
             terms[i].append((-sense * weight, self.variables[j]))
@@ -173,40 +165,30 @@ class _DualWriter:
             over = self.over[positions[0]]
             if not over:
                 return pyo.Block(*sets)
-            if cone.kind in ("nonnegative", "zero"):
-                return Measure(over, *sets, signed=cone.kind == "zero")
-            kind: Any = cone.kind
-            return Measure(over, *sets, cone=kind, size=cone.order if kind == "semidefinite" else cone.size)
+            if cone.linear:
+                return Measure(over, *sets, signed=cone.equality)
+            name: Any = cone.dual.name
+            return Measure(over, *sets, cone=name, size=len(cone.dual.layout))
 
         sources = [(s.component, s.side, f.cone) for s, f in zip(compiled.families, columns, strict=True)]
         self.measures = self._mirror(sources, make)
         for block, family, over in zip(self.measures, columns, self.over, strict=True):
             if not over:
-                _fill_with_cone(block, family.cone)
+                _fill_with_cone(block, family.cone.dual)
 
     def _symbols(self, j: int) -> list[Any]:
         return [coordinate for index in self.over[j] for coordinate in index]
 
     def _paired(self, j: int, writer: Writer, table: Array) -> tuple[float, Any]:
-        """A weight and an expression for the inner product of table @ atoms with measure j."""
+        """A weight and an expression for the inner product of table @ basis with measure j."""
         if not table.any():
             return 0.0, 0
         cone, sign = self.program.columns[j].cone, 1.0 if (table > 0).any() else -1.0
-        factors = triangle(cone.order)[2][:, None] if cone.kind == "semidefinite" else 1.0
         if not self.over[j]:
-            parts = zip(
-                map(writer.combination, sign * table * factors), self.measures[j].z.values(), strict=True
-            )
-            return sign, sum(weight * entry for weight, entry in parts)
-        parts_of = [writer.combination(row) for row in sign * table]
-        integrand = (
-            parts_of[0]
-            if cone.linear
-            else unpacked(parts_of, cone)
-            if cone.kind == "semidefinite"
-            else parts_of
-        )
-        return sign, integral(integrand, self.measures[j])
+            weights = map(writer.combination, sign * table * cone.factors[:, None])
+            return sign, sum(w * entry for w, entry in zip(weights, self.measures[j].z.values(), strict=True))
+        entries = unscaled([writer.combination(row) for row in sign * table], cone)
+        return sign, integral(cone.arrange(entries), self.measures[j])
 
     def _write_for_alls(self) -> None:
         program, relations, overs = self.program, [], []
@@ -233,25 +215,19 @@ class _DualWriter:
                 ]
                 sides.append((total(terms), writer.combination(-part[-1])))
             if family.cone.linear:
-                relations.append(
-                    relation(sides[0][0], "==" if family.cone.kind == "zero" else self.sign, sides[0][1])
-                )
+                ((left, right),) = sides
+                relations.append(relation(left, "==" if family.cone.equality else self.sign, right))
             else:
-                relations.append(in_cone([left - right for left, right in sides], family.cone))
+                entries = unscaled([left - right for left, right in sides], family.cone)
+                relations.append(in_cone(entries, family.cone))
         sources = [(measure, "", None) for measure in self.compiled.measures]
         self._mirror(sources, lambda _, k, sets: _holding(ForAll, [overs[k[0]]], sets, k, relations))
 
 
 def _fill_with_cone(block: Any, cone: Cone) -> None:
     """A vector `z`, or the upper triangle of a matrix, and the constraint `cone` on it."""
-    if cone.kind == "second_order":
-        block.z = pyo.Var(range(cone.size))
-        block.cone = pyo.Constraint(expr=in_cone(list(block.z.values()), cone))
-        return
-    rows, columns, _ = triangle(cone.order)
-    block.z = pyo.Var(list(zip(rows.tolist(), columns.tolist(), strict=True)))
-    square = [[block.z[min(i, j), max(i, j)] for j in range(cone.order)] for i in range(cone.order)]
-    block.cone = pyo.Constraint(expr=min_eigenvalue(square) >= 0)
+    block.z = pyo.Var([tuple(place) for place in cone.places.tolist()])
+    block.cone = pyo.Constraint(expr=in_cone(list(block.z.values()), cone))
 
 
 def _holding(kind: Any, over: list[Any], sets: list[Any], positions: list[int], relations: list[Any]) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.sampling import axis, mesh
 from pyomo_sip.errors import SipError
@@ -43,7 +44,7 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
             return np.where(geometry.contains(points), found, np.nan)
 
     # An unbounded side is shown as far as the contact points suggest.
-    reach = 3 * max(np.abs(contacts[np.abs(contacts) < 1e9]).max(initial=0.0), 3.0)
+    reach = 3 * max(np.abs(contacts[np.abs(contacts) < tols.SAMPLED_REACH]).max(initial=0.0), 3.0)
     boxes = [
         (
             np.where(np.isinf(p.lower), np.minimum(p.upper, 0) - reach, p.lower),
@@ -51,7 +52,7 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
         )
         for p in geometry.pieces
     ]
-    contacts = contacts[(np.abs(contacts) < 1e9).all(1)] if not geometry.bounded else contacts
+    contacts = contacts[(np.abs(contacts) < tols.SAMPLED_REACH).all(1)] if not geometry.bounded else contacts
     if geometry.dimension == 1:
         for lower, upper in boxes:
             line = np.union1d(
@@ -86,7 +87,7 @@ def plot_atoms(measure: Any, ax: Any = None) -> Any:
         masses = np.sqrt((masses**2).sum(tuple(range(1, masses.ndim))))
     if atoms.points.shape[1:] == (2,):
         dots = ax.scatter(
-            *atoms.points.T, s=20 + 300 * np.abs(masses) / np.abs(masses).max(initial=1e-300), c=masses
+            *atoms.points.T, s=20 + 300 * np.abs(masses) / np.abs(masses).max(initial=tols.TINY), c=masses
         )
         ax.figure.colorbar(dots, ax=ax, label="mass")
     else:

@@ -3,6 +3,7 @@
 import enum
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +13,10 @@ from pyomo.common.collections import ComponentMap
 from pyomo.core.staleflag import StaleFlagManager
 
 from pyomo_sip.errors import SipError
+from pyomo_sip.exchange.control import Round
 from pyomo_sip.interface.compiled import Compiled, to_atoms
 from pyomo_sip.interface.violations import Violation, Violations
-from pyomo_sip.methods.cells import Density
-from pyomo_sip.methods.run import Round
-from pyomo_sip.program.program import Point, Sample
+from pyomo_sip.program.points import Density, Point
 
 _logger = logging.getLogger("pyomo_sip")
 
@@ -38,7 +38,7 @@ class Readout:
     multipliers: Point | None
     no_duals: str
     violations: Violations | None
-    densities: dict[int, Density]
+    densities: Mapping[int, Density]
 
     def values(self, point: Point) -> ComponentMap:
         compiled = self.compiled
@@ -52,14 +52,11 @@ class Readout:
     def multiplier(self, component: Any, multipliers: Point, sign: float = 1.0) -> Any:
         """In Pyomo's signs: the sum over the rows of a constraint, or over the bounds of a variable."""
         compiled, places = self.compiled, self.compiled.places[id(component)]
-        if not places[0][0]:
+        if not places[0].is_family:
             return sum(sign * compiled.finite[k].sign * float(multipliers.x[k]) for _, k in places) + 0.0
-        family = compiled.program.rows[places[0][1]]
-        total = sum(
-            (multipliers.measures[k].times(sign * compiled.families[k].sign) for _, k in places),
-            Sample.empty(family),
-        )
-        atoms = to_atoms(total.pooled(), family)
+        family = compiled.program.rows[places[0].position]
+        signed = (multipliers.measures[k].times(sign * compiled.families[k].sign) for _, k in places)
+        atoms = to_atoms(sum(signed, family.empty).pooled(), family)
         return atoms if family.geometry.dimension else atoms.masses.sum(0)
 
 
@@ -160,10 +157,9 @@ class Result:
         if readout.multipliers is None:
             return ComponentMap()
         bounds = np.array([source.component.ctype is not pyo.Constraint for source in compiled.finite], bool)
+        without_bounds = Point(readout.multipliers.x * ~bounds, readout.multipliers.measures)
         with np.errstate(all="ignore"):
-            reduced = compiled.program.dual.totals(
-                Point(readout.multipliers.x * ~bounds, readout.multipliers.measures)
-            )[1]
+            reduced = compiled.program.dual.totals(without_bounds).rows
         return ComponentMap(zip(compiled.variables, (compiled.sense * reduced).tolist(), strict=True))
 
     def __repr__(self) -> str:
@@ -177,7 +173,7 @@ class Result:
             known = math.isfinite(self.lower) or math.isfinite(self.upper)
             lines.append(f"  bracket    [{self.lower:.15g}, {self.upper:.15g}]" + f" ({basis})" * known)
         if self._readout.violations is not None and self._readout.compiled.program.rows:
-            lines.append(f"  violation  {self._readout.violations.overall(continuous=True)}")
+            lines.append(f"  violation  {self._readout.violations.of_families()}")
         return "\n".join(
             [*lines, f"  effort     {self.rounds} round{'s' * (self.rounds != 1)}, {self.seconds:.3g} s"]
         )

@@ -12,19 +12,20 @@ import numpy as np
 from pyomo.common.collections import ComponentMap
 
 from pyomo_sip import backends
+from pyomo_sip import tolerances as tols
 from pyomo_sip.errors import SipError
+from pyomo_sip.exchange.context import Context, Settings
+from pyomo_sip.exchange.control import Control, Round
+from pyomo_sip.exchange.oracle import Oracle
 from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
-from pyomo_sip.methods.cells import Density
-from pyomo_sip.methods.decomposition import solve_program
-from pyomo_sip.methods.density import solve_capped
-from pyomo_sip.methods.outcome import Outcome
-from pyomo_sip.methods.run import Round, Run, Settings
-from pyomo_sip.methods.side import Side
+from pyomo_sip.program.outcome import Outcome
 from pyomo_sip.program.program import Program
+from pyomo_sip.program.task import Task
+from pyomo_sip.solver import pipeline
 
 _METHODS = ("exchange", "cutting_plane", "grid")
 
@@ -33,7 +34,7 @@ def solve(
     model: Any,
     method: Literal["exchange", "cutting_plane", "grid"] = "exchange",
     backend: str = "auto",
-    tol: float = 1e-9,
+    tol: float = tols.GAP,
     prove: bool | Literal["auto"] = "auto",
     time_limit: float | None = None,
     tee: bool | TextIO | Sequence[TextIO] = False,
@@ -78,10 +79,13 @@ def solve(
     streams = (
         [sys.stdout] if tee is True else list(tee) if isinstance(tee, Sequence) else [tee] if tee else []
     )
-    settings = Settings(method, backend, float(tol), prove, 1000 if points is None else points, max_rounds)
-    run = Run(settings, seconds - (time.perf_counter() - start), _printer(streams) if streams else None)
-    outcome, densities = _solve(compiled, run, executor)
-    result = _result(compiled, outcome, densities, run, start)
+    settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
+    seconds -= time.perf_counter() - start
+    context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
+    outcome = pipeline.solve(_task(compiled, executor), context)
+    if not compiled.caps:
+        warm_start.remember(compiled, outcome)
+    result = _result(compiled, outcome, context, start)
     for stream in streams:
         print(result, file=stream, flush=True)
     if load_solutions and result.objective is not None:
@@ -115,63 +119,50 @@ def _printer(streams: list[Any]) -> Callable[[Round], None]:
     )
 
 
-def _solve(compiled: Compiled, run: Run, executor: Executor | None) -> tuple[Outcome, dict[int, Density]]:
-    program, integer = compiled.program, compiled.integer
-    if compiled.caps:
-        if integer.any():
-            raise SipError(
-                f"The {program.columns[min(compiled.caps)].name} has a max_density, which cannot be "
-                "combined with integer variables."
-            )
-        return solve_capped(
-            program,
-            compiled.caps,
-            run,
-            lambda p: solve_program(p, np.zeros(len(p.cost), bool), run),
-            compiled.sense,
+def _task(compiled: Compiled, executor: Executor | None) -> Task:
+    program, integer, caps = compiled.program, compiled.integer, compiled.caps
+    if caps and integer.any():
+        raise SipError(
+            f"The {program.columns[min(caps)].name} has a max_density, which cannot be combined with integer "
+            "variables."
         )
-    outcome = solve_program(program, integer, run, warm_start.recall(compiled), compiled.sense, executor)
-    warm_start.remember(compiled, outcome)
-    return outcome, {}
+    seeds = warm_start.recall(compiled)
+    return Task(program, integer, caps, seeds, sign=compiled.sense, may_split=True, executor=executor)
 
 
 def _verdict(outcome: Outcome) -> tuple[Status, str]:
     if outcome.refuted:
         how = "the weights in `certificate` add constraints up to a contradiction"
-        return (
-            Status.INFEASIBLE,
-            how if outcome.dual.ray else "branching or an exact reduction leaves no feasible point",
-        )
+        how = how if outcome.dual.ray else "branching or an exact reduction leaves no feasible point"
+        return Status.INFEASIBLE, how
     if outcome.primal.ray is not None:
-        return (
-            Status.UNBOUNDED,
-            "the returned point is feasible, and stays so along the improving ray in `certificate`",
-        )
+        how = "the returned point is feasible, and stays so along the improving ray in `certificate`"
+        return Status.UNBOUNDED, how
     if outcome.closed:
         return Status.OPTIMAL, "the bracket has closed"
     return (Status.LIMIT, outcome.limit) if outcome.limit else (Status.UNRESOLVED, outcome.trouble)
 
 
-def _result(
-    compiled: Compiled, outcome: Outcome, densities: dict[int, Density], run: Run, start: float
-) -> Result:
+def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float) -> Result:
     (status, message), program, sense = _verdict(outcome), compiled.program, compiled.sense
     point = None if status is Status.INFEASIBLE else outcome.primal.point
     multipliers, no_duals = outcome.dual.point, f"the status is '{status}'"
     if compiled.integer.any():
         multipliers, no_duals = None, "a model with integer variables has no duals. Fix them, and solve again"
         message += f"; {no_duals}" * (compiled.model.component("dual") is not None)
-    elif status is Status.OPTIMAL and not outcome.upper + outcome.dual.value <= 1e3 * outcome.allowed:
+    elif (
+        status is Status.OPTIMAL
+        and not outcome.upper + outcome.dual.value <= tols.NEAR_MISS * outcome.allowed
+    ):
         multipliers, no_duals = None, "the optimum rests on an exact reduction, and no multipliers attain it"
     objective = violations = None
     with np.errstate(all="ignore"):
         if point is not None:
             minima = outcome.primal.minima
-            violations = Violations(
-                compiled, point, Side(program, run).search(point) if minima is None else minima
-            )
-            objective = sense * program.totals(point)[0] + 0.0
-    readout = Readout(compiled, point, multipliers, no_duals, violations, densities)
+            minima = Oracle(program, context).search(point) if minima is None else minima
+            violations = Violations(compiled, point, minima)
+            objective = sense * program.value(point) + 0.0
+    readout = Readout(compiled, point, multipliers, no_duals, violations, outcome.densities)
     lower, upper, certificate = min(outcome.lower, outcome.upper), max(outcome.lower, outcome.upper), None
     if status is Status.INFEASIBLE:
         lower = upper = math.inf
@@ -189,12 +180,12 @@ def _result(
         objective,
         float(lower) + 0.0,
         float(upper) + 0.0,
-        violations.overall(continuous=True).amount if violations else None,
+        violations.of_families().amount if violations else None,
         bool(outcome.proved),
         message,
-        run.rounds,
+        context.control.rounds,
         time.perf_counter() - start,
         certificate,
-        tuple(run.history),
+        tuple(context.control.history),
         readout,
     )

@@ -5,14 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
+from pyomo_sip.certify.proving import worst_points
+from pyomo_sip.exchange.context import Context, Settings
+from pyomo_sip.exchange.control import Control
+from pyomo_sip.exchange.oracle import Oracle
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.solving import check_options
 from pyomo_sip.interface.violations import Violation, Violations
-from pyomo_sip.methods.proving import worst_points
-from pyomo_sip.methods.run import Run, Settings
-from pyomo_sip.methods.side import Side
-from pyomo_sip.program.program import Point
+from pyomo_sip.program.points import Point
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +45,20 @@ class Verification:
 
 
 def verify(
-    model: Any, *, prove: bool | Literal["auto"] = "auto", tol: float = 1e-9, time_limit: float | None = None
+    model: Any,
+    *,
+    prove: bool | Literal["auto"] = "auto",
+    tol: float = tols.GAP,
+    time_limit: float | None = None,
 ) -> Verification:
     """The worst violations of the values that the model's variables and measures hold. Nothing is changed."""
-    run = Run(Settings(tol=tol, prove=prove), check_options(tol, prove, time_limit))
+    context = Context(Settings(tol=tol, prove=prove), Control(check_options(tol, prove, time_limit)))
     compiled = compile_model(model)
     point = compiled.current_point()
     with np.errstate(all="ignore"):
-        minima, proved, _ = worst_points(Side(compiled.program, run), point, run.budget())
+        minima, proved, _ = worst_points(Oracle(compiled.program, context), point)
         rows = Violations(compiled, point, minima)
-        objective = compiled.sense * compiled.program.totals(point)[0]
+        objective = compiled.sense * compiled.program.value(point)
         found = sorted(
             (v for v in rows.each() + _of_unknowns(compiled, point) if v.amount), key=lambda v: v.slack
         )
@@ -69,17 +75,12 @@ def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:
     for j, (measure, family, sample) in enumerate(
         zip(compiled.measures, program.columns, point.measures, strict=True)
     ):
-        slacks = np.zeros(len(sample)) if family.cone.kind == "zero" else family.cone.margin(sample.masses)
-        slacks = np.where(family.geometry.contains(sample.points), slacks, -np.abs(sample.masses).max(1))
+        slacks = family.cone.dual.margin(sample.masses)
+        slacks = np.where(family.geometry.contains(sample.points), slacks, -sample.sizes)
         found += [
             Violation(measure, float(slacks[k]), measure.atoms.points[k]) for k in np.argsort(slacks)[:1]
         ]
         if j in compiled.caps and len(sample):
-            found.append(
-                Violation(
-                    measure,
-                    compiled.caps[j]
-                    - (np.inf if measure.density is None else float(measure.density.values.max())),
-                )
-            )
+            highest = np.inf if measure.density is None else float(measure.density.values.max())
+            found.append(Violation(measure, compiled.caps[j] - highest))
     return found

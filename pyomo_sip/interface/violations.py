@@ -7,8 +7,7 @@ import numpy as np
 
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.program.program import Point
-from pyomo_sip.search.searcher import Minima
+from pyomo_sip.program.points import Minima, Point
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class Violations:
     def _finite(self) -> list[Violation]:
         program = self.compiled.program
         with np.errstate(all="ignore"):
-            slacks = program.totals(self.point)[1]
+            slacks = program.totals(self.point).rows
         slacks = np.where(program.equal, -np.abs(slacks), slacks).tolist()
         return [
             Violation(source.component, slack)
@@ -56,14 +55,9 @@ class Violations:
 
     def _family(self, k: int) -> Violation:
         geometry, minima = self.compiled.program.rows[k].geometry, self.minima[k]
-        point = (
-            float(minima.points[0, 0])
-            if geometry.scalar
-            else minima.points[0]
-            if geometry.dimension
-            else None
-        )
-        return Violation(self.compiled.families[k].component, float(minima.margins[0]), point)
+        worst = minima.points[0]
+        point = float(worst[0]) if geometry.scalar else worst if geometry.dimension else None
+        return Violation(self.compiled.families[k].component, minima.least, point)
 
     def each(self) -> list[Violation]:
         """One for each row: of the constraints, and of the variables' bounds other than 0."""
@@ -80,7 +74,7 @@ class Violations:
             key=lambda found: found.slack,
         )
 
-    def overall(self, continuous: bool) -> Violation:
-        """The worst of all, or of the ForAlls and cones alone."""
-        found = map(self._family, range(len(self.minima))) if continuous else self.each()
+    def of_families(self) -> Violation:
+        """The worst among the ForAlls and cones."""
+        found = map(self._family, range(len(self.minima)))
         return min(found, key=lambda violation: violation.slack, default=Violation(None, np.inf))

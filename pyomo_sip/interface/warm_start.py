@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.methods.exchange import as_cuts
-from pyomo_sip.methods.outcome import Outcome
-from pyomo_sip.methods.sampled import Samples
-from pyomo_sip.program.program import Family, Sample
+from pyomo_sip.program.outcome import Outcome
+from pyomo_sip.program.points import Sample, Samples
+from pyomo_sip.program.program import Family
 
 _MOST = 2000
 _contacts: "weakref.WeakKeyDictionary[Any, dict[tuple[int, str], Sample]]" = weakref.WeakKeyDictionary()
@@ -42,14 +41,10 @@ def recall(compiled: Compiled) -> Samples | None:
 def _usable(sample: Sample | None, family: Family) -> Sample:
     """The old points that still lie in the domain, as cuts."""
     shape = family.geometry.dimension, family.cone.size
-    if (
-        sample is None
-        or family.cone.kind == "zero"
-        or (sample.points.shape[1], sample.masses.shape[1]) != shape
-    ):
-        return Sample.empty(family)
+    if sample is None or family.cone.equality or (sample.points.shape[1], sample.masses.shape[1]) != shape:
+        return family.empty
     with np.errstate(all="ignore"):
         sample = sample[family.geometry.contains(sample.points)][:_MOST]
-        sample = sample[np.isfinite(family.basis.values(sample.points)).all(0)]
-    cuts = Sample(sample.points, family.cone.admissible(sample.masses))
-    return as_cuts(cuts[cuts.masses.any(1)])
+        sample = sample[family.basis.is_finite(sample.points)]
+    cuts = Sample(sample.points, family.cone.dual.project(sample.masses))
+    return cuts[cuts.masses.any(1)].as_cuts()

@@ -7,40 +7,40 @@ import pyomo.environ as pyo
 from pyomo.core.expr import relational_expr as relational
 
 from pyomo_sip.arrays import Array
+from pyomo_sip.cones import Cone
 from pyomo_sip.functions.basis import Basis
-from pyomo_sip.functions.graph import ONE, Atom, Form, Node
-from pyomo_sip.modeling.cones import min_eigenvalue, norm
+from pyomo_sip.functions.graph import ONE, Form, Node, Summand
+from pyomo_sip.modeling import cones as terms
 from pyomo_sip.modeling.nodes import Output
-from pyomo_sip.program.cones import Cone, triangle
 
 
 def tidy(number: float) -> float:
     """Whole numbers print without a point."""
-    return int(number) if number.is_integer() and abs(number) < 1e15 else number
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
-def total(terms: Sequence[tuple[float, Any]]) -> Any:
+def total(parts: Sequence[tuple[float, Any]]) -> Any:
     """The sum of weight * expression."""
     return sum(
-        expression if weight == 1 else tidy(weight) * expression for weight, expression in terms if weight
+        expression if weight == 1 else tidy(weight) * expression for weight, expression in parts if weight
     )
 
 
 class Writer:
-    """Writes combinations of a basis' atoms in terms of the given symbols, one per input."""
+    """Writes combinations of a basis' functions in terms of the given symbols, one per input."""
 
     def __init__(self, basis: Basis, symbols: Sequence[Any]) -> None:
-        self._atoms = basis.atoms
-        self._known: dict[Atom, Any] = {ONE: 1, **dict(zip(basis.inputs, symbols, strict=True))}
+        self._functions = basis.functions
+        self._known: dict[Summand, Any] = {ONE: 1, **dict(zip(basis.inputs, symbols, strict=True))}
         for node in basis.nodes:
             if node.op != "input":
                 self._known[node] = self._node(node)
 
     def combination(self, weights: Array) -> Any:
-        return total([(float(weights[k]), self._known[self._atoms[k]]) for k in weights.nonzero()[0]])
+        return total([(float(weights[k]), self._known[self._functions[k]]) for k in weights.nonzero()[0]])
 
     def _form(self, form: Form) -> Any:
-        return total([(weight, self._known[atom]) for atom, weight in form.items()])
+        return total([(weight, self._known[node]) for node, weight in form.items()])
 
     def _node(self, node: Node) -> Any:
         if node.op == "output":
@@ -69,12 +69,9 @@ class Writer:
         return getattr(pyo, node.op)(args[0])
 
 
-def unpacked(entries: Sequence[Any], cone: Cone) -> list[list[Any]]:
-    """The symmetric matrix of which these expressions are the packed entries."""
-    matrix: list[list[Any]] = [[0] * cone.order for _ in range(cone.order)]
-    for entry, i, j, factor in zip(entries, *(part.tolist() for part in triangle(cone.order)), strict=True):
-        matrix[i][j] = matrix[j][i] = entry if i == j else entry / factor
-    return matrix
+def unscaled(packed: Sequence[Any], cone: Cone) -> list[Any]:
+    """The expressions of a packed vector, without the cone's factors."""
+    return [e if factor == 1 else e / factor for e, factor in zip(packed, cone.factors.tolist(), strict=True)]
 
 
 def relation(left: Any, sign: str, right: Any) -> Any:
@@ -85,9 +82,8 @@ def relation(left: Any, sign: str, right: Any) -> Any:
 
 
 def in_cone(entries: Sequence[Any], cone: Cone) -> Any:
-    """The relation that puts a packed vector of expressions in the cone."""
-    if cone.linear or cone.size == 1:
-        return relation(entries[0], "==" if cone.kind == "zero" else ">=", 0)
-    if cone.kind == "second_order":
-        return relation(norm(list(entries[1:])), "<=", entries[0])
-    return relation(min_eigenvalue(unpacked(entries, cone)), ">=", 0)
+    """The relation that puts the entries, in packed order but `unscaled`, in the cone."""
+    if cone.size == 1:
+        return relation(entries[0], "==" if cone.equality else ">=", 0)
+    left, right = cone.sides(entries, terms)
+    return relation(left, "<=", right)

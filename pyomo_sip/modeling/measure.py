@@ -13,14 +13,14 @@ from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.visitor import replace_expressions
 
 from pyomo_sip.arrays import Array
+from pyomo_sip.cones import BY_NAME, NONNEGATIVE, ZERO, Cone
 from pyomo_sip.errors import SipError
-from pyomo_sip.methods.cells import Density
 from pyomo_sip.modeling.cones import listed
 from pyomo_sip.modeling.index import IndexData, split_arguments
 from pyomo_sip.modeling.nodes import IntegralNode, leaves
 from pyomo_sip.modeling.resolve import evaluate
 from pyomo_sip.modeling.translate import translating
-from pyomo_sip.program.cones import NONNEGATIVE, ZERO, Cone
+from pyomo_sip.program.points import Density
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,17 +119,14 @@ class Measure(ActiveIndexedComponent):
         self.indices, sets = split_arguments("Measure", args)
         if signed + (max_density is not None) + (cone is not None) > 1:
             raise SipError("A Measure takes at most one of `signed`, `max_density` and `cone`.")
-        if (
-            cone not in (None, "second_order", "semidefinite")
-            or (cone is None) != (size is None)
-            or (size or 1) < 1
-        ):
-            raise SipError(
-                "A Measure's `cone` is 'second_order' or 'semidefinite', and comes with a positive `size`."
-            )
-        self.cone = ZERO if signed else NONNEGATIVE  # the cone of its reduced cost
+        if cone not in (None, *BY_NAME) or (cone is None) != (size is None) or (size or 1) < 1:
+            names = " or ".join(map(repr, BY_NAME))
+            raise SipError(f"A Measure's `cone` is {names}, and comes with a positive `size`.")
+        self.cone: Cone = (
+            ZERO if signed else NONNEGATIVE
+        )  # That of its reduced cost; its values lie in the dual.
         if cone is not None and size is not None:
-            self.cone = Cone(cone, size if cone == "second_order" else size * (size + 1) // 2)
+            self.cone = BY_NAME[cone].of_length(size).dual
         self._cap = (max_density,)  # In a tuple, a Param stays plain data.
         ActiveIndexedComponent.__init__(self, *sets, ctype=Measure, **options)
 
@@ -140,9 +137,7 @@ class Measure(ActiveIndexedComponent):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one mass."""
-        return {"second_order": (self.cone.size,), "semidefinite": (self.cone.order,) * 2}.get(
-            self.cone.kind, ()
-        )
+        return self.cone.dual.layout.shape
 
     def construct(self, data: Any = None) -> None:
         if self._constructed:
@@ -159,12 +154,8 @@ class Measure(ActiveIndexedComponent):
         return data
 
     def _pprint(self) -> tuple[Any, ...]:
-        kind = "signed" if self.cone == ZERO else self.cone.kind
-        header = [
-            ("Size", len(self)),
-            ("Over", ", ".join(index.name for index in self.indices)),
-            ("Values", kind),
-        ]
+        over = ", ".join(index.name for index in self.indices)
+        header = [("Size", len(self)), ("Over", over), ("Values", self.cone.dual.name)]
         header += [] if self.max_density is None else [("Max density", self.max_density)]
         return header, self._data.items(), ("Atoms",), lambda key, data: [data.atoms]
 

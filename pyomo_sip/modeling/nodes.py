@@ -8,7 +8,7 @@ from pyomo.core.expr.numeric_expr import NumericExpression
 from pyomo_sip.functions.polynomials import Polynomials
 
 
-class _Node(NumericExpression):
+class _Expression(NumericExpression):
     # Pyomo 6.11 changed where nodes keep their arguments; a slot of our own works on either side of that.
     __slots__ = ("_args_", "detail")
     PRECEDENCE = None
@@ -27,7 +27,7 @@ class _Node(NumericExpression):
         return type(self)(args, self.detail)
 
 
-class Output(_Node):
+class Output(_Expression):
     """One entry of a vector-valued function of indices. `detail` is the function and the entry's number."""
 
     __slots__ = ()
@@ -48,7 +48,7 @@ class Output(_Node):
         return float(function.values(np.array([[float(value)] for value in values]))[entry, 0])
 
 
-class Norm(_Node):
+class Norm(_Expression):
     __slots__ = ()
 
     def getname(self, *args: Any, **options: Any) -> str:
@@ -61,7 +61,7 @@ class Norm(_Node):
         return float(np.linalg.norm([float(value) for value in values]))
 
 
-class MinEigenvalue(_Node):
+class MinEigenvalue(_Expression):
     """The arguments are the matrix's entries, row by row, and `detail` is its order."""
 
     __slots__ = ()
@@ -70,13 +70,13 @@ class MinEigenvalue(_Node):
         return "min_eigenvalue"
 
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
-        return f"min_eigenvalue({nested_text(values, self.detail)})"
+        return f"min_eigenvalue({_nested(np.reshape(values, (self.detail, -1)))})"
 
     def _apply_operation(self, values: Any) -> float:
         return float(np.linalg.eigvalsh(np.reshape([float(value) for value in values], (self.detail, -1)))[0])
 
 
-class IntegralNode(_Node):
+class IntegralNode(_Expression):
     """The arguments are the measure, and the Params and other indices of the integrand, which is `detail`.
 
     Were the integrand an argument, Pyomo would try to evaluate its index. Were the measure none, Pyomo
@@ -95,15 +95,12 @@ class IntegralNode(_Node):
         return 1
 
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
-        cone, entries = self.args[0].parent_component().cone, [str(entry) for entry in self.detail]
-        text = nested_text(entries, cone.order) if cone.kind == "semidefinite" else ", ".join(entries)
-        return f"integral({f'[{text}]' if cone.kind == 'second_order' else text}, {self.args[0].name})"
+        entries, shape = [str(entry) for entry in self.detail], self.args[0].parent_component().shape
+        return f"integral({_nested(np.reshape(entries, shape))}, {self.args[0].name})"
 
 
-def nested_text(entries: list[str], order: int) -> str:
-    return (
-        "[" + ", ".join(f"[{', '.join(entries[k : k + order])}]" for k in range(0, len(entries), order)) + "]"
-    )
+def _nested(texts: Any) -> str:
+    return f"[{', '.join(map(_nested, texts))}]" if np.ndim(texts) else str(texts)
 
 
 def leaves(expressions: Any) -> list[Any]:

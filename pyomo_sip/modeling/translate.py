@@ -7,17 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.expr import numeric_expr as numeric
 from pyomo.core.expr import relational_expr as relational
 from pyomo.core.expr.numvalue import value
 
+from pyomo_sip import tolerances as tols
+from pyomo_sip.cones import Cone, SecondOrder, Semidefinite
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions.graph import ONE, Form, Graph, Node, constant, number, scale
 from pyomo_sip.functions.operations import UNARY
 from pyomo_sip.modeling.index import Index, IndexData
 from pyomo_sip.modeling.nodes import IntegralNode, MinEigenvalue, Norm, Output
-from pyomo_sip.program.cones import Cone, triangle
 
 MAX_DEPTH = 20_000
 
@@ -34,9 +36,9 @@ class UnsupportedError(SipError):
 
 @dataclass(frozen=True, eq=False)
 class ConeTerm:
-    """A norm of these entries, or the least eigenvalue of the matrix that they pack.
+    """The margin of a packed vector in a cone, which is concave. A least eigenvalue is one, and so is -norm.
 
-    An `absolute` value stands for two linear rows.
+    For an `absolute` value, two linear rows will do.
     """
 
     cone: Cone
@@ -268,8 +270,7 @@ class Translator:
             measure = args[0].parent_component()
             inner, position = self.inside(measure.indices), self.position(args[0], self.measures)
             entries = [{ONE: inner.function(entry)} for entry in e.detail]
-            entries = self._packed(entries, measure.cone) if measure.cone.kind == "semidefinite" else entries
-            return {(position, k): entry[ONE] for k, entry in enumerate(entries)}
+            return {(position, k): entry[ONE] for k, entry in enumerate(self._packed(entries, measure.cone))}
         if isinstance(e, numeric.Expr_ifExpression):
             then, otherwise = linear(args[1]), linear(args[2])
             return {
@@ -277,18 +278,11 @@ class Translator:
                 for key in then | otherwise
             }
         if isinstance(e, MinEigenvalue):
-            cone = Cone("semidefinite", e.detail * (e.detail + 1) // 2)
+            cone = Semidefinite.of_length(e.detail)
             return {ConeTerm(cone, self._packed([linear(entry) for entry in args], cone)): _UNIT}
-        if isinstance(e, (Norm, numeric.AbsExpression)) and any(
-            linear(entry).keys() - {ONE} for entry in args
-        ):
-            return {
-                ConeTerm(
-                    Cone("second_order", 1 + len(args)),
-                    [linear(entry) for entry in args],
-                    not isinstance(e, Norm),
-                ): _UNIT
-            }
+        if isinstance(e, (Norm, numeric.AbsExpression)) and any(linear(a).keys() - {ONE} for a in args):
+            term = ConeTerm(SecondOrder(1 + len(args)), [{}, *map(linear, args)], not isinstance(e, Norm))
+            return {term: constant(-1.0)}
         if e.is_named_expression_type() or (
             isinstance(e, numeric.PowExpression) and self.function(args[1]) == _UNIT
         ):
@@ -308,21 +302,19 @@ class Translator:
         return total
 
     def _packed(self, entries: list[Linear], cone: Cone) -> list[Linear]:
-        packed = []
-        for i, j, factor in zip(*(part.tolist() for part in triangle(cone.order)), strict=True):
-            above, below = entries[i * cone.order + j], entries[j * cone.order + i]
-            size = max((abs(w) for form in above.values() for w in form.values()), default=0.0)
-            if any(
-                abs(w) > 1e-12 * size
-                for form in self.add([above, times(below, -1.0)]).values()
-                for w in form.values()
-            ):
+        """The cone's packed vector, for entries as a user writes them, row by row."""
+        packed: dict[int, Linear] = {}
+        for entry, (place, k) in zip(entries, np.ndenumerate(cone.layout), strict=True):
+            if (first := packed.setdefault(k, entry)) is entry:
+                continue
+            size = max((abs(w) for form in first.values() for w in form.values()), default=0.0)
+            difference = self.add([first, times(entry, -1.0)])
+            if any(abs(w) > tols.NEGLIGIBLE * size for form in difference.values() for w in form.values()):
+                j, i = place
                 raise UnsupportedError(
-                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression "
-                    "for both."
+                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression for both."
                 )
-            packed.append(times(above, factor))
-        return packed
+        return [times(packed[k], factor) for k, factor in enumerate(cone.factors.tolist())]
 
 
 def times(linear: Linear, factor: float) -> Linear:

@@ -1,1 +1,1 @@
-"""The compiled problem, as plain data, and its transposition."""
+"""The compiled problem, its points and what is known of it, as plain data."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, dense, entries, matrix, scaled, stack, transposed
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.graph import Form
@@ -13,13 +14,11 @@ from pyomo_sip.program.program import Family, Program
 
 def without_rhs(program: Program) -> Program:
     """The program whose feasible points are the given one's directions of recession."""
-    rows = tuple(
-        replace(
-            family, coefficients=scaled(family.coefficients, np.append(np.ones(len(family.support)), 0.0))
-        )
-        for family in program.rows
-    )
-    return replace(program, rhs=np.zeros_like(program.rhs), rows=rows)
+    rows = []
+    for family in program.rows:
+        no_constant = np.append(np.ones(len(family.support)), 0.0)
+        rows.append(replace(family, coefficients=scaled(family.coefficients, no_constant)))
+    return replace(program, rhs=np.zeros_like(program.rhs), rows=tuple(rows))
 
 
 def without_cost(program: Program) -> Program:
@@ -48,18 +47,17 @@ def with_variable(
 def with_constraints(program: Program, block: Matrix, rhs: Array, equal: bool) -> Program:
     """More finite rows, on the finite variables alone."""
     flags = np.append(program.equal, np.full(len(rhs), equal))
-    return replace(
-        program, matrix=stack([program.matrix, block]), rhs=np.append(program.rhs, rhs), equal=flags
-    )
+    rhs = np.append(program.rhs, rhs)
+    return replace(program, matrix=stack([program.matrix, block]), rhs=rhs, equal=flags)
 
 
-def with_box(program: Program, reach: Array) -> Program:
-    """More finite rows: |x[j]| <= reach[j] for the first len(reach) variables."""
-    count, order = len(reach), np.arange(2 * len(reach))
-    box = matrix(
-        order, order % max(count, 1), np.where(order < count, 1.0, -1.0), (2 * count, len(program.cost))
-    )
-    return with_constraints(program, box, -np.tile(reach, 2), equal=False)
+def with_bounds(program: Program, variables: Array, lower: Array, upper: Array) -> Program:
+    """More finite rows: one for each finite end of lower <= x[variables] <= upper."""
+    ends = np.append(lower, -upper)
+    given = np.flatnonzero(np.isfinite(ends))
+    signs, shape = np.where(given < len(lower), 1.0, -1.0), (len(given), len(program.cost))
+    block = matrix(np.arange(len(given)), np.tile(variables, 2)[given], signs, shape)
+    return with_constraints(program, block, ends[given], equal=False)
 
 
 def with_objective_row(program: Program, sign: float, rhs: float) -> Program:
@@ -80,7 +78,7 @@ def with_fixed(program: Program, chosen: Array, values: Array) -> Program:
         rows.append(replace(family, support=np.searchsorted(kept, family.support[stay]), coefficients=block))
     rhs = program.rhs - program.matrix @ x
     # What the fixed variables leave of a row may be nothing but rounding.
-    rhs[np.abs(rhs) <= 1e-15 * (abs(program.matrix) @ np.abs(x))] = 0.0
+    rhs[np.abs(rhs) <= tols.ROUNDING * (abs(program.matrix) @ np.abs(x))] = 0.0
     return replace(
         program,
         cost=program.cost[kept],
@@ -121,7 +119,20 @@ def restricted(
 
 
 def rebased(family: Family, forms: Sequence[Form], extra: Sequence[Form] = ()) -> Family:
-    """The family with each atom replaced by a form, in a basis that also spans the `extra` forms."""
-    basis = Basis({atom for form in (*forms, *extra) for atom in form}, family.basis.inputs)
+    """The family with each basis function replaced by a form, in a basis that also spans `extra`."""
+    basis = Basis({node for form in (*forms, *extra) for node in form}, family.basis.inputs)
     change = np.kron(np.eye(family.cone.size), basis.weights(forms))
     return replace(family, basis=basis, coefficients=family.coefficients @ change)
+
+
+def extended(family: Family, extra: Sequence[Form]) -> Family:
+    """The same family, in a basis that also spans these forms."""
+    return rebased(family, [{function: 1.0} for function in family.basis.functions], extra)
+
+
+def maximizing_new_variable(
+    program: Program, column: Array, parts: Sequence[Array | None], free: bool
+) -> Program:
+    """The program with one more variable s <= 1, as in `with_variable`, and the sole aim to raise it."""
+    program = with_variable(without_cost(program), -1.0, column, parts, free)
+    return with_constraints(program, program.cost[None], np.array([-1.0]), equal=False)

@@ -10,32 +10,20 @@ import itertools
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.cones import Cone
 from pyomo_sip.functions.enclosure import Enclosure
 from pyomo_sip.functions.tape import hessians
-from pyomo_sip.program.cones import Cone
 
 
 def lower_bound(cone: Cone, over: Enclosure, at: Enclosure, offsets: Enclosure) -> Array:
-    if cone.kind == "nonnegative":
-        return _scalar(over[:, 0], at[:, 0], offsets)
-    if cone.kind == "zero":
-        return np.minimum(_scalar(over[:, 0], at[:, 0], offsets), _scalar(-over[:, 0], -at[:, 0], offsets))
-    return _conic(cone, over, at, offsets)
-
-
-def least_margin(cone: Cone, vectors: Enclosure) -> Array:
-    """A lower bound on the margin of vectors (P, size). An eigenvalue is taken to err by size * eps *
-    norm."""
-    if cone.linear:
-        return vectors.lo[:, 0] if cone.kind == "nonnegative" else -vectors.magnitude()[:, 0]
-    centre, radius = vectors.middle()
-    return np.fmax(cone.margin(centre) - _reach(cone, centre, radius), -np.inf)
-
-
-def _reach(cone: Cone, centre: Array, radius: Array) -> Array:
-    """How far the margin, as computed at the centre, can be from the true one within the radius."""
-    return 1.5 * np.linalg.norm(radius, axis=-1) + (cone.size + 4) * EPS * np.linalg.norm(centre, axis=-1)
+    if not cone.linear:
+        return _conic(cone, over, at, offsets)
+    over, at = over[:, 0], at[:, 0]
+    return np.min(
+        [_scalar(over, at, offsets) if s > 0 else _scalar(-over, -at, offsets) for s in cone.signs], 0
+    )
 
 
 def _scalar(over: Enclosure, at: Enclosure, offsets: Enclosure) -> Array:
@@ -49,13 +37,17 @@ def _scalar(over: Enclosure, at: Enclosure, offsets: Enclosure) -> Array:
         reach = np.maximum(-a, b)
         unit = np.where(reach > 0, reach, 1.0)
         scale = reach[:, :, None] * reach[:, None]
-        form, doubt = hessians(bend[usable].T, d) * scale, hessians(bend_error[usable].T, d) * scale
+        form, form_error = hessians(bend[usable].T, d) * scale, hessians(bend_error[usable].T, d) * scale
         gradient = slope[usable] * reach
-        slop = 4 * (d + 4) ** 2 * EPS * (np.abs(gradient).sum(1) + (np.abs(form) + doubt).sum((1, 2)))
-        # In the scaled offsets s, |s_i s_j| <= (s_i^2 + s_j^2) / 2 moves all doubt onto the diagonal.
-        form -= doubt.sum(2)[:, :, None] * np.eye(d)
+        rounding = (
+            4 * (d + 4) ** 2 * EPS * (np.abs(gradient).sum(1) + (np.abs(form) + form_error).sum((1, 2)))
+        )
+        # In the scaled offsets s, |s_i s_j| <= (s_i^2 + s_j^2) / 2 moves all of that error onto the diagonal.
+        form -= form_error.sum(2)[:, :, None] * np.eye(d)
         second = _least_quadratic(gradient, form, a / unit, b / unit)
-        change[usable] = np.fmax(change[usable], second - slop - 1.001 * (slope_error[usable] * reach).sum(1))
+        change[usable] = np.fmax(
+            change[usable], second - rounding - 1.001 * (slope_error[usable] * reach).sum(1)
+        )
     return np.maximum(over.lo[:, 0], (at[:, 0] + change).lo)
 
 
@@ -70,18 +62,18 @@ def _least_quadratic(g: Array, form: Array, a: Array, b: Array) -> Array:
     swing = np.abs(form).sum(2)
     a, b = np.where(g < -swing, b, a), np.where(g > swing, a, b)
     free = b > a
-    # Subtracting lift (s - a)(b - s) / 2 makes it convex, and then any tangent plane bounds it.
+    # Subtracting shift (s - a)(b - s) / 2 makes it convex, and then any tangent plane bounds it.
     inner = np.nan_to_num(form * free[:, :, None] * free[:, None], posinf=0.0, neginf=0.0)
-    lift = free * (
+    shift = free * (
         np.maximum(-np.linalg.eigvalsh(inner)[:, :1], 0.0) + 4 * d * EPS * swing.max(1, keepdims=True)
     )
-    convex, g = form + lift[:, :, None] * np.eye(d), g - lift * (a + b) / 2
+    convex, g = form + shift[:, :, None] * np.eye(d), g - shift * (a + b) / 2
     s = np.clip(0.0, a, b)
     for _, k in itertools.product(range(6), range(d)):
         slope = g[:, k] + (convex[:, k] * s).sum(1)
-        s[:, k] = np.clip(s[:, k] - slope / np.maximum(convex[:, k, k], 1e-300), a[:, k], b[:, k])
+        s[:, k] = np.clip(s[:, k] - slope / np.maximum(convex[:, k, k], tols.TINY), a[:, k], b[:, k])
     slope = g + (convex @ s[:, :, None])[:, :, 0]
-    return (s * (g + slope) / 2 + lift * a * b / 2 + np.minimum(slope * (a - s), slope * (b - s))).sum(1)
+    return (s * (g + slope) / 2 + shift * a * b / 2 + np.minimum(slope * (a - s), slope * (b - s))).sum(1)
 
 
 def _conic(cone: Cone, over: Enclosure, at: Enclosure, offsets: Enclosure) -> Array:
@@ -92,12 +84,11 @@ def _conic(cone: Cone, over: Enclosure, at: Enclosure, offsets: Enclosure) -> Ar
     bends = over.magnitude().reshape(-1, over.shape[2])
     bends = hessians(bends.T, d).reshape(*over.shape[:2], d, d)
     remainder = np.einsum("pi,pkij,pj->pk", reach, bends, reach) / 2
-    best, (value, value_error) = least_margin(cone, over[:, :, 0]), at[:, :, 0].middle()
+    best, (value, value_error) = cone.least_margin(over[:, :, 0]), at[:, :, 0].middle()
     for source, rest in ((over, 0.0), (at, remainder)):
         slope, slope_error = source[:, :, 1 : 1 + d].middle()
         spread = ((slope_error + (d + 2) * EPS * np.abs(slope)) @ reach[:, :, None])[:, :, 0]
         vectors = value + np.einsum("pki,cpi->cpk", slope, corners)
-        best = np.fmax(
-            best, (cone.margin(vectors) - _reach(cone, vectors, value_error + spread + rest)).min(0)
-        )
+        margins = cone.margin(vectors) - cone.margin_error(vectors, value_error + spread + rest)
+        best = np.fmax(best, margins.min(0))
     return best

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
@@ -35,7 +36,9 @@ def refine(
         target = t - slope / bend
         fits = (bend > 0) & (target >= left) & (target <= right)
         gain = np.where(fits, slope * (t - target) / 2, np.abs(slope) * (right - left))
-        settled = better & (gain <= np.maximum(noise, np.where(value > 0, 1e-3 * value, -rough * value)))
+        settled = better & (
+            gain <= np.maximum(noise, np.where(value > 0, tols.ROUGH * value, -rough * value))
+        )
         best = np.where(better, np.where(settled & fits, target, t), best)
         lowest = np.where(better, value, lowest)
         done |= settled
@@ -56,9 +59,8 @@ def _zoom(
     width, rows = np.maximum(t - start, end - t), np.arange(len(t))
     for _ in range(24):
         trial = np.clip(t[:, None] + width[:, None] * _ZOOM, start[:, None], end[:, None])
-        values = margin.at(trial.reshape(-1, 1), np.repeat(channel, len(_ZOOM)), scan.piece).reshape(
-            trial.shape
-        )
+        values = margin.at(trial.reshape(-1, 1), np.repeat(channel, len(_ZOOM)), scan.piece)
+        values = values.reshape(trial.shape)
         t, width = trial[rows, values.argmin(1)], width / 8
         if (np.ptp(values, axis=1) <= 4 * noise).all():
             break

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.tangent import tangent
 
-_LENGTHS = np.array([1.0, 0.3, 0.03, 2.0])
+_LENGTHS = np.array([1.0, 0.3, 0.03, 2.0])  # of a Newton step, all tried at once
+_ESCAPES = np.array([0.2, -0.2, 0.005, -0.005])  # steps off a saddle, as shares of the trust radius
 _ROUGH_STARTS = 12
 
 
@@ -29,8 +31,7 @@ class Descent:
         self.smooth = np.zeros(len(points), bool)
 
     def run(self, cell: float) -> tuple[Array, Array]:
-        """The minimisers, and which of them are smooth. `cell` is the starts' spacing, as a share of the
-        piece."""
+        """The minimisers, and which are smooth. `cell` is the starts' spacing, as a share of the piece."""
         if self.points.shape[1] > LOW_DIMENSION:
             self._follow_gradient(cell)
             return self.points, self.smooth
@@ -41,16 +42,17 @@ class Descent:
 
     def _enough(self, pending: Array) -> Array:
         values = self.values[pending]
-        return np.maximum(self.noise[pending], np.where(values > 0, 1e-3 * values, -self.rough * values))
+        return np.maximum(
+            self.noise[pending], np.where(values > 0, tols.ROUGH * values, -self.rough * values)
+        )
 
     def _try(self, pending: Array, steps: Array, hold: Array | None = None) -> Array:
         """Take the best of the steps (n, m, d) where it helps. Returns what each point gained."""
         count, each, d = steps.shape
         trial = (self.points[pending][:, None] + steps).reshape(-1, d)
         trial, inside = self.piece.retract(trial, None if hold is None else np.repeat(hold, each, 0))
-        values = np.where(
-            inside, self.margin.at(trial, np.repeat(self.channel[pending], each), self.piece), np.inf
-        )
+        values = self.margin.at(trial, np.repeat(self.channel[pending], each), self.piece)
+        values[~inside] = np.inf
         best = values.reshape(count, each).argmin(1) + each * np.arange(count)
         gain = self.values[pending] - values[best]
         moved = gain > 0
@@ -63,10 +65,8 @@ class Descent:
         for _ in range(40):
             at, channel = self.points[pending], self.channel[pending]
             jets = self.margin.jets(at, channel, piece)
-            if not np.isfinite(
-                jets
-            ).all():  # a singular derivative, as of sqrt at a face: look just beside it
-                inset = 1e-13 * piece.units(at)
+            if not np.isfinite(jets).all():  # A derivative is singular, as of sqrt at a face: look beside it.
+                inset = tols.SOLVE_NOISE * piece.units(at)
                 jets = self.margin.jets(np.clip(at, piece.lower + inset, piece.upper - inset), channel, piece)
                 finite = np.isfinite(jets).all(0)
                 pending, at, jets = pending[finite], at[finite], jets[:, finite]
@@ -75,23 +75,19 @@ class Descent:
             model, gradient = tangent(piece, at, jets), jets[1 : 1 + d].T
             step = -(model.inverse @ gradient[:, :, None])[:, :, 0]
             settled = -(step * gradient).sum(1) <= 2 * self._enough(pending)
-            length = np.abs(step / np.maximum(piece.units(at), 1e-300)).max(1)
-            step *= np.minimum(radius[pending] / (length + 1e-300), 1.0)[:, None]
+            length = np.abs(step / np.maximum(piece.units(at), tols.TINY)).max(1)
+            step *= np.minimum(radius[pending] / (length + tols.TINY), 1.0)[:, None]
             steps = _LENGTHS[:, None] * step[:, None]
             saddle = settled & model.escape.any(1)
             if saddle.any():
-                away = (
-                    np.array([0.2, -0.2, 0.005, -0.005])[:, None]
-                    * (radius[pending, None] * model.escape)[:, None]
-                )
+                away = _ESCAPES[:, None] * (radius[pending, None] * model.escape)[:, None]
                 steps = np.where(saddle[:, None, None], away, steps)
             gain = self._try(pending, steps, model.hold)
             settled &= ~saddle | (gain <= self._enough(pending))
             self.smooth[pending[settled]] = True
-            radius[pending] = np.where(
-                gain > 0, 2 * radius[pending], 1e-2 * np.minimum(radius[pending], length)
-            )
-            pending = pending[~settled & (radius[pending] > 1e-12)]
+            shrunk = np.minimum(radius[pending], length) * 0.01
+            radius[pending] = np.where(gain > 0, 2 * radius[pending], shrunk)
+            pending = pending[~settled & (radius[pending] > tols.NEGLIGIBLE)]
             if not len(pending):
                 break
 
@@ -106,22 +102,19 @@ class Descent:
             pattern = np.vstack([np.eye(d), -np.eye(d), random.standard_normal((12 * d, d)) / np.sqrt(d)])
             steps = pattern * (radius[pending, None] * self.piece.units(before))[:, None]
             onward = np.array([0.1, 0.3, 1.0, 3.0])[:, None] * drift[pending][:, None]
-            gain = self._try(
-                pending, np.hstack([steps, onward, drift[pending][:, None] + 0.3 * steps[:, 2 * d :]])
-            )
+            beside = drift[pending][:, None] + 0.3 * steps[:, 2 * d :]
+            gain = self._try(pending, np.hstack([steps, onward, beside]))
             drift[pending] = 0.5 * drift[pending] + self.points[pending] - before
             radius[pending] *= np.where(gain > self._enough(pending), 1.0, 0.4)
-            pending = pending[
-                radius[pending] > np.where(self._enough(pending) > self.noise[pending], 1e-7, 1e-14)
-            ]
+            least = np.where(self._enough(pending) > self.noise[pending], tols.POSITION, tols.NOISE)
+            pending = pending[radius[pending] > least]
 
     def _follow_gradient(self, cell: float) -> None:
-        """Projected gradient steps of Barzilai and Borwein's length, then a quasi-Newton finish for the
-        best."""
+        """Projected gradient steps of Barzilai and Borwein's length; then quasi-Newton, from the best."""
         piece, pending = self.piece, np.arange(len(self.points))
         units = piece.units(self.points) ** 2
         gradient = self.margin.slopes(self.points, self.channel, piece)
-        length = cell / (np.abs(gradient * np.sqrt(units)).max(1) + 1e-150)
+        length = cell / (np.abs(gradient * np.sqrt(units)).max(1) + tols.SAFE_DIVISOR)
         idle = np.zeros(len(pending), int)
         for _ in range(60):
             before, step = self.points[pending], -length[pending, None] * units[pending] * gradient[pending]
@@ -129,9 +122,8 @@ class Descent:
             slopes = self.margin.slopes(self.points[pending], self.channel[pending], piece)
             moved = self.points[pending] - before
             bend = (moved * (slopes - gradient[pending])).sum(1)
-            secant = np.where(
-                bend > 0, (moved**2 / np.maximum(units[pending], 1e-300)).sum(1) / bend, 4 * length[pending]
-            )
+            travelled = (moved**2 / np.maximum(units[pending], tols.TINY)).sum(1)
+            secant = np.where(bend > 0, travelled / bend, 4 * length[pending])
             length[pending], gradient[pending] = np.where(gain > 0, secant, 0.01 * length[pending]), slopes
             idle[pending] = np.where(gain > self._enough(pending), 0, idle[pending] + 1)
             pending = pending[idle[pending] < 3]
@@ -147,22 +139,22 @@ class Descent:
         piece, channel, start = self.piece, self.channel[which], self.points[which][0]
         if piece.conditions and len(start) > 100:
             return
-        size = self.noise[which][0] * 1e15 + 1e-300
+        size = self.noise[which][0] / tols.ROUNDING + tols.TINY
 
         def objective(point: Array) -> tuple[float, Array]:
             at = np.clip(point, piece.lower, piece.upper)[None]
-            value = min(self.margin.at(at, channel, piece)[0], 1e100)
+            value = min(self.margin.at(at, channel, piece)[0], tols.DOMINANT)
             return value / size, self.margin.slopes(at, channel, piece)[0] / size
 
         def condition(k: int) -> dict[str, Any]:
             return {
                 "type": "eq" if piece.equal[k] else "ineq",
                 "fun": lambda point: -piece.field.values(point[None])[k, 0],
-                "jac": lambda point: -piece.linearize(point[None])[1][0, k],
+                "jac": lambda point: -piece.linearize(point[None]).slopes[0, k],
             }
 
         conditions = [condition(k) for k in range(len(piece.conditions))]
-        options = {"maxiter": 200, "ftol": 1e-15} | ({} if conditions else {"gtol": 1e-13})
+        options = {"maxiter": 200, "ftol": tols.ROUNDING} | ({} if conditions else {"gtol": tols.SOLVE_NOISE})
         found = optimize.minimize(
             objective,
             start,

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyomo_sip.arrays import Array
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, finite_or_zero
+from pyomo_sip.cones import Cone
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.functions.field import Field
 from pyomo_sip.functions.tape import pairs
-from pyomo_sip.program.cones import Cone
 from pyomo_sip.program.program import Family
 
 
@@ -48,25 +49,23 @@ class Margin:
     def jets(self, points: Array, channel: Array, piece: Piece) -> Array:
         """Second-order jets (J, N) of the margin."""
         jets = self.pick(self.field.curvature(points, piece.lower, piece.upper), channel)
-        if self.cone.kind == "nonnegative":
+        if self.cone.inequality:
             return jets[:, 0].T
-        d, direction = points.shape[1], self.cone.direction(jets[:, :, 0])
+        d, direction = points.shape[1], self.cone.deepest_cuts(jets[:, :, 0])
         result = np.einsum("nk,nkj->jn", direction, jets)
         if not self.cone.linear:  # The direction turns as the point moves, which adds curvature.
-            slopes = np.nan_to_num(jets[:, :, 1 : 1 + d], posinf=0.0, neginf=0.0)
-            h = 1e-6 * np.abs(jets[:, :, 0]).max(1, keepdims=True) / (np.abs(slopes).max(1) + 1e-100) + 1e-300
-            turns = [
-                self.cone.direction(jets[:, :, 0] + h[:, [i]] * slopes[:, :, i]) - direction for i in range(d)
-            ]
+            slopes = finite_or_zero(jets[:, :, 1 : 1 + d])
+            sizes = np.abs(jets[:, :, 0]).max(1, keepdims=True)
+            h = tols.FIRST_DIFFERENCE * sizes / (np.abs(slopes).max(1) + tols.SAFE_DIVISOR) + tols.TINY
+            turned = [self.cone.deepest_cuts(jets[:, :, 0] + h[:, [i]] * slopes[:, :, i]) for i in range(d)]
             for k, (i, j) in enumerate(zip(*pairs(d), strict=True)):
-                result[1 + d + k] += (turns[i] * slopes[:, :, j]).sum(1) / h[:, i]
+                result[1 + d + k] += ((turned[i] - direction) * slopes[:, :, j]).sum(1) / h[:, i]
         return result
 
     def slopes(self, points: Array, channel: Array, piece: Piece) -> Array:
         """Gradients (N, d), at the cost of a few values whatever d is. Undefined entries are 0."""
         mix = np.zeros((len(self.families), self.cone.size, len(points)))
-        plain = self.cone.kind == "nonnegative"
-        direction = 1.0 if plain else self.cone.direction(self.pick(self.field.values(points), channel))
-        mix[channel, :, np.arange(len(points))] = direction
+        values = None if self.cone.inequality else self.pick(self.field.values(points), channel)
+        mix[channel, :, np.arange(len(points))] = 1.0 if values is None else self.cone.deepest_cuts(values)
         found = self.field.gradient(points, mix.reshape(len(self.field), -1), piece.lower, piece.upper)
-        return np.where(np.isfinite(found), found, 0.0)
+        return finite_or_zero(found)

@@ -2,11 +2,14 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
 
-from pyomo_sip.arrays import Array
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, finite_or_zero
+from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
 from pyomo_sip.functions.basis import span
@@ -16,8 +19,7 @@ from pyomo_sip.functions.field import Field
 from pyomo_sip.functions.graph import Graph, constant, scale
 from pyomo_sip.functions.operations import RANGES
 from pyomo_sip.functions.tape import jet_size, multiply, pairs
-from pyomo_sip.program.cones import NONNEGATIVE
-from pyomo_sip.search.bounds import least_margin, lower_bound
+from pyomo_sip.search.bounds import lower_bound
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
 from pyomo_sip.search.tangent import multipliers
@@ -62,14 +64,27 @@ def tightened(margin: Margin, piece: Piece) -> Margin:
     first, *rest = margin.field.terms
     if len(piece.lower) > 1 or not piece.bounded:
         return margin
-    doubt = first.slop * first.bulk[:, :, 0]
-    found = collapse(first.basis, first.weights[:, :, 0], doubt, piece.lower[0], piece.upper[0])
+    errors = first.roundoff * first.magnitudes[:, :, 0]
+    found = collapse(first.basis, first.weights[:, :, 0], errors, piece.lower[0], piece.upper[0])
     return margin if found is None else replace(margin, field=Field([*Field.of(*found).terms, *rest]))
 
 
 def _pairs(jets: Enclosure, size: int, channel: Array, box: Array) -> Enclosure:
     """(P, size, J) from (channels * size, J, N)."""
     return jets.reshape(jets.shape[0] // size, size, *jets.shape[1:])[channel, :, :, box]
+
+
+class _Examined(NamedTuple):
+    """What intervals say of a batch of N boxes."""
+
+    bounds: Array
+    """(N, channels): by how much each margin is at least above its floor."""
+    centres: Array
+    """The points of expansion."""
+    overestimates: Array
+    """(N, d): how much the width of each side adds to the overestimation, and so which one to split."""
+    suspect: Array
+    """Marks the centres that are in the piece, with a margin that may be too low."""
 
 
 class Prover:
@@ -80,15 +95,14 @@ class Prover:
         self.margin, self.piece, self.floor = margin, scan.piece, floor
         self.d = len(self.piece.lower)
         self.contacts = contacts[((contacts >= self.piece.lower) & (contacts <= self.piece.upper)).all(1)]
-        self._unit = np.maximum(self.piece.upper - self.piece.lower, 1e-300) if self.d > 1 else np.ones(1)
+        self._unit = np.maximum(self.piece.upper - self.piece.lower, tols.TINY) if self.d > 1 else np.ones(1)
         self._tree = cKDTree(self.contacts / self._unit) if len(self.contacts) else None
         self.lo, self.hi = self._first_boxes(scan)
         self.open = np.ones((len(self.lo), len(margin.families)), bool)
         self.bound = np.zeros(len(self.lo))
         self.cost = (margin.field.cost + 30 * len(margin.field)) * jet_size(self.d, 2)
-        self.cost += 100 * self.d**2 * len(self.piece.conditions) + (
-            0 if margin.cone.linear else 10 * 2**self.d
-        )
+        self.cost += 100 * self.d**2 * len(self.piece.conditions)
+        self.cost += 0 if margin.cone.linear else 10 * 2**self.d
 
     def _first_boxes(self, scan: Scan) -> tuple[Array, Array]:
         lower, upper = self.piece.lower, self.piece.upper
@@ -114,20 +128,20 @@ class Prover:
             now, later = order[:batch], order[batch:]
             lo, hi = self.lo[now], self.hi[now]
             budget.work -= (len(now) + 200) * self.cost
-            bounds, centres, wobble, doubtful = self._examine(lo, hi, self.open[now])
-            if doubtful.any():
-                worst = np.flatnonzero(doubtful)[np.argsort(bounds.min(1)[doubtful])[:32]]
+            bounds, centres, overestimates, suspect = self._examine(lo, hi, self.open[now])
+            if suspect.any():
+                worst = np.flatnonzero(suspect)[np.argsort(bounds.min(1)[suspect])[:32]]
                 margins = self.margin.everywhere(self.margin.field.values(centres[worst]))
                 violated = not (margins >= self.floor[:, None]).all()
                 return Verdict(False, centres[worst], (hi - lo)[worst], violated=violated)
             middle = lo / 2 + hi / 2
-            splittable = (middle > lo) & (middle < hi) & (hi - lo > 1e-40 * self._unit)
+            splittable = (middle > lo) & (middle < hi) & (hi - lo > tols.LEAST_BOX * self._unit)
             unsettled = ~(bounds >= 0)
             final = unsettled.any(1) & ~splittable.any(1)
             gave_up |= bool(final.any())
             stuck.append(centres[final & np.isinf(bounds.min(1))])
             keep = np.flatnonzero(unsettled.any(1) & ~final)
-            lo, hi, parent = self._split(lo[keep], hi[keep], np.where(splittable, wobble, -1.0)[keep])
+            lo, hi, parent = self._split(lo[keep], hi[keep], np.where(splittable, overestimates, -1.0)[keep])
             self.lo, self.hi = np.concatenate([self.lo[later], lo]), np.concatenate([self.hi[later], hi])
             self.open = np.concatenate([self.open[later], unsettled[keep][parent]])
             self.bound = np.append(self.bound[later], bounds.min(1)[keep][parent])
@@ -150,9 +164,7 @@ class Prover:
         nearest = self.contacts[self._tree.query(middles / self._unit, p=np.inf)[1]]
         return np.where(((nearest >= lo) & (nearest <= hi)).all(1)[:, None], nearest, centres)
 
-    def _examine(self, lo: Array, hi: Array, wanted: Array) -> tuple[Array, Array, Array, Array]:
-        """Bounds (N, channels) above the floor; the points of expansion; how much each side adds to the
-        doubt; and whether such a point is in the piece with a margin that may be too low."""
+    def _examine(self, lo: Array, hi: Array, wanted: Array) -> _Examined:
         count, cone, piece = len(lo), self.margin.cone, self.piece
         centres = self._centres(lo, hi)
         both = Enclosure(np.concatenate([lo, centres]), np.concatenate([hi, centres]))
@@ -167,29 +179,27 @@ class Prover:
         over, at = _pairs(jets, cone.size, channel, box), _pairs(jets, cone.size, channel, box + count)
         offsets = (Enclosure(lo, hi) - centres)[box]
         found = lower_bound(cone, over, at, offsets)
-        edge = (
-            np.flatnonzero(crossed[box] & ~(found >= self.floor[channel])) if cone.kind != "zero" else box[:0]
-        )
+        edge = box[:0] if cone.equality else np.flatnonzero(crossed[box] & ~(found >= self.floor[channel]))
         if len(edge):
             extra = self._penalty(limits, at[edge], lo[box[edge]], hi[box[edge]], box[edge], count)
             shifted = lower_bound(cone, over[edge] + extra[0], at[edge] + extra[1], offsets[edge])
             found[edge] = np.fmax(found[edge], shifted)
-        bounds, doubtful = np.full(wanted.shape, np.inf), np.zeros(count, bool)
+        bounds, suspect = np.full(wanted.shape, np.inf), np.zeros(count, bool)
         bounds[box, channel] = found - self.floor[channel]
-        doubtful[box[inside[box] & (least_margin(cone, at[:, :, 0]) < self.floor[channel])]] = True
-        if len(edge) and not doubtful.any():  # The point of expansion may lie outside; try one inside.
+        suspect[box[inside[box] & (cone.least_margin(at[:, :, 0]) < self.floor[channel])]] = True
+        if len(edge) and not suspect.any():  # The point of expansion may lie outside; try one inside.
             tried = edge[np.argsort(found[edge])[:16]]
             moved, arrived = piece.retract(centres[box[tried]])
             low = arrived & (self.margin.at(moved, channel[tried], piece) < self.floor[channel[tried]])
-            doubtful[box[tried[low]]], centres[box[tried[low]]] = True, moved[low]
-        wobble = (hi - lo) / self._unit
+            suspect[box[tried[low]]], centres[box[tried[low]]] = True, moved[low]
+        overestimates = (hi - lo) / self._unit
         if self.d > 1:
             swing = np.zeros((count, self.d))
             np.maximum.at(swing, box, (over.hi - over.lo)[:, :, 1 : 1 + self.d].max(1))
             swing *= hi - lo
             telling = np.isfinite(swing).all(1) & swing.any(1) & ~crossed
-            wobble = np.where(telling[:, None], np.sqrt(swing), wobble)
-        return bounds, centres, wobble, doubtful
+            overestimates = np.where(telling[:, None], np.sqrt(swing), overestimates)
+        return _Examined(bounds, centres, overestimates, suspect)
 
     def _penalty(
         self, limits: Enclosure, at: Enclosure, lo: Array, hi: Array, box: Array, count: int
@@ -201,54 +211,52 @@ class Prover:
         the slope across an edge, and r makes what remains convex across it.
         """
         cone, piece, d = self.margin.cone, self.piece, self.d
-        jets, equal = at.middle()[0], np.array(piece.equal)
-        gradient = np.einsum("pk,pki->pi", cone.direction(jets[:, :, 0]), jets[:, :, 1 : 1 + d]) * self._unit
-        normals = limits[:, 1 : 1 + d, box + count].middle()[0].transpose(2, 0, 1) * self._unit
+        jets, equal = at.middle().centre, np.array(piece.equal)
+        gradient = (
+            np.einsum("pk,pki->pi", cone.deepest_cuts(jets[:, :, 0]), jets[:, :, 1 : 1 + d]) * self._unit
+        )
+        normals = limits[:, 1 : 1 + d, box + count].middle().centre.transpose(2, 0, 1) * self._unit
         faces = (hi >= piece.upper) - 1.0 * (lo <= piece.lower)
         weights, _ = multipliers(gradient, normals, equal | (limits.hi[:, 0, box].T >= 0), equal, faces)
-        weights = np.nan_to_num(np.where(equal, weights, np.maximum(weights, 0.0)), posinf=0.0, neginf=0.0).T
+        weights = finite_or_zero(np.where(equal, weights, np.maximum(weights, 0.0))).T
         # A larger r would cost more, through the width of its own enclosure, than it gains.
         rows, columns = pairs(d)
         spans = self._unit[rows] * self._unit[columns]
         curvature = np.linalg.norm(jets[:, :, 1 + d :] * spans, axis=(1, 2))
-        bends = np.minimum(
-            curvature / (normals**2).sum(2).T / 2, 0.99 * np.abs(weights) / limits[:, 0, box].magnitude()
-        )
+        most = 0.99 * np.abs(weights) / limits[:, 0, box].magnitude()
+        bends = finite_or_zero(np.minimum(curvature / (normals**2).sum(2).T / 2, most))
         parts = []
         for chosen in (box, box + count):
             conditions, squares = limits[:, :, chosen], limits[:, :, chosen]
             multiply(squares, conditions, conditions, d, 2)
-            parts.append(
-                (conditions * weights[:, None] + squares * np.nan_to_num(bends, posinf=0.0)[:, None]).sum(0)
-            )
+            parts.append((conditions * weights[:, None] + squares * bends[:, None]).sum(0))
         return [Enclosure(p.lo.T[:, None], p.hi.T[:, None]) * cone.center[:, None] for p in parts]
 
-    def _split(self, lo: Array, hi: Array, wobble: Array) -> tuple[Array, Array, Array]:
+    def _split(self, lo: Array, hi: Array, overestimates: Array) -> tuple[Array, Array, Array]:
         """Children, and the parent of each. Few boxes are cut finer, since a batch costs much the same."""
         parent = np.arange(len(lo))
-        for _ in range(
-            int(np.clip(np.log2(30_000 / (self.cost * max(len(lo), 1))), 2 if self.d <= 2 else 1, 6))
-        ):
-            rows, side = np.arange(len(lo)), wobble.argmax(1)
-            below, above, wobble = hi.copy(), lo.copy(), wobble.copy()
+        affordable = np.log2(30_000 / (self.cost * max(len(lo), 1)))
+        for _ in range(int(np.clip(affordable, 2 if self.d <= 2 else 1, 6))):
+            rows, side = np.arange(len(lo)), overestimates.argmax(1)
+            below, above, overestimates = hi.copy(), lo.copy(), overestimates.copy()
             middle = np.clip(lo[rows, side] / 2 + hi[rows, side] / 2, lo[rows, side], hi[rows, side])
             below[rows, side] = above[rows, side] = middle
-            wobble[rows, side] /= 2
+            overestimates[rows, side] /= 2
             cut = (middle > lo[rows, side]) & (middle < hi[rows, side])
             below[~cut] = hi[~cut]
             lo, hi = np.concatenate([lo, above[cut]]), np.concatenate([below, hi[cut]])
-            wobble, parent = np.concatenate([wobble, wobble[cut]]), np.append(parent, parent[cut])
+            overestimates, parent = (
+                np.concatenate([overestimates, overestimates[cut]]),
+                np.append(parent, parent[cut]),
+            )
         return lo, hi, parent
 
 
 def rounding(margin: Margin, points: Array, channel: Array) -> Array:
     """How far below its floating-point value intervals put the margin at these points; 0 if unbounded."""
-    cone = margin.cone
-    vectors = _pairs(margin.field.jets(enclose(points), 0), cone.size, channel, np.arange(len(points)))[
-        :, :, 0
-    ]
-    gap = cone.margin(vectors.middle()[0]) - least_margin(cone, vectors)
-    return np.where(np.isfinite(gap), gap, 0.0)
+    cone, jets = margin.cone, margin.field.jets(enclose(points), 0)
+    vectors = _pairs(jets, cone.size, channel, np.arange(len(points)))[:, :, 0]
+    return finite_or_zero(cone.margin(vectors.middle().centre) - cone.least_margin(vectors))
 
 
 def undefined(margin: Margin, scan: Scan, budget: Budget) -> Array:
@@ -259,16 +267,13 @@ def undefined(margin: Margin, scan: Scan, budget: Budget) -> Array:
     basis, graph, limits = margin.families[0].basis, Graph(), []
     for node in basis.nodes:
         ends = RANGES.get(node.op, (0.0, None) if node.op == "pow" and not node.param.is_integer() else ())
-        if ends and any(atom is not None and atom.op != "input" for atom in node.args[0]):
+        if ends and any(inner is not None and inner.op != "input" for inner in node.args[0]):
             for sign, end in zip((1.0, -1.0), ends, strict=True):
                 limits += [] if end is None else [scale(graph.add((node.args[0], constant(-end))), sign)]
     if not limits:
         return scan.points[:0]
     family = replace(margin.families[0], cone=NONNEGATIVE)
     guard = Margin((family,) * len(limits), Field.of(*span(limits, basis.inputs)))
-    sizes = np.nan_to_num(guard.field.measure(scan.points[scan.inside][::37])[1]).max(1)
-    return (
-        Prover(guard, scan, scan.points[:0], -1e-13 * sizes)
-        .run(Budget(min(budget.work, 1e6), budget.deadline))
-        .suspects
-    )
+    sizes = np.nan_to_num(guard.field.with_sizes(scan.points[scan.inside][::37]).sizes).max(1)
+    prover = Prover(guard, scan, scan.points[:0], -tols.SOLVE_NOISE * sizes)
+    return prover.run(Budget(min(budget.work, 1_000_000), budget.deadline)).suspects

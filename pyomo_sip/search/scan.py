@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.domains.sampling import FAR, MESH_DIMENSION, axis, mesh, scatter, some_points
@@ -14,15 +15,13 @@ from pyomo_sip.program.program import Family
 _PER_AXIS = {0: 1, 1: 257, 2: 65, 3: 21, 4: 11}
 _MAX_POINTS = 70_000
 _MAX_ENTRIES = 20_000_000
-_LADDER = np.array([1e-3, 3e-5, 1e-6, 3e-8, 1e-10])
-_OVERFLOW = 1e140
 
 
 class Scan:
-    """`points` (G, d), the family's atoms there as `values` (atoms, G), and which points are `inside`.
+    """`points` (G, d), the basis' `values` there (len(basis), G), and which points are `inside` the piece.
 
-    The mesh is refined until it resolves every atom. An unbounded piece is cut off at 1e16, or later if the
-    atoms' proportions still change there, or sooner if they overflow: `piece` is what remains of `whole`.
+    The mesh is refined until it resolves every basis function. An unbounded piece is cut off far out: later if
+    the functions' proportions still change there, and sooner if they overflow. `piece` is what remains of `whole`.
     """
 
     def __init__(self, piece: Piece, family: Family) -> None:
@@ -37,8 +36,9 @@ class Scan:
         if dimension > MESH_DIMENSION:
             self._fill(scatter(piece, min(4096 if dimension <= 16 else 512, room)))
             self.cell = 0.1
+            reach = tols.SCANNED_REACH
             self.piece = replace(
-                piece, lower=np.maximum(piece.lower, -1e16), upper=np.minimum(piece.upper, 1e16)
+                piece, lower=np.maximum(piece.lower, -reach), upper=np.minimum(piece.upper, reach)
             )
             return
         each = max(_PER_AXIS[dimension], min(8 * len(family.basis), room) if dimension == 1 else 0)
@@ -73,15 +73,14 @@ class Scan:
                 line = np.append(line, sign * far[far > sign * line[-1]])
                 points = np.tile([other[len(other) // 3] for other in axes], (len(line), 1))
                 points[:, k] = line
-                atoms, start = self._family.basis.values(points), np.searchsorted(sign * line, 30.0) + 1
-                bad = ~(np.abs(atoms) < _OVERFLOW).all(0) & (np.arange(len(line)) > start)
+                values, start = self._family.basis.values(points), np.searchsorted(sign * line, 30.0) + 1
+                bad = ~(np.abs(values) < tols.OVERFLOW).all(0) & (np.arange(len(line)) > start)
                 stop = int(bad.argmax()) if bad.any() else len(line)
-                shares = atoms[:, :stop] / np.abs(atoms[:, :stop]).max(0)
-                moving = np.flatnonzero(~(np.abs(shares - shares[:, -1:]).max(0) <= 1e-15))
+                shares = values[:, :stop] / np.abs(values[:, :stop]).max(0)
+                moving = np.flatnonzero(~(np.abs(shares - shares[:, -1:]).max(0) <= tols.ROUNDING))
                 if len(axes) == 1 and len(self._family.basis) > 1:
-                    stop = min(
-                        stop, max(int(moving.max(initial=0)) + 2, int(np.searchsorted(sign * line, 1e16)) + 1)
-                    )
+                    at_least = int(np.searchsorted(sign * line, tols.SCANNED_REACH)) + 1
+                    stop = min(stop, max(int(moving.max(initial=0)) + 2, at_least))
                 side = line[:stop][::sign]
         return side
 
@@ -98,12 +97,11 @@ class Scan:
         self._family.require_finite(self.values, self.points)
 
     def _rough(self) -> Array:
-        """The axes along which some atom swings too fast for the mesh, in more than a few places."""
+        """The axes along which some function swings too fast for the mesh, in more than a few places."""
         assert self.shape is not None
         table, rough = self.values.reshape(-1, *self.shape), np.zeros(len(self.shape), bool)
-        limit = (0.2 * np.ptp(self.values, axis=1) + 1e-12 * np.abs(self.values[:, 0])).reshape(
-            -1, *[1] * len(rough)
-        )
+        limit = 0.2 * np.ptp(self.values, axis=1) + tols.NEGLIGIBLE * np.abs(self.values[:, 0])
+        limit = limit.reshape(-1, *[1] * len(rough))
         for k in np.flatnonzero(np.array(self.shape) > 2):
             swings = np.count_nonzero((np.abs(np.diff(table, 2, k + 1)) > limit).any(0))
             rough[k] = swings > (0.25 if self.piece.conditions else 0.02) * len(self.points)
@@ -116,10 +114,8 @@ class Scan:
         self.corners = np.concatenate([[lower, upper], kinks, jumps.ravel()])
         self.exact = np.concatenate([[lower, upper], kinks, jumps[:, 2]])
         centres = self.exact[:, None]
-        steps = self.piece.units(centres) * _LADDER
-        self.learn(
-            np.concatenate([self.corners, (centres + steps).ravel(), (centres - steps).ravel()])[:, None]
-        )
+        steps = self.piece.units(centres) * np.array(tols.CORNER_LADDER)
+        self.learn(np.concatenate([self.corners, centres + steps, centres - steps], axis=None)[:, None])
 
     def learn(self, points: Array) -> None:
         """Add points to a line's scan."""
@@ -129,9 +125,7 @@ class Scan:
         line, order = np.unique(np.append(self.points, points), return_index=True)
         self.points, self.values = line[:, None], np.hstack([self.values, values])[:, order]
         self.inside, self.shape = np.ones(len(line), bool), (len(line),)
-        self.pinned = (
-            (line[:, None] == self.corners).any(1) if len(self.corners) < 50 else np.isin(line, self.corners)
-        )
+        self.pinned = np.isin(line, self.corners)
 
     def ordinary(self) -> Array:
         """A few points at which a row's terms have their usual size. On an unbounded piece, near ones."""
@@ -160,9 +154,8 @@ class Scan:
         else:
             table = np.where(self.inside, margins, np.inf).reshape(-1, *self.shape)
             window = (1, *(min(3, count) for count in self.shape))
-            low = (table == ndimage.minimum_filter(table, window, mode="nearest")).reshape(
-                margins.shape
-            ) & self.inside
+            lowest = ndimage.minimum_filter(table, window, mode="nearest")
+            low = (table == lowest).reshape(margins.shape) & self.inside
         for row, values in zip(low, margins, strict=True):
             if np.count_nonzero(row) > most:
                 found = np.flatnonzero(row)

@@ -5,15 +5,14 @@ from typing import Literal
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS
 from pyomo_sip.domains.sampling import FAR
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure, enclose
 from pyomo_sip.functions.field import Field
-from pyomo_sip.functions.graph import Form
 from pyomo_sip.functions.growth import Far
 from pyomo_sip.functions.tape import blank
-from pyomo_sip.search.bounds import least_margin
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
 
@@ -29,24 +28,18 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
     """
     whole, piece, cone = scan.whole, scan.piece, margin.cone
     (first, *rest), least = margin.field.terms, np.inf if margin.field.enclosable else -np.inf
-    forms = [
-        {a: w for a, w in zip(first.basis.atoms, row, strict=True) if w}
-        for row in first.weights[:, :, 0].tolist()
-    ]
-    # An atom that is not in use may overflow.
-    used = np.flatnonzero(first.bulk.any((0, 2)) | (np.arange(len(first.basis)) == 0))
-    basis = Basis([first.basis.atoms[k] for k in used], first.basis.inputs)
-    field = Field(
-        [replace(first, basis=basis, weights=first.weights[:, used], bulk=first.bulk[:, used]), *rest]
-    )
+    # A basis function that is not in use may overflow.
+    used = np.flatnonzero(first.magnitudes.any((0, 2)) | (np.arange(len(first.basis)) == 0))
+    basis = Basis([first.basis.functions[k] for k in used], first.basis.inputs)
+    first = replace(first, basis=basis, weights=first.weights[:, used], magnitudes=first.magnitudes[:, used])
     outer = np.zeros(len(scan.points), bool)
     for k, side in zip(*np.isinf([whole.lower, whole.upper]).T.nonzero(), strict=True):
         lo, hi = whole.lower.copy(), whole.upper.copy()
         (lo if side else hi)[k] = edge = (piece.upper if side else piece.lower)[k]
         outer |= scan.points[:, k] == edge
-        if least > -np.inf and not _grows_inside(margin, forms, edge):
+        if least > -np.inf and not _grows_inside(margin, edge):
             jets = margin.field.jets(Enclosure(lo[None], hi[None]), 0)
-            least = min(least, least_margin(cone, jets.reshape(1, cone.size))[0])
+            least = min(least, cone.least_margin(jets.reshape(1, cone.size))[0])
     if least >= -noise:
         return "proved" if least >= 0 else "settled"
     if any(node.op in ("sin", "cos", "tan") for node in basis.nodes):  # A few probes say nothing of a wave.
@@ -54,34 +47,30 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
     anchor = np.clip(0.0, whole.lower, whole.upper)
     ends = scan.points[outer & scan.inside]
     for end in ends[:: max(len(ends) // 200, 1)]:
-        points = np.where(
-            np.isfinite(whole.upper - whole.lower), end, anchor + _RUNGS[:, None] * (end - anchor)
-        )
-        values, sizes = field.measure(points)
-        ratio = (cone.margin(values.T) / (sizes.sum(0) + 1e-300))[
-            np.isfinite(sizes).all(0) & np.isfinite(points).all(1)
-        ]
-        steps, rounding = np.diff(ratio[-3:]), 1e-11 if cone.kind == "zero" else 4 * EPS
+        outwards = anchor + _RUNGS[:, None] * (end - anchor)
+        points = np.where(np.isfinite(whole.upper - whole.lower), end, outwards)
+        values, sizes = Field([first, *rest]).with_sizes(points)
+        finite = np.isfinite(sizes).all(0) & np.isfinite(points).all(1)
+        ratio = (cone.margin(values.T) / (sizes.sum(0) + tols.TINY))[finite]
+        steps, rounding = np.diff(ratio[-3:]), tols.EQUALITY_ROW if cone.equality else 4 * EPS
         if len(ratio) < 3 or ratio[3:].min(initial=0.0) < -rounding:
             return "unknown"
-        if np.abs(steps).max() > 1e-12 and not (ratio[-3] >= 0.5 and steps.min() >= 0):
+        if np.abs(steps).max() > tols.NEGLIGIBLE and not (ratio[-3] >= 0.5 and steps.min() >= 0):
             return "unknown"
     return "settled" if len(ends) or whole.conditions else "unknown"
 
 
-def _grows_inside(margin: Margin, forms: list[Form], start: float) -> bool:
+def _grows_inside(margin: Margin, start: float) -> bool:
     """Whether the leading terms of a row on a line keep it in the cone from `start` on."""
     (term, *rest), inputs = margin.field.terms, margin.field.terms[0].basis.inputs
     if rest or len(inputs) > 1 or abs(start) < 1:
         return False
+    forms = term.basis.forms(term.weights[:, :, 0])
     # A weight is a rounded sum, so one that is 0 by cancellation may still stand for a term.
-    doubts = [
-        {a: term.slop * w for a, w in zip(term.basis.atoms, row, strict=True) if w}
-        for row in term.bulk[:, :, 0].tolist()
-    ]
-    far = Far(forms + doubts, inputs[0], start)
-    power, vector = far.power(forms + doubts), blank((1, margin.cone.size), enclose(0.0))
-    for k, (form, doubt) in enumerate(zip(forms, doubts, strict=True)):
-        error = 1.01 * sum(far.share({atom: w}, power).magnitude() for atom, w in doubt.items())
-        vector[0, k] = far.share(form, power) + Enclosure(-error, error)
-    return bool(least_margin(margin.cone, vector)[0] >= 0)
+    errors = term.basis.forms(term.roundoff * term.magnitudes[:, :, 0])
+    far = Far(forms + errors, inputs[0], start)
+    power, vector = far.power(forms + errors), blank((1, margin.cone.size), enclose(0.0))
+    for k, (form, error) in enumerate(zip(forms, errors, strict=True)):
+        radius = 1.01 * sum(far.share({node: w}, power).magnitude() for node, w in error.items())
+        vector[0, k] = far.share(form, power) + Enclosure(-radius, radius)
+    return bool(margin.cone.least_margin(vector)[0] >= 0)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyomo_sip.arrays import Array
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.functions.tape import hessians
 
@@ -24,7 +25,7 @@ def multipliers(
     active, signed = np.hstack([active, faces != 0]), np.append(equal, np.zeros(d, bool))
     for _ in range(q + d + 1):
         used = rows * active[:, :, None]
-        gram = used @ used.transpose(0, 2, 1) + 1e-14 * (q + d) * np.eye(q + d)
+        gram = used @ used.transpose(0, 2, 1) + tols.RIDGE * (q + d) * np.eye(q + d)
         found = -np.linalg.solve(gram, used @ gradient[:, :, None])[:, :, 0]
         wrong = np.where(signed, 0.0, found)
         release = wrong.min(1) < 0
@@ -54,18 +55,15 @@ def tangent(piece: Piece, points: Array, jets: Array) -> Tangent:
     faces = (points >= piece.upper) - 1.0 * (points <= piece.lower)
     hold = None
     if piece.conditions:
-        conditions = np.nan_to_num(
-            piece.field.curvature(points, piece.lower, piece.upper), posinf=0.0, neginf=0.0
-        )
+        conditions = finite_or_zero(piece.field.curvature(points, piece.lower, piece.upper))
         normals = conditions[:, 1 : 1 + d].transpose(2, 0, 1) * units[:, None]
         lengths, equal = np.linalg.norm(normals, axis=2), np.array(piece.equal)
-        weights, blocked = multipliers(
-            gradient, normals, equal | (conditions[:, 0].T + 1e-9 * lengths >= 0), equal, faces
-        )
+        active = equal | (conditions[:, 0].T + tols.SAME_PLACE * lengths >= 0)
+        weights, blocked = multipliers(gradient, normals, active, equal, faces)
         hessian += hessians(np.einsum("nq,qjn->jn", weights, conditions), d)
         hold, free = equal | (weights > 0), ~blocked & (units > 0)
         used = normals * (hold / np.where(lengths > 0, lengths, np.inf))[:, :, None] * free[:, None]
-        projector = free[:, :, None] * np.eye(d) - np.linalg.pinv(used, rcond=1e-8) @ used
+        projector = free[:, :, None] * np.eye(d) - np.linalg.pinv(used, rcond=tols.PARALLEL) @ used
     else:
         projector = ((faces * gradient >= 0) & (units > 0))[:, :, None] * np.eye(d)
     spans = units[:, :, None] * projector
@@ -73,8 +71,13 @@ def tangent(piece: Piece, points: Array, jets: Array) -> Tangent:
     pull = np.linalg.norm(projector @ gradient[:, :, None], axis=1)
     steepest = np.abs(bends).max(1, keepdims=True)
     axes = spans @ axes
-    inverse = axes / np.maximum(np.abs(bends), np.maximum(pull, 1e-9 * steepest) + 1e-150)[:, None]
+    inverse = (
+        axes
+        / np.maximum(np.abs(bends), np.maximum(pull, tols.VISIBLE * steepest) + tols.SAFE_DIVISOR)[:, None]
+    )
     # Where nothing is left free, rounding in the projector must not be magnified into a step.
-    inverse *= (np.abs(projector).max((1, 2)) > 1e-8)[:, None, None] & (pull + steepest > 0)[:, :, None]
-    saddle = bends[:, :1] < -1e-6 * steepest - 1e-12 * np.abs(gradient).max(1, keepdims=True)
+    inverse *= (np.abs(projector).max((1, 2)) > tols.PARALLEL)[:, None, None] & (pull + steepest > 0)[
+        :, :, None
+    ]
+    saddle = bends[:, :1] < -tols.CURVED * steepest - tols.NEGLIGIBLE * np.abs(gradient).max(1, keepdims=True)
     return Tangent(inverse @ axes.transpose(0, 2, 1), hold, axes[:, :, 0] * saddle)

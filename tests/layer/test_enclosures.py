@@ -14,7 +14,7 @@ from pyomo_sip.functions.graph import ONE, Graph, Node, constant, scale
 from pyomo_sip.functions.operations import UNARY
 from pyomo_sip.functions.polynomials import Polynomials
 from pyomo_sip.functions.series import quotients, taylor
-from pyomo_sip.program.cones import NONNEGATIVE, ZERO, Cone
+from pyomo_sip.cones import NONNEGATIVE, ZERO, SecondOrder, Semidefinite
 from pyomo_sip.search.bounds import lower_bound
 
 EXACT = {name: getattr(mpmath, name, None) for name in UNARY} | {"abs": abs, "relu": lambda x: max(x, 0)}
@@ -243,16 +243,14 @@ def test_a_lower_bound_across_a_pole(name):
 def exact_margin(cone, v):
     if cone.linear:
         return v[0] if cone == NONNEGATIVE else -abs(v[0])
-    if cone.kind == "second_order":
+    if isinstance(cone, SecondOrder):
         return v[0] - mpmath.hypot(v[1], v[2])
     return (v[0] + v[2]) / 2 - mpmath.hypot((v[0] - v[2]) / 2, v[1] / mpmath.sqrt(2))
 
 
 @pytest.mark.parametrize("seed", range(48))
 def test_lower_bounds_over_boxes(seed):
-    cone = [NONNEGATIVE, ZERO, NONNEGATIVE, Cone("second_order", 3), NONNEGATIVE, Cone("semidefinite", 3)][
-        seed % 6
-    ]
+    cone = [NONNEGATIVE, ZERO, NONNEGATIVE, SecondOrder(3), NONNEGATIVE, Semidefinite(3)][seed % 6]
     d = 1 + seed // 6 % 3
     rng, inputs, forms, boxes = setting(300 + seed, d, cone.size)
     field, centres = Field.of(*span(forms, inputs)), (boxes.lo + boxes.hi) / 2

@@ -1,0 +1,1 @@
+"""From a candidate to what can be claimed: feasible points, witnesses, rays, forced zeros and proofs."""

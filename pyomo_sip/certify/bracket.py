@@ -1,0 +1,212 @@
+"""The best checked point of a program and of its dual, and the bounds that they give."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS
+from pyomo_sip.certify.finite_rows import repair, residuals
+from pyomo_sip.certify.margins import Searched
+from pyomo_sip.certify.proving import misses_violation, prove
+from pyomo_sip.certify.restoration import Restorer
+from pyomo_sip.exchange.contacts import merge
+from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
+from pyomo_sip.program.outcome import Bound, Outcome
+from pyomo_sip.program.points import Point, Samples
+from pyomo_sip.program.program import Program
+
+BETTER_BASIS = "Use a better conditioned basis, such as sip.chebyshev, rescale the model, or raise tol"
+_CONDITIONING = f"rounding errors exceed the tolerance: the model is ill-conditioned. {BETTER_BASIS}"
+
+
+@dataclass(frozen=True)
+class _Incumbent:
+    """A candidate's point, the feasible one that was restored from it, and what rounding may add to its value."""
+
+    source: Searched
+    feasible: Searched
+    error: float
+    proof_tried: bool = False
+
+
+def _bound(incumbent: _Incumbent | None) -> float:
+    return math.inf if incumbent is None else incumbent.feasible.value + incumbent.error
+
+
+def _error(program: Program, found: Searched, multipliers: Point) -> float:
+    """Residuals and rounding, priced at the multipliers. The factor 4 covers a value that grows like a root."""
+    error = EPS * program.terms(found.point).objective
+    for minima, measure in zip(found.minima, multipliers.measures, strict=True):
+        error -= 4 * min(minima.least, 0.0) * measure.total
+    if len(program.rhs):
+        missed, terms = residuals(program, found.point)
+        error += float(np.abs(multipliers.x) @ (4 * missed + EPS * terms))
+    return error
+
+
+@dataclass
+class _Side:
+    """One side of the bracket. It sees each candidate as one of its own program, the primal or the dual."""
+
+    restorer: Restorer
+    best: _Incumbent | None = None
+
+    def restored(self, candidate: Candidate) -> _Incumbent | None:
+        point, oracle = candidate.point, self.restorer.oracle
+        source = Searched(
+            point, math.nan, candidate.rows if candidate.exact else oracle.search(point, candidate.rows)
+        )
+        feasible = self.restorer.restore(point, source.minima)
+        return feasible and _Incumbent(
+            source, feasible, _error(oracle.program, feasible, candidate.multipliers)
+        )
+
+    def shift_cost(self, candidate: Candidate) -> float:
+        """What it would cost to make the point feasible by shifts; infinite if a violated row has none."""
+        pairs = zip(candidate.rows, self.restorer.shifts.moves, strict=True)
+        return sum(-m.least * moves[0].price if moves else math.inf for m, moves in pairs if m.least < 0)
+
+    def bound(self, last: Point | None) -> Bound:
+        if self.best is None:
+            return Bound(point=last)
+        found = self.best.feasible
+        strict = self.restorer.margins.shows_witness(found)
+        return Bound(_bound(self.best), found.point, found.proved, minima=found.minima, strict=strict)
+
+
+class Bracket:
+    def __init__(self, exchange: DomainExchange) -> None:
+        self._exchange, self._tol, self.allowed = exchange, exchange.context.settings.tol, 0.0
+        self.primal = _Side(Restorer(exchange.primal, exchange, tols.SMALL_SHARE * exchange.usual_sizes))
+        self.dual = _Side(Restorer(exchange.dual, exchange, np.zeros(len(exchange.program.rhs))))
+
+    @property
+    def gap(self) -> float:
+        return _bound(self.primal.best) + _bound(self.dual.best)
+
+    @property
+    def closed(self) -> bool:
+        return self.gap <= self.allowed
+
+    def certify(self, candidate: Candidate) -> Samples | None:
+        """Narrow the bracket by a candidate, and prove it if it closes. If the proof refutes the candidate
+        instead, this returns the cuts that the search had missed."""
+        self._offer(candidate)
+        if not self.closed:
+            return None
+        if not candidate.exact:
+            self._merge_atoms(self.primal, candidate, self.dual)
+            self._merge_atoms(self.dual, candidate.dual, self.primal)
+        return self._exchange.missed_cuts(candidate) if self._prove(final=False) and not self.closed else None
+
+    def missed_cuts(self, candidate: Candidate) -> Samples | None:
+        """For the last candidate of an open bracket: cuts, if a side without a witness has a narrow violation."""
+        for side, point in ((self.primal, candidate.point), (self.dual, candidate.multipliers)):
+            if side.restorer.lacks_witness and misses_violation(side.restorer.oracle, point):
+                return self._exchange.missed_cuts(candidate)
+        return None
+
+    def suggested_by(self, candidate: Candidate) -> tuple[float, float]:
+        """The lower and upper bound that the candidate would give after shifts alone. They are not checked."""
+        return candidate.value - self.dual.shift_cost(
+            candidate.dual
+        ), candidate.value + self.primal.shift_cost(candidate)
+
+    def estimated_gap(self, candidate: Candidate) -> float:
+        """A cheap guess at the gap that certifying the candidate would leave, in units of the allowed one."""
+        violation, guess = candidate.relative_violation / self._tol, 0.0
+        if violation > tols.NEAR_MISS:
+            return violation
+        measures = candidate.multipliers.measures + candidate.point.measures
+        for minima, measure in zip(candidate.rows + candidate.columns, measures, strict=True):
+            if minima.least < 0:
+                usual = minima.relative_violation * (minima.typical or math.inf)
+                guess += min(-minima.least, usual) * measure.total
+        return max(guess / self._allowed_gap(candidate), 0.5 * violation)
+
+    def _allowed_gap(self, candidate: Candidate) -> float:
+        """`tol` times the value. For a value near 0, `tol` times the data that make it up, but at most `tol`."""
+        program = self._exchange.program
+        data = program.dual.cost_terms(candidate.multipliers)
+        if program.columns or not program.rows:
+            data = max(data, program.cost_terms(candidate.point))
+        measures = candidate.multipliers.measures + candidate.point.measures
+        rows = sum(
+            m.typical * a.total for m, a in zip(candidate.rows + candidate.columns, measures, strict=True)
+        )
+        scale = rows if data < tols.STRICT_MARGIN * rows else max(data, tols.SIZE_FLOOR * rows)
+        return self._tol * max(abs(candidate.value), min(scale or 1.0, 1.0))
+
+    def _offer(self, candidate: Candidate) -> None:
+        """Restore both sides of a candidate. Each is kept if it is the best so far, or if together they close."""
+        self.allowed = self._allowed_gap(candidate)
+        primal = self.primal.restored(candidate)
+        dual = None if self._exchange.scaling.lost else self.dual.restored(candidate.dual)
+        closes = _bound(primal) + _bound(dual) <= self.allowed
+        for side, new in ((self.primal, primal), (self.dual, dual)):
+            if new is not None and (closes or side.best is None or _bound(new) < _bound(side.best)):
+                side.best = new
+
+    def _prove(self, final: bool) -> bool:
+        """Try to prove both sides. Returns whether a proof found a violation, which widens the bracket."""
+        refuted = False
+        for side in (self.primal, self.dual):
+            if (best := side.best) is not None and not best.proof_tried:
+                spare = 0.9 * (self.allowed - self.gap if self.closed else self.allowed)
+                proof = prove(side.restorer, best.source, best.feasible, spare, final)
+                side.best = proof.feasible and replace(
+                    best, feasible=proof.feasible, proof_tried=not proof.refuted
+                )
+                refuted |= proof.refuted
+        return refuted
+
+    def _merge_atoms(self, side: _Side, candidate: Candidate, other: _Side) -> None:
+        """Merge the split atoms of an unpolished answer, as long as the bracket stays closed."""
+        best, restorer = side.best, side.restorer
+        if best is None or not (measures := best.source.point.measures) or not self.closed:
+            return
+        for least in (tols.VANISHING, tols.IDLE_MASS):
+            parts = zip(other.restorer.oracle.searchers, measures, candidate.columns, strict=True)
+            merged = tuple(merge(s, a, m, least * a.sizes.max(initial=0.0)).measure for s, a, m in parts)
+            if sum(map(len, merged)) == sum(map(len, measures)):
+                return
+            point = repair(restorer.program, Point(best.source.point.x, merged), move_atoms=True)
+            feasible = point and restorer.restore(point)
+            if point and feasible and self.gap - best.feasible.value + feasible.value <= 0.9 * self.allowed:
+                side.best = _Incumbent(
+                    Searched(point, math.nan, restorer.oracle.search(point)), feasible, best.error
+                )
+                return
+
+    def finish(self) -> Outcome:
+        """The outcome, after making what can be made of the exchange's last candidate."""
+        last = self._exchange.candidate
+        if not self.closed and last is not None:
+            self._offer(last)
+            self._prove(final=True)
+        primal, dual = self.primal.bound(last and last.point), self.dual.bound(last and last.multipliers)
+        trouble = "" if self.closed else self._trouble(last)
+        if self.gap < -self.allowed - tols.CROSSED_BOUNDS * abs(primal.value):
+            primal, dual, trouble = (
+                replace(primal, value=math.inf),
+                replace(dual, value=math.inf),
+                _CONDITIONING,
+            )
+        return Outcome(primal, dual, allowed=self.allowed, trouble=trouble, samples=self._exchange.samples)
+
+    def _trouble(self, last: Candidate | None) -> str:
+        if self._exchange.scaling.amplification > tols.ILL_CONDITIONED:
+            return _CONDITIONING
+        for name, side in (("the point", self.primal), ("the multipliers", self.dual)):
+            if side.best is None and side.restorer.trouble:
+                return (
+                    f"{name} could not be made feasible: {side.restorer.trouble}. A duality gap is possible"
+                )
+        if last is not None and last.relative_violation > tols.GAP:
+            return (
+                "the rounds stopped making progress, which suggests that the optimum is not attained or "
+                "the data are noisy"
+            )
+        return _CONDITIONING

@@ -1,0 +1,197 @@
+"""Whether a point meets a program's finite rows, and small corrections that make it do so.
+
+A row counts as met when its residual is small beside its own terms, whatever a back end accepted.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import lsqr
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, Matrix, finite_or_zero, largest, matrix, scaled, stack, transposed, widen
+from pyomo_sip.domains.geometry import LOW_DIMENSION
+from pyomo_sip.program.points import Point, Sample
+from pyomo_sip.program.program import Family, Program, Totals
+
+
+class Residuals(NamedTuple):
+    """By how much each row is missed, and the sum of the magnitudes of its terms."""
+
+    missed: Array
+    terms: Array
+
+
+def residuals(program: Program, point: Point) -> Residuals:
+    slacks = program.totals(point).rows
+    return Residuals(
+        np.where(program.equal, np.abs(slacks), np.maximum(-slacks, 0.0)), program.terms(point).rows
+    )
+
+
+def met(program: Program, point: Point) -> bool:
+    missed, terms = residuals(program, point)
+    allowed = np.where(program.integral_rows, tols.INTEGRAL_ROW, tols.FINITE_ROW) * terms
+    return bool((missed <= allowed).all() or (missed <= allowed + placement_error(program, point).rows).all())
+
+
+def placement_error(program: Program, point: Point) -> Totals:
+    """How far the rounding of the atoms' places can move the objective and each row.
+
+    With it, cos(t) at the float nearest to pi / 2 counts as 0.
+    """
+    total = np.zeros(len(program.rhs) + 1)
+    for family, measure in zip(program.columns, point.measures, strict=True):
+        here, (lower, upper) = family.at(measure), _walls(family, measure)
+        step = tols.NOISE * np.minimum(
+            upper - lower, np.maximum(np.abs(measure.points), tols.UNBOUNDED_WIDTH)
+        )
+        size = abs(family.coefficients).sum(1)[:, None] * measure.sizes
+        for sign in (1.0, -1.0) if measure.points.shape[1] else ():
+            # The cosines tilt the step, so that it is along no axis and no diagonal.
+            moved = np.clip(measure.points + sign * step * np.cos(np.arange(step.shape[1])), lower, upper)
+            if family.basis.is_finite(moved).all():
+                change = np.abs(family.at(Sample(moved, measure.masses)) - here)
+                change[change > tols.VISIBLE * size] = 0.0  # That is a jump, and no rounding.
+                total[np.append(family.support, -1)] += change.sum(1)
+    return Totals(total[-1], total[:-1])
+
+
+def _walls(family: Family, measure: Sample) -> tuple[Array, Array]:
+    """For each atom, a box of the domain in which it may move: just its own place, on a curved piece."""
+    lower, upper = measure.points.copy(), measure.points.copy()
+    located = family.geometry.locate(measure.points)
+    for number, piece in enumerate(family.geometry.pieces):
+        if not piece.conditions:
+            lower[located == number], upper[located == number] = piece.lower, piece.upper
+    return lower, upper
+
+
+def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Point | None:
+    """The point itself if it meets the rows; else one very near it that does, or None.
+
+    Atoms change places only if their masses alone will not do, or as `move_atoms` says.
+    """
+    if met(program, point):
+        return point
+    for move in (False, True) if move_atoms is None and program.columns else (bool(move_atoms),):
+        trial, worst = point, residuals(program, point).missed
+        for count in range(40):  # Towards a double zero, Newton's steps only halve the distance.
+            trial, before = _correct(program, trial, move), worst
+            if met(program, trial):
+                return trial
+            worst = residuals(program, trial).missed
+            if count >= 3 and not (move_atoms and np.any((worst < 0.5 * before) & (worst > 0))):
+                break
+    # Contact at a round number, such as 0, is often forced, and then nothing but that number will do.
+    for digits in (12, 7, 4) if program.columns and move_atoms is None else ():
+        trial = rounded(program, point, digits)
+        for _ in range(3):
+            if met(program, trial := _correct(program, trial, False)):
+                return trial
+    return None
+
+
+def rounded(program: Program, point: Point, digits: int) -> Point:
+    """Each atom at the nearest decimal with about so many digits of its domain's width, if that is in it."""
+    measures = []
+    for family, measure in zip(program.columns, point.measures, strict=True):
+        points = measure.points
+        if pieces := family.geometry.pieces:
+            width = np.clip(
+                max((p.upper - p.lower).max() for p in pieces), tols.SAFE_DIVISOR, tols.UNBOUNDED_WIDTH
+            )
+            points = points.round(digits - int(np.log10(width))) + 0.0
+        usable = family.geometry.contains(points) & family.basis.is_finite(points)
+        measures.append(Sample(np.where(usable[:, None], points, measure.points), measure.masses).pooled())
+    return Point(point.x, tuple(measures))
+
+
+class _Freedom(NamedTuple):
+    """The ways to change a measure: its masses along `tangents`, and then its atoms' places by `lengths`."""
+
+    effect: Array
+    """What each way does to the family's finite rows."""
+    tangents: Array
+    lengths: Array
+
+
+@dataclass(frozen=True)
+class Linearization:
+    """matrix @ step = wanted would meet the `rows` that are tight or nearly so, each in units of its terms.
+
+    A step changes the variables by `reach`, the measures by their `freedoms`, and each slack by itself.
+    """
+
+    rows: Array
+    matrix: Matrix
+    wanted: Array
+    reach: Array
+    freedoms: list[_Freedom]
+
+
+def linearized(program: Program, point: Point, move: bool) -> Linearization:
+    slacks, terms = program.totals(point).rows, program.terms(point).rows
+    close = np.flatnonzero((program.equal | (slacks <= tols.NEARLY_TIGHT * terms)) & (terms > tols.UNDERFLOW))
+    missed = np.where(program.equal, slacks, np.minimum(slacks, 0.0))
+    # A variable at 0 may move too, by as much as it would take to mend a row alone.
+    mending = largest(scaled(program.matrix, np.where(missed != 0, 1 / np.abs(missed), 0.0)), 0)
+    reach = np.where(
+        (point.x == 0) & (mending > 0) & program.free, tols.MENDING_REACH / mending, np.abs(point.x)
+    )
+    blocks: list[Matrix] = [scaled(program.matrix, columns=reach)]
+    freedoms = [_freedom(*pair, move) for pair in zip(program.columns, point.measures, strict=True)]
+    for family, freedom in zip(program.columns, freedoms, strict=True):
+        blocks.append(transposed(widen(freedom.effect.T, family.support, len(slacks))))
+    order, spare = np.arange(len(close)), np.where(program.equal, 0.0, np.maximum(slacks, 0.0))[close]
+    whole = stack([stack(blocks, axis=1)[close], matrix(order, order, -spare, (len(close),) * 2)], axis=1)
+    terms = terms[close]
+    return Linearization(close, scaled(whole, 1 / terms), -missed[close] / terms, reach, freedoms)
+
+
+def _correct(program: Program, point: Point, move: bool) -> Point:
+    """One Gauss-Newton step that changes every number as little as possible beside its own size."""
+    system = linearized(program, point, move)
+    whole, wanted, reach, freedoms = system.matrix, system.wanted, system.reach, system.freedoms
+    if not np.isfinite(abs(whole).sum()):
+        return point
+    if isinstance(whole, np.ndarray):
+        step = np.linalg.lstsq(whole, wanted, rcond=tols.SOLVE_NOISE)[0]
+    else:
+        step = lsqr(whole, wanted, atol=tols.STRICT_MARGIN, btol=tols.STRICT_MARGIN, iter_lim=500)[0]
+    step, *parts = np.split(step, np.cumsum([len(reach), *(f.effect.shape[1] for f in freedoms)]))
+    x = point.x + reach * step
+    x[(np.abs(x) < tols.VANISHING * np.abs(point.x)) | (~program.free & (x < 0))] = 0.0
+    measures = []
+    for family, measure, freedom, part in zip(program.columns, point.measures, freedoms, parts, strict=False):
+        growth, travel = np.split(part, [measure.masses.size])
+        masses = measure.masses + (freedom.tangents @ growth.reshape(*measure.masses.shape, 1))[:, :, 0]
+        masses[np.abs(masses).max(1) < tols.VANISHING * measure.sizes] = 0.0
+        points = measure.points
+        if len(travel):
+            points = np.clip(
+                points + freedom.lengths * travel.reshape(points.shape), *_walls(family, measure)
+            )
+        measures.append(Sample(points, family.cone.dual.project(masses)).pooled())
+    return Point(x, tuple(measures))
+
+
+def _freedom(family: Family, measure: Sample, move: bool) -> _Freedom:
+    (count, size), points, d = measure.masses.shape, measure.points, measure.points.shape[1]
+    tangents = family.cone.dual.tangents(measure.masses)
+    effect = -family.at(Sample(np.repeat(points, size, 0), tangents.transpose(0, 2, 1).reshape(-1, size)))[
+        :-1
+    ]
+    if not move or not 0 < d <= LOW_DIMENSION or not count:
+        return _Freedom(effect, tangents, np.zeros((count, d)))
+    lower, upper = _walls(family, measure)
+    lengths = 0.1 * np.minimum(
+        np.minimum(points - lower, upper - points), np.abs(points) + tols.UNBOUNDED_WIDTH
+    )
+    corners = [end for piece in family.geometry.pieces for end in (piece.lower, piece.upper)] or points[:1]
+    slopes = finite_or_zero(
+        family.basis.curvature(points, np.min(corners, 0), np.max(corners, 0))[:, 1 : 1 + d]
+    )
+    mixed = np.einsum("nk,ain,ni->kani", measure.masses, slopes, lengths).reshape(-1, count * d)
+    return _Freedom(np.hstack([effect, -(family.coefficients @ mixed)[:-1]]), tangents, lengths)

@@ -1,0 +1,87 @@
+"""Whether a point's finite rows can be met exactly by a measure near its own.
+
+At the edge of the set of attainable moments they cannot: a fourth central moment of 1e-13 passes for 0,
+and lets mass stray by 1e-3. Beside a jump, or with masses that have no bound, it can buy any amount.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS, Array, dense, finite_or_zero
+from pyomo_sip.certify.finite_rows import linearized, residuals
+from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.program import editing
+from pyomo_sip.program.outcome import Bound
+from pyomo_sip.program.points import Point, Sample
+from pyomo_sip.program.program import Program
+
+_MAX_ENTRIES = 4_000_000
+
+
+def regular(program: Program, point: Point) -> bool:
+    """Whether the Jacobian of the rows is so well conditioned that a tiny step removes all their rounding."""
+    missed, terms = residuals(program, point)
+    curved = not all(family.cone.linear for family in program.columns)
+    for move in (False, True):
+        system = linearized(program, point, move)
+        rows, (height, width) = system.rows, system.matrix.shape
+        if not program.integral_rows[rows].any():
+            return True
+        if height <= width and height * width <= _MAX_ENTRIES:
+            least = np.linalg.svd(finite_or_zero(dense(system.matrix)), compute_uv=False)[-1]
+            # The rows are linear in the masses. In the atoms' places, and along a cone's edge, they bend,
+            # and Kantorovich's theorem then needs the square of the least singular value.
+            radius = least ** (2 if move or curved else 1)
+            if np.linalg.norm(missed[rows] / terms[rows] + EPS) < tols.REGULAR_STEP * radius:
+                return True
+    return False
+
+
+@dataclass(frozen=True)
+class FullSupport:
+    """`program` maximises a last variable s <= 1, the share of some uniform mass that the measures hold
+    besides their atoms. `effect` is the size of that mass' terms in each finite row."""
+
+    program: Program
+    effect: Array
+
+    def shown_by(self, bound: Bound) -> bool:
+        """Whether a solution holds so much of it that no rounding of its rows can account for that."""
+        if bound.point is None or not bound.value < -10 * tols.STRICT_MARGIN:
+            return False
+        missed, terms = residuals(self.program, bound.point)
+        enough = bound.point.x[-1] * self.effect >= tols.FULL_SUPPORT * (missed + EPS * terms)[:-1]
+        return bool((enough | (self.effect == 0)).all())
+
+
+def spread_measures(program: Program, context: Context) -> list[int]:
+    """The measures that range over more than finitely many columns."""
+    return Oracle(program.dual, context).curved
+
+
+def full_support(program: Program, context: Context, kept: Sequence[int] = ()) -> FullSupport | None:
+    """The search for measures of full support that meet the finite rows and the `kept` families.
+
+    None if a sample cannot see every integrand.
+    """
+    column, effect = np.zeros((2, len(program.rhs)))
+    for family in (program.columns[j] for j in spread_measures(program, context)):
+        points = context.searcher(family).first_points(max(500, 8 * len(family.basis)))
+        if len(family.support) and not np.abs(family.basis.values(points)).max(1).min() > tols.NEGLIGIBLE:
+            return None
+        table = family.at(Sample.product(points, family.cone.dual.center[None]))[:-1]
+        # Any positive weights give full support. These let each point use up about one right-hand side.
+        rhs = np.abs(program.rhs[family.support])
+        use = (np.abs(table[rhs > 0]) / rhs[rhs > 0, None] if rhs.any() else np.abs(table)).max(
+            0, initial=0.0
+        )
+        table /= np.maximum(use, tols.SMALL_SHARE * np.median(use) or use.max() or 1.0)
+        column[family.support] -= table.mean(1)
+        effect[family.support] += np.abs(table).mean(1)
+    everything = np.arange(len(program.cost)), np.arange(len(program.rhs))
+    rest = editing.restricted(program, *everything, kept, range(len(program.columns)))
+    return FullSupport(editing.maximizing_new_variable(rest, column, [None] * len(kept), free=False), effect)

@@ -1,0 +1,92 @@
+"""The margins that a point must have in its for-all rows to count as feasible.
+
+A small violation is not a bound, and neither is a tiny positive margin, which the residual of a finite
+row can cause. So a row is *settled* only if its margin is substantial, or if it is as good as a finite row.
+Any other row must be moved into its cone, past its own rounding, in the direction of a witness.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.program.points import Minima, Point
+from pyomo_sip.search.independence import independent
+from pyomo_sip.search.proof import rounding, tightened
+
+
+@dataclass(frozen=True)
+class Searched:
+    """A point, its objective, and the local minima of its rows."""
+
+    point: Point
+    value: float
+    minima: list[Minima]
+    proved: bool = False
+
+
+class Margins:
+    def __init__(self, oracle: Oracle) -> None:
+        self.oracle, self.program = oracle, oracle.program
+
+    def allowance(self, i: int) -> float:
+        """The share of its terms by which a family may be missed: 0, unless it is as good as a finite row."""
+        family = self.program.rows[i]
+        if family.cone.equality:
+            return tols.EQUALITY_ROW
+        if self.oracle.searchers[i].finite:
+            return tols.FINITE_ROW
+        return 0.0 if len(family.support) or i in self.program.coupled else tols.NOISE
+
+    def sizes(self, i: int, minima: Minima) -> Array:
+        """What the margins are measured against. A row that is as good as finite has only its own terms."""
+        return minima.sizes if self.allowance(i) and not self.program.rows[i].cone.equality else minima.scales
+
+    def shows_witness(self, restored: Searched) -> bool:
+        """Whether a restored point is strict, that is, none of its rows just reads 0 >= 0."""
+        return all(self.allowance(i) or minima.margins.any() for i, minima in enumerate(restored.minima))
+
+    def floor(self, i: int, found: Searched) -> float:
+        """The margin that a proof must show on the whole domain."""
+        weight = max(float(np.abs(term.weights).max()) for term in self.program.field(i, found.point).terms)
+        if not weight:
+            return -np.inf  # The row reads 0 >= 0.
+        # Where a row's terms vanish on all that was sampled, its weights say what would matter.
+        return -self.allowance(i) * max(float(self.sizes(i, found.minima[i])[0]), tols.NEGLIGIBLE * weight)
+
+    def settled(self, i: int, found: Searched) -> bool:
+        family, margins, sizes = self.program.rows[i], found.minima[i].margins, self.sizes(i, found.minima[i])
+        if family.cone.equality and i not in self.program.coupled:
+            # Independent basis functions must all have the weight 0, however small they are on this domain.
+            term = family.term(found.point.x)
+            left = np.abs(term.weights) > tols.FINITE_ROW * term.magnitudes
+            if left.any() and independent(self.oracle.searchers[i]):
+                return False
+        if allowance := self.allowance(i):
+            return bool((margins >= -allowance * sizes).all())
+        substantial = bool((margins > tols.STRICT_MARGIN * sizes).all())
+        return substantial or (not margins.any() and self.floor(i, found) == -np.inf)
+
+    def wanted(self, found: Searched, for_proof: bool = False) -> dict[int, Array]:
+        """For each family that is not settled, the margin to be had at each of its minima."""
+        minima, wanted = found.minima, {}
+        for i, m in enumerate(minima):
+            if not self.settled(i, found):
+                least = np.minimum(
+                    tols.LEAST_MARGIN * m.typical, np.where(m.sizes > 0, tols.ROUNDING * m.sizes, np.inf)
+                )
+                wanted[i] = 2 * EPS * m.sizes + least + tols.UNDERFLOW
+        # Intervals round outward, so a proof needs more margin than floating point does.
+        for group in self.oracle.groups if for_proof else ():
+            members, scans = [i for i in group.members if i in wanted], group.searcher.scans
+            if members and (margin := self.oracle.margin(members, found.point)).field.enclosable:
+                if len(scans) == 1 and scans[0] and not len(group.searcher.geometry.points):
+                    margin = tightened(margin, scans[0].piece)
+                counts = [len(minima[i].points) for i in members]
+                points = np.concatenate([minima[i].points for i in members])
+                noise = rounding(margin, points, np.repeat(np.arange(len(members)), counts))
+                for i, part in zip(members, np.split(noise, np.cumsum(counts)[:-1]), strict=True):
+                    wanted[i] = wanted[i] + 1.3 * part * (part < tols.VISIBLE * self.sizes(i, minima[i]))
+        return wanted

@@ -1,0 +1,146 @@
+"""Proofs that a point is feasible. A violation that they find instead is handed to the searches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.certify.margins import Searched
+from pyomo_sip.certify.restoration import Restorer
+from pyomo_sip.exchange.context import AUTO_WORK
+from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.program.points import Minima, Point
+from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened, undefined
+from pyomo_sip.search.tail import tail
+
+_ATTEMPTS = 10
+
+
+def cover(
+    oracle: Oracle, point: Point, minima: Sequence[Minima], floors: Sequence[float], budget: Budget
+) -> Verdict:
+    """Show each family's margin to be at least its floor on its whole domain."""
+    proved, stuck, failures = True, False, []
+    for group in oracle.groups:
+        scans = [scan for scan in group.searcher.scans if scan]
+        least = np.array([floors[i] for i in group.members])
+        if not scans or not np.isfinite(least).any():
+            continue
+        margin, family = oracle.margin(group.members, point), oracle.program.rows[group.members[0]]
+        contacts = np.concatenate([_contacts(minima[i], floors[i]) for i in group.members])
+        for scan in scans:
+            if not provable(margin, scan.piece):
+                proved = False
+                continue
+            if not scan.defined and len(holes := undefined(margin, scan, budget)):
+                family.require_finite(family.basis.values(holes), holes)
+            scan.defined = True
+            verdict = Prover(tightened(margin, scan.piece), scan, contacts, least).run(budget)
+            if len(verdict.suspects):
+                group.searcher.learn(verdict.suspects, verdict.widths)
+                failures.append(verdict)
+            for place in verdict.singular:
+                if (np.abs(contacts - place) <= tols.SAME_PLACE * scan.piece.units(place[None])).all(1).any():
+                    raise family.not_finite(place)
+            tails = (
+                () if scan.whole.bounded else (tail(oracle.margin([i], point), scan) for i in group.members)
+            )
+            proved = proved and verdict.proved and all(kind == "proved" for kind in tails)
+            stuck = stuck or verdict.stuck
+    return max(failures, key=lambda verdict: verdict.violated, default=Verdict(proved, stuck=stuck))
+
+
+def _contacts(minima: Minima, floor: float) -> Array:
+    """The minima at which the margin is about as low as it gets, or as it may."""
+    excess = minima.margins - max(floor, min(minima.least, 0.0))
+    return minima.points[excess <= tols.NEAR_CONTACT * minima.sizes + tols.VISIBLE * minima.typical]
+
+
+class WorstPoints(NamedTuple):
+    minima: list[Minima]
+    proved: bool
+    """That nothing is worse than these, by more than `tol` of the row's size."""
+    missed: bool
+    """Whether branch and bound found what the search had missed."""
+
+
+def worst_points(oracle: Oracle, point: Point) -> WorstPoints:
+    """Each family's minima at any point, feasible or not."""
+    minima, missed = oracle.search(point), False
+    settings, budget = oracle.context.settings, oracle.context.budget()
+    for _ in range(2 * _ATTEMPTS if settings.prove else 0):
+        floors = []
+        for family, found in zip(oracle.program.rows, minima, strict=True):
+            # Where a row's terms vanish on all that was sampled, its weights say what would matter.
+            size = max(found.scales[0], tols.NEGLIGIBLE * float(family.term(point.x).magnitudes.max()))
+            floors.append(min(found.least, 0.0) - settings.tol * size - tols.UNDERFLOW)
+        verdict = cover(oracle, point, minima, floors, budget)
+        if not verdict.violated:
+            return WorstPoints(minima, verdict.proved, missed)
+        minima, missed = oracle.search(point, minima), True
+    return WorstPoints(minima, oracle.exact, missed)
+
+
+def misses_violation(oracle: Oracle, point: Point) -> bool:
+    """Without a witness we cannot prove feasibility. Branch and bound can still find a violation that is too
+    narrow for the scan, so this runs it for its cuts."""
+    return bool(oracle.context.settings.prove) and worst_points(oracle, point).missed
+
+
+class Proof(NamedTuple):
+    feasible: Searched | None
+    """The best point that stands, which may or may not be `proved`."""
+    refuted: bool = False
+    """Whether a real violation was found. The point is then a costlier one, if there is any."""
+
+
+def prove(restorer: Restorer, source: Searched, found: Searched, spare: float, final: bool) -> Proof:
+    """Try to prove `found`, which was restored from `source`, at a cost of at most `spare` in the objective.
+
+    The first attempt keeps the margin at rounding level, and so keeps every digit. If it runs out of work,
+    the next buys a margin that takes far fewer boxes. After a refutation the caller should add cuts, so only
+    a `final` call goes on to prove the costlier point.
+    """
+    oracle = restorer.oracle
+    if not oracle.program.rows or not oracle.context.settings.prove:
+        return Proof(replace(found, proved=oracle.exact))
+    whole, trial = (
+        oracle.context.budget(),
+        restorer.restore(source.point, source.minima, for_proof=True) or found,
+    )
+    brief, first_value = Budget(min(whole.work, AUTO_WORK) / 4, whole.deadline), trial.value
+    spend, too_dear = 0.4 * max(spare - (first_value - found.value), 0.0), first_value - found.value > spare
+    refuted, widened = False, False
+    for attempt in range(_ATTEMPTS):
+        budget, floors = (
+            whole if widened else brief,
+            [restorer.margins.floor(i, trial) for i in range(len(trial.minima))],
+        )
+        verdict = cover(oracle, trial.point, trial.minima, floors, budget)
+        if verdict.proved:  # A closed bracket without a proof is preferred to an open one with a proof.
+            return Proof(found if too_dear and not final else replace(trial, proved=True), refuted)
+        if len(verdict.suspects):
+            restorer.witnesses.forget()
+        elif widened or whole.spent or (too_dear and not refuted) or not (budget.spent or verdict.stuck):
+            return Proof(found, refuted)
+        else:
+            widened = True
+        share = 1.0 if widened else min(1.0, tols.FIRST_MARGIN * 30**attempt) * (attempt > 0)
+        minima = oracle.search(source.point, trial.minima)
+        retried = restorer.restore(source.point, minima, for_proof=True, spend=share * spend)
+        if verdict.violated:
+            plain, most = (
+                restorer.restore(source.point, minima),
+                first_value + 2 * spend + tols.SMALL_SHARE * spare,
+            )
+            if retried is None or plain is None or (retried.value > most and not final):
+                return Proof(plain, refuted=True)
+            refuted, found = refuted or not plain.value <= found.value + spare, plain
+        if retried is None:
+            return Proof(found, refuted)
+        trial, too_dear = retried, too_dear or (retried.value - first_value > spare and not verdict.violated)
+    restorer.trouble = "a proof kept finding violations"
+    return Proof(None, refuted=True) if verdict.violated else Proof(found, refuted)

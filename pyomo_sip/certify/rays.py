@@ -1,0 +1,99 @@
+"""Directions of recession that lower the objective. A ray of the dual shows that a program is infeasible."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.certify.finite_rows import repair
+from pyomo_sip.certify.margins import Searched
+from pyomo_sip.certify.obstruction import forced_zeros
+from pyomo_sip.certify.proving import misses_violation, prove
+from pyomo_sip.certify.restoration import Restorer
+from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange.domain_exchange import DomainExchange
+from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.program import editing
+from pyomo_sip.program.outcome import Bound
+from pyomo_sip.program.points import Samples
+from pyomo_sip.program.program import Program
+from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
+
+_ROUNDS = 400
+
+
+@dataclass(frozen=True)
+class Rays:
+    """`found` holds a checked ray, if there is one. The `samples` cut off every ray that failed the check."""
+
+    samples: Samples
+    found: Bound | None = None
+    undecided: bool = False
+    """Whether directions remain that could be neither cut off nor checked."""
+
+
+def find_ray(program: Program, context: Context, seeds: Samples) -> Rays:
+    """Minimise the objective over directions, down to -1, so that each master has the value 0 or -1."""
+    directions = editing.with_objective_row(replace(editing.without_rhs(program), offset=0.0), 1.0, -1.0)
+    first = rays = _search(directions, context, seeds)
+    for _ in range(MAX_REDUCTIONS):
+        if not rays.undecided or (reduction := forced_zeros(directions, context)) is None:
+            break
+        directions = reduction.program
+        rays = _search(directions, context, None)
+    return replace(rays, samples=first.samples)
+
+
+def _search(directions: Program, context: Context, seeds: Samples | None) -> Rays:
+    exchange = DomainExchange(directions, context, seeds)
+    rays = _rounds(directions, exchange)
+    if exchange.status not in ("infeasible", "unbounded", "failed"):
+        return rays
+    # A ray that gains very little is too long for the back end, so look for short ones instead.
+    return _rounds(
+        directions, DomainExchange(_shortened(directions, exchange.scaling.units), context, exchange.samples)
+    )
+
+
+def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
+    """The exchange is on the directions, or on the short ones among them."""
+    oracle, control = Oracle(directions, exchange.context), exchange.context.control
+    restorer, promising = Restorer(oracle, exchange, exchange.scaling.units), tols.ROUGH
+    for candidate in islice(exchange, _ROUNDS):
+        least_gain = (
+            0.5
+            if exchange.program is directions
+            else tols.NEGLIGIBLE * directions.cost_terms(candidate.point)
+        )
+        if not candidate.value < -least_gain:
+            return Rays(exchange.samples)
+        last = exchange.status != "running"
+        if last or replace(candidate, columns=[]).relative_violation <= promising:
+            promising *= tols.ROUGH
+            ray = directions.origin().blend(candidate.point, -1 / candidate.value)
+            ray = repair(directions, ray.pruned(tols.NEGLIGIBLE), move_atoms=False) or ray
+            source = Searched(ray, -1.0, oracle.search(ray, candidate.rows))
+            restored = restorer.restore(ray, source.minima)
+            if restored is not None and restored.value < -tols.SMALL_SHARE:
+                feasible, refuted = prove(restorer, source, restored, -0.5 * restored.value, final=False)
+                if feasible is not None and not refuted:
+                    return Rays(exchange.samples, Bound(ray=feasible.point, proved=feasible.proved))
+            else:
+                refuted = last and misses_violation(oracle, ray)
+            if refuted:
+                exchange.restart(exchange.missed_cuts(replace(candidate, point=ray)))
+                promising = tols.ROUGH
+                continue
+        if exchange.crowded or control.limit:
+            break
+    solved = exchange.status in ("running", "converged", "stalled")
+    return Rays(exchange.samples, undecided=solved and not control.limit)
+
+
+def _shortened(directions: Program, units: Array) -> Program:
+    """The directions within a box of these units, and with a total mass of at most 1."""
+    directions = editing.with_bounds(directions, np.arange(len(units)), -units, units)
+    masses = [np.outer(family.cone.center, np.eye(1, len(family.basis))) for family in directions.columns]
+    return editing.with_variable(directions.dual, 1.0, np.zeros(len(units)), masses, free=False).dual

@@ -1,0 +1,129 @@
+"""Feasibility restoration: turns a nearly feasible point into one that a search finds feasible.
+
+First the finite rows are mended. Then the for-all rows get the margins that `Margins` asks for, by moving
+one variable or else by blending with a witness.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.certify.finite_rows import met, repair
+from pyomo_sip.certify.margins import Margins, Searched
+from pyomo_sip.certify.shifts import Shifts
+from pyomo_sip.certify.witness import Witnesses, is_wide
+from pyomo_sip.exchange.domain_exchange import DomainExchange
+from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.program.points import Minima, Point
+from pyomo_sip.search.tail import tail
+
+
+class Restorer:
+    """For the points of the oracle's program. The exchange's samples and the variables' usual sizes, `units`,
+    help the search for a witness. `trouble` says why the last failure happened."""
+
+    def __init__(self, oracle: Oracle, exchange: DomainExchange, units: Array) -> None:
+        self.oracle, self.program, self.tol = oracle, oracle.program, oracle.context.settings.tol
+        self.margins, self.shifts = Margins(oracle), Shifts(oracle.program)
+        self.witnesses = Witnesses(self.margins, exchange, units)
+        self.trouble, self.lacks_witness = "", False
+
+    def restore(
+        self, point: Point, minima: list[Minima] | None = None, for_proof: bool = False, spend: float = 0.0
+    ) -> Searched | None:
+        """A feasible point near this one, whose exact `minima` may be given.
+
+        Its margins cover the rounding of a proof if asked, and are as much wider as `spend` of the objective buys.
+        """
+        mended, rows = repair(self.program, point), self.program.rows
+        if mended is None:
+            self.trouble = "its finite rows are not met to the precision of their own terms"
+            return None
+        if mended is not point or minima is None:
+            minima = self.oracle.search(mended, minima or ())
+        start = Searched(mended, self.program.value(mended), minima)
+        wanted = self.margins.wanted(start, for_proof)
+        for i in wanted:
+            if rows[i].cone.equality:
+                self.trouble = f"{rows[i].name} is not met with equality"
+                return None
+        best = self._if_tails_hold(self._shift(start, wanted, spend) if wanted else start)
+        # Where a row's terms span many orders of magnitude a shift can be dear, while a witness is cheap.
+        dear = best is not None and best.value - start.value > spend + tols.NEGLIGIBLE * abs(start.value)
+        if wanted and (best is None or (dear and is_wide(self.program, start))):
+            blended = self._if_tails_hold(self._blend(start, wanted, for_proof, spend))
+            if blended is not None and (best is None or blended.value < best.value):
+                return blended
+        return best
+
+    def _shift(self, start: Searched, wanted: dict[int, Array], spend: float) -> Searched | None:
+        point, minima, chosen = Point(start.point.x.copy(), start.point.measures), list(start.minima), {}
+        for i, margins in wanted.items():
+            need, size = (
+                max(float((margins - minima[i].margins).max()), 0.0),
+                self.margins.sizes(i, minima[i])[0],
+            )
+            for move in self.shifts.moves[i]:
+                extra = min(spend / len(wanted) / (move.price or tols.TINY), self.tol * (size or 1.0))
+                done = move.sign * (point.x - start.point.x)[move.variable]
+                step = max((need + extra) / move.gain - done, 0.0)
+                # The variable must be able to go on to a substantial margin, or it shows no witness.
+                if self.shifts.room(point, move) >= step * move.gain + tols.STRICT_MARGIN * size:
+                    point.x[move.variable] += move.sign * step
+                    chosen[i] = move
+                    break
+            else:
+                return None
+        for i, move in chosen.items():
+            raised = move.gain * move.sign * (point.x - start.point.x)[move.variable]
+            minima[i] = replace(minima[i], margins=minima[i].margins + raised)
+        return Searched(point, self.program.value(point), minima)
+
+    def _blend(
+        self, start: Searched, wanted: dict[int, Array], for_proof: bool, spend: float
+    ) -> Searched | None:
+        for witness in self.witnesses.near(start):
+            affordable = spend / max(self.program.value(witness) - start.value, tols.TINY)
+            share = min(affordable, max(self.tol, tols.FREE_BLEND))
+            if (found := self._towards(witness, start, share, wanted, for_proof)) is not None:
+                return found
+        self.lacks_witness = self.oracle.context.control.seconds > 0
+        worst = min(wanted, key=lambda i: start.minima[i].least / (start.minima[i].typical or 1.0))
+        name = self.program.rows[worst].name
+        self.trouble = f"no point satisfies {name} strictly, so a small violation proves nothing"
+        return None
+
+    def _towards(
+        self, witness: Point, found: Searched, share: float, wanted: dict[int, Array], for_proof: bool
+    ) -> Searched | None:
+        """The first point with the wanted margins, at least this share of the way to the witness."""
+        program = self.program
+        for attempt in range(8):
+            for i, margins in wanted.items():
+                minima = found.minima[i]
+                at_witness = program.rows[i].cone.margin(program.field(i, witness).values(minima.points).T)
+                gain, need = at_witness - minima.margins, margins - minima.margins
+                shares = np.where(gain > 0, need / gain, np.inf)[need > 0]
+                share = max(share, 1.01 * 2**attempt * shares.max(initial=0.0))
+            if share > tols.HOPELESS_BLEND:
+                return None
+            if share:
+                point, share = found.point.blend(witness, min(share, 1.0)), 0.0
+                found = Searched(point, program.value(point), self.oracle.search(point, found.minima))
+                wanted = self.margins.wanted(found, for_proof)
+            if all((found.minima[i].margins >= 0.85 * margins).all() for i, margins in wanted.items()):
+                return found if met(program, found.point) else None
+        return None
+
+    def _if_tails_hold(self, found: Searched | None) -> Searched | None:
+        """The point, unless a row may fail beyond the scan of an unbounded domain."""
+        for i, family in enumerate(self.program.rows):
+            for scan in () if family.geometry.bounded else filter(None, self.oracle.searchers[i].scans):
+                if found and not scan.whole.bounded:
+                    noise = tols.NOISE * found.minima[i].typical
+                    if tail(self.oracle.margin([i], found.point), scan, noise) == "unknown":
+                        self.trouble = f"{family.name} does not settle as {family.variable} goes to infinity"
+                        return None
+        return found

@@ -1,0 +1,156 @@
+"""Witnesses, or Slater points, satisfy every for-all strictly. Blending with one removes a small violation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.certify.finite_rows import met, repair
+from pyomo_sip.certify.margins import Margins, Searched
+from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
+from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.functions.graph import ONE, Form, Graph
+from pyomo_sip.program import editing
+from pyomo_sip.program.points import Point, Sample, Samples
+from pyomo_sip.program.program import Family, Program
+
+_ROUNDS = 300
+
+
+def margin_program(program: Program, sizes: Sequence[Form | None]) -> Program:
+    """Maximise a last variable s <= 1 such that each family's margin is at least s times its size, if any."""
+    rows, parts = [], list[Array | None]()
+    for family, size in zip(program.rows, sizes, strict=True):
+        if size is not None and not size.keys() <= family.basis.position.keys():
+            family = editing.extended(family, [size])
+        rows.append(family)
+        parts.append(None if size is None else -np.outer(family.cone.center, family.basis.weights([size])))
+    program = replace(program, rows=tuple(rows))
+    return editing.maximizing_new_variable(program, np.zeros(len(program.rhs)), parts, free=True)
+
+
+def typical_size(family: Family, points: Array) -> float:
+    """The usual size of the family's largest coefficient at these points."""
+    table = family.at(Sample.product(points, np.ones((1, family.cone.size))), magnitudes=True)
+    return float(np.median(table.max(0))) or float(table.max()) or 1.0
+
+
+def curved_sizes(oracle: Oracle) -> list[Form | None]:
+    """Sizes for a `margin_program` that do not depend on a point: a constant for each curved family."""
+    sizes: list[Form | None] = [None] * len(oracle.searchers)
+    for i in oracle.curved:
+        sizes[i] = {ONE: typical_size(oracle.program.rows[i], oracle.searchers[i].first_points(9))}
+    return sizes
+
+
+class _WitnessSearch(DomainExchange):
+    def _candidate(self, point: Point, multipliers: Point) -> Candidate:
+        """Any margin will do, and asking for only a third of the master's takes few rounds."""
+        margin = point.x[-1]
+        if margin >= 2 * tols.STRICT_MARGIN:
+            point = Point(np.append(point.x[:-1], margin / 3), point.measures)
+        return replace(self.examine(point, multipliers), value=-margin)
+
+
+def find_witness(program: Program, context: Context, seeds: Samples | None = None) -> Point | None:
+    """For a `margin_program`: a feasible point whose s is substantial, or None if none is found."""
+    exchange = _WitnessSearch(program, context, seeds)
+    for candidate in islice(exchange, _ROUNDS):
+        if -candidate.value >= 2 * tols.STRICT_MARGIN:
+            holds = not any(map(len, exchange.primal.cuts(candidate.rows)))
+            if holds and (mended := repair(program, candidate.point)) is not None:
+                return mended
+        elif not program.columns:
+            break  # The master is a relaxation, and even it has no margin.
+        if exchange.crowded or context.control.seconds <= 0:
+            break
+    return None
+
+
+def is_wide(program: Program, found: Searched) -> bool:
+    """Whether some row's terms span many orders of magnitude, so that no constant margin suits it."""
+    return any(
+        not family.geometry.bounded
+        or m.sizes.max() > tols.WIDE_ROW * m.sizes[m.sizes > 0].min(initial=np.inf)
+        for family, m in zip(program.rows, found.minima, strict=True)
+    )
+
+
+class Witnesses:
+    """The witnesses of one side of an exchange. Each kind is searched for once, when it is first needed."""
+
+    def __init__(self, margins: Margins, exchange: DomainExchange, units: Array) -> None:
+        self._margins, self._exchange, self._units = margins, exchange, units
+        self._oracle, self._program = margins.oracle, margins.program
+        self._found: dict[tuple[bool, bool], Point | None] = {}
+
+    def forget(self) -> None:
+        """A proof has found what the searches missed, and so these may be no witnesses."""
+        self._found.clear()
+
+    def near(self, start: Searched) -> Iterator[Point]:
+        """Witnesses to blend this point with, from the most useful kind on."""
+        wide = is_wide(self._program, start)
+        if not wide and self._origin_serves(start):
+            yield self._program.origin()
+        # A margin that grows with the row's terms suits wide rows. A cap on the cost makes blending cheap.
+        kinds = [(pointwise, capped) for pointwise in (wide, not wide) for capped in (True, False)]
+        for kind in kinds if wide else kinds[:3]:
+            if kind not in self._found:
+                self._found[kind] = self._search(start, *kind)
+            if (witness := self._found[kind]) is not None:
+                yield witness
+
+    def _origin_serves(self, start: Searched) -> bool:
+        """Whether 0 is a witness with a good margin, as it often is where rows are limits on resources."""
+        if not met(self._program, origin := self._program.origin()):
+            return False
+        found = Searched(origin, self._program.offset, self._oracle.search(origin))
+        pairs = zip(found.minima, start.minima, strict=True)
+        good = all(at_origin.least > tols.GOOD_MARGIN * here.typical for at_origin, here in pairs)
+        return good and not self._margins.wanted(found)
+
+    def _search(self, start: Searched, pointwise: bool, capped: bool) -> Point | None:
+        program, units = self._program, np.maximum(np.abs(start.point.x), self._units)
+        sizes = [self._size(i, start, units, pointwise) for i in range(len(program.rows))]
+        if capped and (cap := program.cost_terms(start.point) or float(np.abs(program.cost) @ units)):
+            program = editing.with_objective_row(program, -1.0, program.offset - start.value - cap)
+        samples = self._exchange.samples
+        seeds = samples.dual if self._oracle is self._exchange.dual else samples
+        found = find_witness(margin_program(program, sizes), self._oracle.context, seeds)
+        return found and Point(found.x[:-1], found.measures)
+
+    def _size(self, i: int, start: Searched, units: Array, pointwise: bool) -> Form | None:
+        """The function that a witness' margin in this family is measured in; None if it needs no margin."""
+        family, weights = self._program.rows[i], self._weights
+        if self._margins.allowance(i) and self._margins.settled(i, start):
+            return None
+        if pointwise and i not in self._program.coupled and family.geometry.pieces:
+            return _pointwise_size(family, units)
+        # A family whose terms happen to be 0 at this point is measured by the sizes that the others have.
+        usual = max(minima.typical / weight for minima, weight in zip(start.minima, weights, strict=True))
+        size = max(start.minima[i].typical, tols.SIZE_FLOOR * usual * weights[i])
+        return {ONE: size or float(family.term(units).magnitudes.max()) or 1.0}
+
+    @cached_property
+    def _weights(self) -> list[float]:
+        """Each family's largest coefficient."""
+        found = [float(abs(family.coefficients).max()) for family in self._program.rows]
+        for (i, _), kernel in self._program.kernels.items():
+            found[i] = max(found[i], float(np.abs(kernel.weights).max()))
+        return [weight or 1.0 for weight in found]
+
+
+def _pointwise_size(family: Family, units: Array) -> Form:
+    """A positive function that grows as the family's terms do, for variables of these sizes."""
+    weights = family.term(units).magnitudes.sum((0, 2)).tolist()
+    graph, top = Graph(), max(weights) or 1.0
+    squares = [
+        graph.power({f: w / top}, 2.0) for f, w in zip(family.basis.functions, weights, strict=True) if w
+    ]
+    return {node: top * w for node, w in graph.apply("sqrt", graph.add(squares)).items()} or {ONE: 1.0}

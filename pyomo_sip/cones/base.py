@@ -1,0 +1,114 @@
+"""What the solver asks of a closed convex cone K.
+
+A row's values lie in K. Its multipliers, and so the masses of a measure, lie in `dual`, which may be
+another cone. Vectors have shape (N, size), and are packed so that the dot product pairs K with its dual.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.functions.enclosure import Enclosure
+
+
+@dataclass(frozen=True)
+class Cone(ABC):
+    size: int = 1
+
+    name: ClassVar[str]
+    linear: ClassVar[bool] = False
+    """Whether a row in the cone is one linear row. It is then an `inequality` or an `equality`."""
+    inequality: ClassVar[bool] = False
+    equality: ClassVar[bool] = False
+    signs: ClassVar[tuple[float, ...]] = ()
+    """For a linear cone, the s for which it asks s * value >= 0."""
+    lipschitz: ClassVar[float]
+    """A bound on the slope of `margin` in the Euclidean norm. Proofs rest on it."""
+
+    @classmethod
+    def of_length(cls, length: int) -> Self:
+        """The cone whose members, as a user writes them, have this `len`."""
+        return cls(length)
+
+    @property
+    @abstractmethod
+    def dual(self) -> "Cone": ...
+
+    @property
+    @abstractmethod
+    def center(self) -> Array:
+        """The vector e with margin(v + s e) = margin(v) + s; 0 for a cone without an interior."""
+
+    @abstractmethod
+    def margin(self, vectors: Array) -> Array:
+        """How far inside the cone each vector (..., size) is. It is concave, and >= 0 just on the cone."""
+
+    @abstractmethod
+    def deepest_cuts(self, vectors: Array) -> Array:
+        """For each vector, the member z of the dual cone with z . vector = margin(vector)."""
+
+    @abstractmethod
+    def first_cuts(self) -> Array:
+        """A few members of the dual cone that span the space, to start an outer approximation."""
+
+    @abstractmethod
+    def project(self, vectors: Array) -> Array:
+        """The nearest members of the cone."""
+
+    @abstractmethod
+    def tangents(self, members: Array) -> Array:
+        """A matrix (size, size) per member. Small steps in its range stay in the cone to second order."""
+
+    @abstractmethod
+    def for_clarabel(self) -> Any:
+        """Clarabel's object for this cone."""
+
+    @abstractmethod
+    def sides(self, entries: Sequence[Any], terms: Any) -> tuple[Any, Any]:
+        """Expressions with left <= right just if the entries, without their `factors`, are in the cone.
+
+        `terms` offers the modelling language's functions, such as `norm`.
+        """
+
+    def margin_error(self, centres: Array, radii: Array) -> Array:
+        """How far the computed margin of a centre can be from the true one of any vector within the radii.
+
+        The computation itself is taken to err by (size + 4) eps times the norm, as an eigenvalue does.
+        """
+        rounding = (self.size + 4) * EPS * np.linalg.norm(centres, axis=-1)
+        return self.lipschitz * np.linalg.norm(radii, axis=-1) + rounding
+
+    def least_margin(self, vectors: Enclosure) -> Array:
+        """A proved lower bound on the margin of each set of vectors."""
+        centres, radii = vectors.middle()
+        return np.fmax(self.margin(centres) - self.margin_error(centres, radii), -np.inf)
+
+    @property
+    def layout(self) -> Array:
+        """A member as a user writes it, a number, a list or a matrix, with each entry's packed position."""
+        return np.arange(self.size)
+
+    @property
+    def factors(self) -> Array:
+        """What each entry is multiplied by when it is packed."""
+        return np.ones(self.size)
+
+    @cached_property
+    def places(self) -> Array:
+        """(size, layout.ndim): where each packed entry first stands in the layout."""
+        return np.argwhere(self.layout >= 0)[np.unique(self.layout, return_index=True)[1]]
+
+    def pack(self, members: Array) -> Array:
+        return members[(..., *self.places.T)].reshape(-1, self.size) * self.factors
+
+    def unpack(self, vectors: Array) -> Array:
+        return (vectors / self.factors)[..., self.layout]
+
+    def arrange(self, entries: Sequence[Any]) -> Any:
+        """Expressions in packed order, as the number, list or list of lists that a user writes."""
+        return np.fromiter(entries, object, self.size)[self.layout[None]].tolist()[0]

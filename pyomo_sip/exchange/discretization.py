@@ -1,0 +1,210 @@
+"""A program on finitely many points of its domains, as a master; and the master's answers, as points."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyomo_sip import backends
+from pyomo_sip.arrays import Array, Matrix, dense, stack, widen
+from pyomo_sip.backends.base import Answer
+from pyomo_sip.cones import Cone
+from pyomo_sip.errors import SipError
+from pyomo_sip.exchange.master import Master
+from pyomo_sip.exchange.scaling import Draft, choose_scaling
+from pyomo_sip.program.points import Point, Sample, Samples
+from pyomo_sip.program.program import Program
+from pyomo_sip.rewrites.bounds import Bounded
+
+MAX_ENTRIES = 60_000_000
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """A sample of one family, as the rows `block @ x >= rhs` without the measures' part."""
+
+    family: int
+    sample: Sample
+    block: Matrix
+    rhs: Array
+
+
+class _Axis:
+    """The sampled rows of a program, with the family that owns each, in the master's order.
+
+    The sampled atoms of its measures are the same for its dual.
+    """
+
+    def __init__(self, program: Program, conic: bool) -> None:
+        self.program, self.conic = program, conic
+        self.samples, self.owner = [family.empty for family in program.rows], np.zeros(0, int)
+
+    def whole_cone(self, i: int) -> Cone | None:
+        """The family's cone, if the back end takes it whole rather than as cuts."""
+        cone = self.program.rows[i].cone
+        return cone if self.conic and not cone.linear else None
+
+    def lines(self, i: int, sample: Sample) -> Sample:
+        """One entry per row of the master. A whole cone takes one for each coordinate, and no point twice."""
+        if (cone := self.whole_cone(i)) is None:
+            return sample
+        known = {point.tobytes() for point in self.samples[i].points}
+        new = {point.tobytes(): k for k, point in enumerate(sample.points) if point.tobytes() not in known}
+        return Sample.product(sample.points[list(new.values())], np.eye(cone.size))
+
+    def cuts(self, i: int, lines: Sample) -> Cuts:
+        family = self.program.rows[i]
+        table = family.at(lines)
+        return Cuts(i, lines, widen(table[:-1].T, family.support, len(self.program.cost)), -table[-1])
+
+    def kernel(self, cuts: Cuts, j: int, atoms: Sample) -> Array:
+        """The cuts' coefficients on these atoms of measure j."""
+        kernel = self.program.kernels.get((cuts.family, j))
+        if kernel is None or not len(atoms):
+            return np.zeros((len(cuts.rhs), len(atoms)))
+        table = kernel.at(cuts.sample, atoms)
+        self.program.rows[cuts.family].require_finite(table.T, cuts.sample.points)
+        return table
+
+    def append(self, batch: list[Cuts], other: "_Axis") -> Matrix:
+        """Record the cuts. Returns their coefficients on the variables, and then on the other axis' atoms."""
+        block = stack([cuts.block for cuts in batch])
+        owner = np.repeat([cuts.family for cuts in batch], [len(cuts.rhs) for cuts in batch])
+        coupling = np.zeros((len(owner), len(other.owner)))
+        for cuts in batch:
+            self.samples[cuts.family] += cuts.sample
+            for j, atoms in enumerate(other.samples if cuts.family in self.program.coupled else ()):
+                coupling[np.ix_(owner == cuts.family, other.owner == j)] = self.kernel(cuts, j, atoms)
+        self.owner = np.concatenate([self.owner, owner])
+        return stack([block, coupling], axis=1) if len(other.owner) else block
+
+    def measures(self, amounts: Array) -> tuple[Sample, ...]:
+        """Each family's measure, from the multipliers of the sampled rows."""
+        found, start, order = [], 0, np.argsort(self.owner, kind="stable")
+        for i, (family, sample) in enumerate(zip(self.program.rows, self.samples, strict=True)):
+            mine, start = amounts[order[start : start + len(sample)]], start + len(sample)
+            live = mine != 0 if family.cone.equality or self.whole_cone(i) else mine > 0
+            measure = Sample(sample.points[live], sample.masses[live] * mine[live, None])
+            # A basic solution uses no row twice, and in many dimensions sorting the points is dear.
+            distinct = family.cone.linear and not self.conic and family.geometry.dimension > 3
+            found.append(measure if distinct else measure.pooled())
+        return tuple(found)
+
+
+class Discretization:
+    """The `first` samples choose the master's units, together with a `guide` as in `choose_scaling`."""
+
+    def __init__(
+        self,
+        program: Program,
+        backend: str,
+        first: Samples,
+        integer: Array | None = None,
+        guide: Array | None = None,
+    ) -> None:
+        self.program, solver = program, backends.create(backend)
+        self._rewrite(Bounded(program), solver.conic)
+        cuts, atoms = self._tabulate(first)
+        self.scaling = choose_scaling(self._draft(cuts, atoms), solver.magnitude, integer, guide)
+        if len(self.scaling.mixed):  # A combination of variables cannot take their bounds.
+            self._rewrite(Bounded(program, self.scaling.mixed), solver.conic)
+        bounded, rest = self._bounded, self._bounded.program
+        self.master = Master(solver, self.scaling, program.cost, bounded.lower, bounded.upper, integer)
+        self._add_columns(atoms, first=True)
+        if len(rest.rhs):
+            self.master.add_rows(self._finite_rows(atoms), rest.rhs, rest.equal)
+        self._add_rows(cuts)
+
+    def _rewrite(self, bounded: Bounded, conic: bool) -> None:
+        self._bounded = bounded
+        self.rows, self.columns = _Axis(bounded.program, conic), _Axis(bounded.program.dual, conic)
+
+    @property
+    def samples(self) -> Samples:
+        return Samples(list(self.rows.samples), list(self.columns.samples))
+
+    def lines(self, new: Samples) -> Samples:
+        """The rows and columns that the master would get for these samples."""
+        rows = [self.rows.lines(i, sample) for i, sample in enumerate(new.rows)]
+        return Samples(rows, [self.columns.lines(j, sample) for j, sample in enumerate(new.columns)])
+
+    def _tabulate(self, new: Samples) -> tuple[list[Cuts], list[Cuts]]:
+        program, new = self.program, self.lines(new)
+        pairs = zip([*new.rows, *new.columns], program.rows + program.columns, strict=True)
+        count = sum(len(sample) * len(family.support) for sample, family in pairs)
+        count += sum(len(new.rows[i]) * len(new.columns[j]) for i, j in program.kernels)
+        if count > MAX_ENTRIES:
+            raise SipError(
+                f"The finite master would have {count:.2g} entries; the limit is {MAX_ENTRIES:.0g}. "
+                "Use fewer grid points, or method='exchange'."
+            )
+        cuts = [self.rows.cuts(i, lines) for i, lines in enumerate(new.rows) if len(lines)]
+        return cuts, [self.columns.cuts(j, lines) for j, lines in enumerate(new.columns) if len(lines)]
+
+    def _finite_rows(self, atoms: list[Cuts]) -> Matrix:
+        return stack([self._bounded.program.matrix, *(-dense(part.block).T for part in atoms)], axis=1)
+
+    def _draft(self, cuts: list[Cuts], atoms: list[Cuts]) -> Draft:
+        program, blocks = self._bounded.program, [self._finite_rows(atoms)]
+        for part in cuts:
+            kernels = [self.rows.kernel(part, other.family, other.sample) for other in atoms]
+            blocks.append(stack([part.block, *kernels], axis=1) if atoms else part.block)
+        tight = [np.full(len(part.rhs), not program.rows[part.family].cone.inequality) for part in cuts]
+        free = [np.full(len(part.rhs), not program.columns[part.family].cone.inequality) for part in atoms]
+        sampled = np.zeros(len(program.cost), bool)
+        for family in () if atoms else program.rows:
+            sampled[family.support] = True
+        return Draft(
+            cost=np.concatenate([program.cost, *(-part.rhs for part in atoms)]),
+            matrix=stack(blocks),
+            rhs=np.concatenate([program.rhs, *(part.rhs for part in cuts)]),
+            lower=self._bounded.lower,
+            upper=self._bounded.upper,
+            tight=np.concatenate([program.equal, *tight]),
+            free=np.concatenate([program.free, *free]),
+            mixable=sampled & program.free,
+            finite=len(program.rhs),
+            far=not all(family.geometry.bounded for family in program.rows + program.columns),
+        )
+
+    def add(self, new: Samples) -> None:
+        cuts, atoms = self._tabulate(new)
+        self._add_columns(atoms)
+        self._add_rows(cuts)
+
+    def _add_rows(self, cuts: list[Cuts]) -> None:
+        for cone, group in itertools.groupby(cuts, lambda part: self.rows.whole_cone(part.family)):
+            batch = list(group)
+            counts, rhs = {p.family: len(p.rhs) for p in batch}, np.concatenate([p.rhs for p in batch])
+            equal = np.repeat([self.program.rows[i].cone.equality for i in counts], list(counts.values()))
+            self.master.add_rows(self.rows.append(batch, self.columns), rhs, equal, counts, cone)
+
+    def _add_columns(self, atoms: list[Cuts], first: bool = False) -> None:
+        """An atom is minus a row of the dual. The `first` ones come before there are any rows."""
+        for part in atoms:
+            block, cone = -self.columns.append([part], self.rows), self.columns.whole_cone(part.family)
+            free, counts = self.program.columns[part.family].cone.equality, {part.family: len(part.rhs)}
+            self.master.add_columns(
+                -part.rhs, block[:, :0] if first else block, free, counts, cone and cone.dual
+            )
+
+    def drop(self, dropped: Array) -> None:
+        """Remove the marked sampled rows."""
+        axis = self.rows
+        for i in set(axis.owner[dropped].tolist()):
+            axis.samples[i] = axis.samples[i][~dropped[axis.owner == i]]
+        axis.owner = axis.owner[~dropped]
+        self.master.drop_rows(np.append(np.zeros(len(axis.program.rhs), bool), dropped))
+
+    def point(self, answer: Answer) -> Point:
+        assert answer.x is not None
+        x, masses = answer.x[: len(self.program.cost)], answer.x[len(self.program.cost) :]
+        return Point(np.where(self.program.free, x, np.maximum(x, 0.0)), self.columns.measures(masses))
+
+    def multipliers(self, answer: Answer) -> Point:
+        assert answer.y is not None and answer.reduced is not None
+        finite = len(self.rows.program.rhs)
+        y = self._bounded.map_back(answer.y[:finite], answer.reduced)
+        return Point(
+            np.where(self.program.equal, y, np.maximum(y, 0.0)), self.rows.measures(answer.y[finite:])
+        )

@@ -1,0 +1,156 @@
+"""The loop on a program, with searches of its domains as the oracle. Every search of the solver is this."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.backends.base import Answer
+from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange.discretization import Discretization
+from pyomo_sip.exchange.loop import Loop
+from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.program.points import Minima, Point, Samples
+from pyomo_sip.program.program import Program
+
+_IDLE_ROUNDS = 4
+_MAX_COUPLED = 600_000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A point and multipliers, with the local minima of the for-all rows and of the reduced costs."""
+
+    point: Point
+    multipliers: Point
+    value: float
+    rows: list[Minima]
+    columns: list[Minima]
+    exact: bool = False
+    """Whether the searches ran to full precision."""
+
+    @property
+    def dual(self) -> "Candidate":
+        return Candidate(self.multipliers, self.point, -self.value, self.columns, self.rows, self.exact)
+
+    @property
+    def violation(self) -> float:
+        return max([0.0, *(-minima.least for minima in self.rows + self.columns)])
+
+    @cached_property
+    def relative_violation(self) -> float:
+        return max([0.0, *(minima.relative_violation for minima in self.rows + self.columns)])
+
+
+class DomainExchange(Loop[Candidate]):
+    """`status` is known when a candidate is yielded, so a caller can tell the last one. `method` is as in
+    `sip.solve`, and `guide` as in `choose_scaling`."""
+
+    def __init__(
+        self,
+        program: Program,
+        context: Context,
+        seeds: Samples | None = None,
+        method: str = "exchange",
+        guide: Array | None = None,
+    ) -> None:
+        self.program, self.context, self.method, self._guide = program, context, method, guide
+        self.primal, self.dual = Oracle(program, context), Oracle(program.dual, context)
+        self.candidate: Candidate | None = None
+        rows = self.primal.first_cuts(seeds.rows if seeds else None, method == "grid")
+        self._start(Samples(rows, self.dual.first_cuts(seeds.columns if seeds else None, method == "grid")))
+
+    def _start(self, samples: Samples) -> None:
+        self._finite = Discretization(self.program, self.context.settings.backend, samples, guide=self._guide)
+        self.scaling, self._backend = self._finite.scaling, self._finite.master.backend
+        self._first, self._ages, self._dropped_at = len(self._finite.rows.owner), np.zeros(0, int), -math.inf
+        self._least_violation, self._value_then, self._waited = math.inf, math.nan, 0
+        self._begin(self._finite.master)
+
+    @property
+    def samples(self) -> Samples:
+        return self._finite.samples
+
+    @property
+    def usual_sizes(self) -> Array:
+        """The sizes that the master expects of the variables."""
+        return self.scaling.units * self._backend.magnitude
+
+    @property
+    def crowded(self) -> bool:
+        """Whether a master with both rows and columns has grown too large to go on."""
+        return len(self._finite.rows.owner) * len(self._finite.columns.owner) > _MAX_COUPLED
+
+    def add(self, new: Samples) -> None:
+        self._finite.add(new)
+
+    def restart(self, new: Samples) -> None:
+        """Go on with samples that the first ones gave no hint of, in units that take them into account."""
+        self._start(self.samples + new)
+
+    def examine(self, point: Point, multipliers: Point, rough: float = tols.ROUGH) -> Candidate:
+        rows = self.primal.search(point, multipliers.measures, rough)
+        columns = self.dual.search(multipliers, point.measures, rough)
+        return Candidate(point, multipliers, self.program.value(point), rows, columns, exact=not rough)
+
+    def cuts(self, candidate: Candidate) -> Samples:
+        """The candidate's violated rows and profitable columns."""
+        most = 1 if self.method == "cutting_plane" else None
+        return Samples(self.primal.cuts(candidate.rows, most), self.dual.cuts(candidate.columns, most))
+
+    def missed_cuts(self, candidate: Candidate) -> Samples:
+        """The same, once a proof has shown the searches what they missed."""
+        return self.cuts(self.examine(candidate.point, candidate.multipliers))
+
+    def _solve(self) -> Answer:
+        return self._master.solve(self.context.control.seconds)
+
+    def _candidate(self, point: Point, multipliers: Point) -> Candidate:
+        return self.examine(point, multipliers)
+
+    def _examine(self, answer: Answer) -> Candidate:
+        self.candidate = self._candidate(self._finite.point(answer), self._finite.multipliers(answer))
+        self._cuts, self._value = self.cuts(self.candidate), self.candidate.value
+        if self._out_of_patience(self.candidate.relative_violation):
+            self.status = "stalled"
+        elif self.status == "running" and not self._finite.lines(self._cuts).count:
+            self.status = "converged"
+        return self.candidate
+
+    def _out_of_patience(self, violation: float) -> bool:
+        """Whether many rounds have passed since the violation last fell well, or the value last moved."""
+        moved = not abs(self._value - self._value_then) <= tols.GAP * abs(self._value)
+        if violation < 0.7 * self._least_violation or (moved and violation > tols.PROGRESS):
+            self._least_violation = min(violation, self._least_violation)
+            self._value_then, self._waited = self._value, 0
+        else:
+            self._waited += 1
+        size = len(self.program.cost) + len(self.program.rhs)
+        patience = 5 if violation < self._backend.noise else 25 + min(size, 200)
+        return self._waited > patience * (8 if self.method == "cutting_plane" else 1)
+
+    def _extend(self, answer: Answer) -> None:
+        if self.method == "exchange" and not self.program.columns:
+            self._drop_idle(answer)
+        self.add(self._cuts)
+
+    def _drop_idle(self, answer: Answer) -> None:
+        """Rows go once they have long had no multiplier, and only as the value rises, which rules out cycles.
+
+        The first, even, sample stays: it keeps the master's steps short.
+        """
+        assert answer.y is not None
+        axis = self._finite.rows
+        idle, ages = answer.y[len(axis.program.rhs) :] == 0, np.zeros(len(axis.owner), int)
+        ages[: len(self._ages)] = self._ages
+        ages[: len(idle)] = (ages[: len(idle)] + 1) * idle
+        ages[: self._first], self._ages = 0, ages
+        risen = self._value > self._dropped_at + tols.PROGRESS * abs(self._value)
+        if risen and ages.max(initial=0) > _IDLE_ROUNDS:
+            kept = [f.cone.equality or bool(axis.whole_cone(i)) for i, f in enumerate(self.program.rows)]
+            dropped, self._dropped_at = (ages > _IDLE_ROUNDS) & ~np.array(kept)[axis.owner], self._value
+            self._finite.drop(dropped)
+            self._ages = ages[~dropped]

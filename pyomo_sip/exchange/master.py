@@ -1,0 +1,119 @@
+"""The one finite master: a conic linear program in arrays, which grows, and is kept scaled in a back end."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, Matrix, largest, reciprocal, scaled, stack
+from pyomo_sip.backends.base import Answer, Backend
+from pyomo_sip.cones import Cone
+from pyomo_sip.exchange.scaling import Scaling
+
+Counts = Mapping[int, int]
+"""For rows or columns that sample families: how many are of each family, in order."""
+
+
+class _Scales:
+    """The factor of each row, or of each added column, that brings its largest entry near 1."""
+
+    def __init__(self) -> None:
+        self.factors = np.zeros(0)
+        self._floors: dict[int, float] = {}
+
+    def extend(self, sizes: Array, constants: Array, counts: Counts | None, cone: Cone | None) -> Array:
+        """The factors of new lines whose largest entries have these sizes."""
+        if cone is not None:  # One factor for a whole vector keeps it in its cone.
+            sizes = np.repeat(sizes.reshape(-1, cone.size).max(1), cone.size)
+        if counts is None:
+            sizes = np.where(sizes > 0, sizes, np.abs(constants))
+        else:  # A sample that is 0 but for rounding must not be scaled up into a real row.
+            start = 0
+            for family, count in counts.items():
+                own, start = slice(start, start + count), start + count
+                if family not in self._floors:
+                    usual = (
+                        np.sort(sizes[own])[count // 2] or sizes[own].max() or np.abs(constants[own]).max()
+                    )
+                    self._floors[family] = tols.ROW_FLOOR * usual
+            sizes = np.maximum(sizes, np.repeat([self._floors[k] for k in counts], list(counts.values())))
+        self.factors = np.append(self.factors, new := reciprocal(sizes))
+        return new
+
+
+class Master:
+    """Minimise cost . x over a box, subject to rows. Columns that are added later follow those of x.
+
+    Everything that goes in or comes out is in the caller's units. `changed` says that there is something
+    new to solve.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        scaling: Scaling,
+        cost: Array,
+        lower: Array,
+        upper: Array,
+        integer: Array | None = None,
+    ) -> None:
+        self.backend, self.scaling, self.changed = backend, scaling, True
+        self._rows, self._columns = _Scales(), _Scales()
+        self._cost_factor = backend.magnitude * float(reciprocal(np.array(scaling.price)))
+        self._ends = lower / scaling.units, upper / scaling.units
+        # No back end takes a problem without columns, so a variable that is fixed at 0 comes first.
+        self._integer = None if integer is None else np.append(False, integer)
+        cost = np.append(0.0, scaling.columns(cost[None])) * self._cost_factor
+        lower, upper = (np.append(0.0, end) for end in self._ends)
+        backend.add_columns(cost, np.zeros((len(cost), 0)), lower, upper)
+
+    def add_rows(
+        self, block: Matrix, rhs: Array, equal: Array, counts: Counts | None = None, cone: Cone | None = None
+    ) -> None:
+        """block @ (all columns) >= rhs, or == rhs where `equal`; or with consecutive slacks in a `cone`."""
+        n, added = len(self.scaling.units), self._columns.factors
+        parts = [np.zeros((len(rhs), 1)), self.scaling.columns(block[:, :n] if len(added) else block)]
+        block = stack(parts + ([scaled(block[:, n:], columns=added)] if len(added) else []), axis=1)
+        factors = self._rows.extend(largest(block, 1), rhs, counts, cone)
+        self.backend.add_rows(scaled(block, factors), rhs * factors, equal, cone)
+        self.changed = True
+
+    def add_columns(
+        self,
+        cost: Array,
+        block: Matrix,
+        free: bool = False,
+        counts: Counts | None = None,
+        cone: Cone | None = None,
+    ) -> None:
+        """A variable per row of the block. They are >= 0, unless they are `free` or are vectors in a `cone`."""
+        block, done = scaled(block, columns=self._rows.factors), len(self._columns.factors)
+        planned = self.scaling.atom_units[done : done + len(cost)]
+        factors = self._columns.extend(
+            0.5 / planned if len(planned) else largest(block, 1), cost, counts, cone
+        )
+        lower, upper = np.full(len(cost), -np.inf if free or cone else 0.0), np.full(len(cost), np.inf)
+        self.backend.add_columns(
+            cost * factors * self._cost_factor, scaled(block, factors), lower, upper, cone
+        )
+        self.changed = True
+
+    def drop_rows(self, dropped: Array) -> None:
+        self._rows.factors = self._rows.factors[~dropped]
+        self.backend.drop_rows(dropped)
+
+    def solve(self, seconds: float) -> Answer:
+        """The answer's `reduced` costs are those of x alone."""
+        answer, self.changed = self.backend.solve(seconds, self._integer), False
+        bound, first = answer.bound / self._cost_factor, slice(1, 1 + len(self.scaling.units))
+        if answer.x is None or not np.isfinite(answer.x).all():
+            return Answer("failed" if answer.status == "optimal" else answer.status, bound=bound)
+        z = answer.x[first]
+        x = np.append(self.scaling.values(z), answer.x[first.stop :] * self._columns.factors)
+        if answer.y is None or answer.reduced is None:
+            return Answer(answer.status, x, bound=bound)
+        # Far from its bound, a variable's reduced cost is the back end's error, which that bound would magnify.
+        reduced = answer.reduced[first]
+        near = np.abs(z - np.where(reduced > 0, *self._ends)) <= 1 + np.abs(z)
+        y, reduced = answer.y * self._rows.factors, reduced * near / self.scaling.units
+        return Answer(answer.status, x, y / self._cost_factor, reduced / self._cost_factor, bound)

@@ -1,0 +1,112 @@
+"""The oracle of a program: where its for-all rows are worst at a point. Measures are the rows of the dual."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.domains.sampling import grid
+from pyomo_sip.exchange.context import Context
+from pyomo_sip.functions.field import Field
+from pyomo_sip.program.points import Minima, Point, Sample
+from pyomo_sip.program.program import Program
+from pyomo_sip.search.margin import Margin
+from pyomo_sip.search.searcher import Searcher
+
+_GROUP_SIZE = 32
+_FIRST_ENTRIES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Group:
+    """Families with one domain, basis and cone, which one evaluation therefore serves."""
+
+    members: list[int]
+    searcher: Searcher
+
+
+class Oracle:
+    def __init__(self, program: Program, context: Context) -> None:
+        self.program, self.context = program, context
+        self.searchers = [context.searcher(f, i not in program.coupled) for i, f in enumerate(program.rows)]
+        alike: dict[Any, list[int]] = {}
+        for i, searcher in enumerate(self.searchers):
+            alike.setdefault(i if i in program.coupled else searcher, []).append(i)
+        self.groups = [
+            Group(members[k : k + _GROUP_SIZE], self.searchers[members[0]])
+            for members in alike.values()
+            for k in range(0, len(members), _GROUP_SIZE)
+        ]
+
+    @property
+    def exact(self) -> bool:
+        """Whether every worst point is found in closed form, or among finitely many."""
+        return not any(any(searcher.scans) for searcher in self.searchers)
+
+    @property
+    def curved(self) -> list[int]:
+        """The inequalities that are more than finitely many linear rows. A witness is strict in these, and
+        on the other side their measures can have full support."""
+        return [i for i, s in enumerate(self.searchers) if not s.family.cone.equality and not s.finite]
+
+    def margin(self, members: Sequence[int], point: Point) -> Margin:
+        families = tuple(self.program.rows[i] for i in members)
+        if len(members) == 1:
+            return Margin(families, self.program.field(members[0], point))
+        terms = [family.term(point.x) for family in families]
+        stacked = replace(
+            terms[0],
+            weights=np.concatenate([term.weights for term in terms]),
+            magnitudes=np.concatenate([term.magnitudes for term in terms]),
+            roundoff=max(term.roundoff for term in terms),
+        )
+        return Margin(families, Field([stacked]))
+
+    def search(self, point: Point, hints: Sequence[Sample | Minima] = (), rough: float = 0.0) -> list[Minima]:
+        """Each family's local minima, also from the points of its `hints`, to the share `rough` of a violation."""
+        found: dict[int, Minima] = {}
+        for group in self.groups:
+            starts: list[Array] = [hints[i].points for i in group.members] if hints else []
+            minima = group.searcher.find(self.margin(group.members, point), starts, rough)
+            found.update(zip(group.members, minima, strict=True))
+        return [found[i] for i in range(len(found))]
+
+    def cuts(self, found: Sequence[Minima], most: int | None = None) -> list[Sample]:
+        """For each family, the `most` worst of its minima that are violated by more than rounding."""
+        cuts = []
+        for family, minima in zip(self.program.rows, found, strict=True):
+            if family.cone.equality:  # One point a round keeps its rows independent.
+                violated = np.flatnonzero(minima.margins < -0.3 * tols.EQUALITY_ROW * minima.scales)
+                cuts.append(Sample.product(minima.points[violated[:1]], family.cone.first_cuts()))
+            else:
+                cuts.append(minima.cuts(np.flatnonzero(minima.margins < -2 * EPS * minima.sizes)[:most]))
+        return cuts
+
+    def first_cuts(self, seeds: Sequence[Sample] | None = None, on_grid: bool = False) -> list[Sample]:
+        """For each family, an even sample and the `seeds`; or the user's fixed grid."""
+        cuts = []
+        for i, family in enumerate(self.program.rows):
+            sample = Sample.product(self._grid(i) if on_grid else self._even(i), family.cone.first_cuts())
+            if seeds is not None and len(seeds[i]) and not on_grid:
+                sample = seeds[i] if family.cone.equality else sample + seeds[i]
+            cuts.append(sample)
+        return cuts
+
+    def _grid(self, i: int) -> Array:
+        family = self.program.rows[i]
+        points = grid(family.geometry, self.context.settings.points)
+        if not len(points):
+            return self.searchers[i].first_points(1)
+        return points if family.geometry.bounded else points[family.basis.is_finite(points)]
+
+    def _even(self, i: int) -> Array:
+        """About twice as many points as the family has independent rows, which usually bounds the master."""
+        family, d = self.program.rows[i], self.program.rows[i].geometry.dimension
+        rank = min(len(family.support), len(family.basis) * family.cone.size)
+        count = max(2 * rank + 2, {0: 1, 1: 17, 2: 81}.get(d, 125)) if d <= 4 else min(2 * rank + 16, 200)
+        count = min(count, max(_FIRST_ENTRIES // (len(self.program.rows) * (len(family.support) + 1)), 3))
+        points = self.searchers[i].first_points(count if family.cone.linear else min(count, 2 * rank + 3))
+        return points[[len(points) // 2]] if family.cone.equality else points

@@ -1,1 +1,0 @@
-"""Grid, cutting plane and exchange; polish; witness and bracket."""

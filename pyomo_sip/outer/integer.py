@@ -1,0 +1,160 @@
+"""Programs with integer variables, by outer approximation.
+
+A mixed-integer master, a relaxation, proposes an assignment and gives the lower bound. The program with
+that assignment fixed is solved in full, which gives the upper bound and new cuts. Where the master's
+tolerances let it propose an assignment again in spite of its cuts, branching removes that one.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.exchange.context import Context
+from pyomo_sip.outer import Method
+from pyomo_sip.outer.relaxation import Proposal, Relaxation
+from pyomo_sip.program import editing
+from pyomo_sip.program.outcome import Bound, Outcome, unbounded
+from pyomo_sip.program.points import Point
+from pyomo_sip.program.program import Program
+from pyomo_sip.program.task import Task
+
+_MAX_BRANCHES = 300
+
+
+def outer_approximation(task: Task, context: Context) -> Method:
+    program, integer, control = task.program, task.integer, context.control
+    assert integer is not None
+    relaxed = yield Task(program, seeds=task.seeds)
+    if relaxed.refuted:
+        return relaxed
+    if relaxed.primal.ray is not None:
+        return (yield from _along_whole_ray(program, integer))
+    tree = _Tree(program, integer, context, relaxed)
+    with control.interruptible():
+        while not tree.done:
+            yield from tree.step()
+            now = tree.outcome
+            control.record(task.sign, now.lower, now.lower, now.upper)
+            if control.limit:
+                break
+    return replace(tree.outcome, limit=tree.outcome.limit or control.limit)
+
+
+def _along_whole_ray(program: Program, integer: Array) -> Method:
+    """The relaxation is unbounded. So is the program, if it has a point and a ray with whole entries."""
+    anywhere = yield Task(editing.without_cost(program), integer)
+    feasible = unbounded(program, Bound(proved=True), anywhere)
+    if feasible.refuted or math.isinf(feasible.upper):
+        return feasible
+    downhill = editing.with_objective_row(editing.without_rhs(program), -1.0, 1.0)
+    ray = yield Task(editing.without_cost(downhill), integer)
+    if math.isinf(ray.upper):
+        trouble = "the relaxation is unbounded, but no ray with whole entries was found"
+        return replace(feasible, limit=ray.limit, trouble=trouble)
+    return unbounded(program, Bound(ray=ray.primal.point, proved=ray.primal.proved), anywhere)
+
+
+@dataclass(order=True)
+class _Branch:
+    """The assignments from `lower` to `upper`, none of which is better than `bound`."""
+
+    bound: float
+    serial: int
+    lower: Array = field(compare=False)
+    upper: Array = field(compare=False)
+
+
+class _Tree:
+    """The open branches, least bound first, and the best assignment so far. Usually there is one branch."""
+
+    def __init__(self, program: Program, integer: Array, context: Context, relaxed: Outcome) -> None:
+        self._program, self._integer = program, integer
+        self._relaxation, self._proved = Relaxation(program, integer, context, relaxed), True
+        self._best = Outcome(allowed=relaxed.allowed, samples=relaxed.samples)
+        self._serials, everywhere = itertools.count(), np.full(integer.sum(), np.inf)
+        self._open = [_Branch(relaxed.lower, next(self._serials), -everywhere, everywhere)]
+        self._closed_bound = math.inf
+        self._solved: dict[bytes, Outcome] = {}
+
+    @property
+    def outcome(self) -> Outcome:
+        floor = min(self._closed_bound, self._best.upper, *(branch.bound for branch in self._open[:1]))
+        dual = Bound(proved=self._proved and self._relaxation.proved)
+        return replace(self._best, floor=floor, dual=dual, infeasible=floor == math.inf)
+
+    @property
+    def done(self) -> bool:
+        return not self._open or self._best.upper - self._open[0].bound <= self._best.allowed
+
+    def step(self) -> Generator[Task, Outcome, None]:
+        """Raise the bound of the lowest branch, close it, or split it."""
+        branch = self._open[0]
+        single = (branch.lower == branch.upper).all()
+        proposal = (
+            Proposal("optimal", branch.lower)
+            if single
+            else self._relaxation.propose(branch.lower, branch.upper)
+        )
+        if proposal.status == "infeasible":
+            return self._close(math.inf)
+        if proposal.values is None:
+            trouble = (
+                f"the mixed-integer master is {proposal.status}; bound the integer variables, or rescale"
+            )
+            limit = "the time limit was reached" if proposal.status == "limit" else None
+            return self._close(proposal.bound, Outcome(limit=limit, trouble=trouble))
+        values = proposal.values.round() + 0.0
+        repeated = values.tobytes() in self._solved
+        if not repeated:
+            self._learn(values, (yield Task(editing.with_fixed(self._program, self._integer, values))))
+        fixed = self._solved[values.tobytes()]
+        own = math.inf if fixed.refuted else fixed.lower
+        # If the master, which has an assignment's cuts, still picks it at about its true value, then no
+        # other is better, and that assignment's own bound, which is checked, holds for the whole branch.
+        agrees = (
+            abs(own - proposal.value) <= 10 * fixed.allowed and proposal.bound >= own - 10 * fixed.allowed
+        )
+        if single or (proposal.status == "optimal" and agrees and (repeated or own <= proposal.value)):
+            return self._close(own, fixed)
+        bound = max(branch.bound, proposal.bound - tols.INTEGER_BOUND * abs(proposal.bound))
+        if not repeated:
+            heapq.heapreplace(self._open, replace(branch, bound=bound))
+        elif self._relaxation.on_grid:
+            self._close(bound, fixed)
+        elif branch.serial > _MAX_BRANCHES:
+            trouble = fixed.trouble or "the mixed-integer master's tolerances keep the bracket open"
+            self._close(bound, Outcome(trouble=trouble))
+        else:
+            k = int(np.where(branch.lower < branch.upper, np.abs(proposal.values - values), -1.0).argmax())
+            self._split(bound, k, values[k])
+
+    def _learn(self, values: Array, fixed: Outcome) -> None:
+        self._solved[values.tobytes()] = fixed
+        self._relaxation.learn(fixed)
+        self._proved &= fixed.dual.proved or not (fixed.refuted or math.isfinite(fixed.lower))
+        point, better = fixed.primal.point, fixed.upper < self._best.upper or self._best.primal.point is None
+        if point is not None and not fixed.refuted and better:
+            x = np.zeros(len(self._integer))
+            x[self._integer], x[~self._integer] = values, point.x
+            primal = replace(fixed.primal, point=Point(x, point.measures), ray=None)
+            self._best = replace(self._best, primal=primal, allowed=fixed.allowed)
+
+    def _close(self, bound: float, cause: Outcome | None = None) -> None:
+        self._closed_bound = min(self._closed_bound, max(bound, heapq.heappop(self._open).bound))
+        if cause is not None and not cause.closed and not cause.refuted:
+            self._best = replace(self._best, limit=self._best.limit or cause.limit, trouble=cause.trouble)
+
+    def _split(self, bound: float, k: int, value: float) -> None:
+        """Replace the lowest branch by three: with variable k below this value, at it, and above it."""
+        branch = heapq.heappop(self._open)
+        for low, high in ((branch.lower[k], value - 1), (value, value), (value + 1, branch.upper[k])):
+            lower, upper = branch.lower.copy(), branch.upper.copy()
+            lower[k], upper[k] = low, high
+            if low <= high:
+                heapq.heappush(self._open, _Branch(bound, next(self._serials), lower, upper))

@@ -1,0 +1,34 @@
+"""What the rewrites of a program without a witness have in common."""
+
+import math
+from dataclasses import dataclass, replace
+
+from pyomo_sip.program.outcome import Outcome
+from pyomo_sip.program.program import Program
+
+MAX_REDUCTIONS = 8
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A program with the variables, measures, objective and feasible points of another, but other multipliers.
+
+    If it is not `exact`, it rests on rounded evidence, and is believed only if it has a feasible point.
+    """
+
+    program: Program
+    exact: bool = True
+
+    def map_back(self, reduced: Outcome, before: Outcome) -> Outcome:
+        """The original's outcome, from the reduced program's and from what was known `before`."""
+        if math.isinf(reduced.upper) and not reduced.primal.ray and not (reduced.refuted and self.exact):
+            return before
+        # The reduced program's multipliers are none of the original's, so only their bound is kept.
+        return replace(
+            reduced,
+            primal=replace(reduced.primal, minima=None),
+            dual=replace(before.dual, proved=reduced.dual.proved),
+            floor=reduced.lower,
+            infeasible=reduced.refuted,
+            samples=before.samples,
+        )

@@ -1,0 +1,1 @@
+"""The pipeline, which alone decides what runs after what, and its main search."""

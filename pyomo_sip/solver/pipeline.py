@@ -1,0 +1,85 @@
+"""What runs after what. Every program that a step makes comes back to `solve`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.certify.obstruction import forced_zeros
+from pyomo_sip.exchange.context import Context
+from pyomo_sip.outer import Method
+from pyomo_sip.outer.density import refine_cells
+from pyomo_sip.outer.integer import outer_approximation
+from pyomo_sip.program.editing import without_cost
+from pyomo_sip.program.outcome import Outcome, unbounded
+from pyomo_sip.program.task import Task
+from pyomo_sip.rewrites.blocks import Blocks, split
+from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
+from pyomo_sip.solver.measures import confinement, without_edge_bounds
+from pyomo_sip.solver.rounds import narrow_bracket
+from pyomo_sip.solver.workers import solve_each
+
+
+def _pipeline(task: Task, context: Context) -> Outcome:
+    # 1. Break the task into programs that are connected, continuous and free of caps.
+    if task.caps:
+        return _follow(refine_cells(task, context), context)
+    if task.may_split and (blocks := split(task.program)):
+        return _solve_blocks(blocks, task, context)
+    if task.integer is not None and task.integer.any():
+        return _follow(outer_approximation(task, context), context)
+
+    # 2. Run the exchange method, and certify its answer. Polish and forced zeros work on for-all rows, so a
+    # program with only measures goes through its dual. If rounding leaves the bracket open, rescale the
+    # variables by the point found and solve again, by the simplex method, which reaches more digits.
+    side = task.dual if task.program.columns and not task.program.rows else task
+    outcome, rescaled = narrow_bracket(side, context)
+    if rescaled is not None:
+        simplex = context.using(backend=context.settings.simplex_backend)
+        outcome = outcome.or_better(narrow_bracket(rescaled, simplex).outcome)
+    outcome = without_edge_bounds(side.program, outcome, context)
+
+    # 3. The bracket usually stays open because a side has no witness. Take out the cause, and start over.
+    may_reduce = task.reductions < MAX_REDUCTIONS
+    if may_reduce and outcome.unresolved and (reduction := forced_zeros(side.program, context)):
+        outcome = reduction.map_back(solve(side.reduced_to(reduction.program), context), outcome)
+    outcome = outcome if side is task else outcome.of_dual()
+    if may_reduce and outcome.unresolved and (reduction := confinement(task.program, context)):
+        outcome = reduction.map_back(solve(task.reduced_to(reduction.program), context), outcome)
+
+    # 4. An improving ray shows that the program is unbounded only together with a feasible point.
+    if outcome.primal.ray and not outcome.refuted and not task.reductions:
+        anywhere = solve(Task(without_cost(task.program), seeds=outcome.samples), context)
+        return unbounded(task.program, outcome.primal, anywhere)
+    return outcome
+
+
+def solve(task: Task, context: Context) -> Outcome:
+    """The pipeline, with NumPy's warnings off and with Ctrl-C as a limit like any other."""
+    with np.errstate(all="ignore"), context.control.interruptible():
+        return _pipeline(task, context)
+    return Outcome(limit=context.control.limit)
+
+
+def _follow(method: Method, context: Context) -> Outcome:
+    """Solve each task that an outer method asks for, until it returns its own outcome."""
+    try:
+        task = next(method)
+        while True:
+            task = method.send(solve(task, context))
+    except StopIteration as end:
+        return end.value
+
+
+def _solve_blocks(blocks: Blocks, task: Task, context: Context) -> Outcome:
+    tol, parts = context.settings.tol, [part.part_of(task) for part in blocks.parts]
+    outcomes = solve_each(solve, parts, context, task.executor)
+    whole = blocks.map_back(outcomes, tol)
+    if all(outcome.closed for outcome in outcomes) and not whole.closed:
+        # The blocks' values cancel, so each needs more digits than the sum does.
+        finer = max(tol * whole.allowed / sum(outcome.allowed for outcome in outcomes), tols.ROUNDING)
+        parts = [replace(part, seeds=outcome.samples) for part, outcome in zip(parts, outcomes, strict=True)]
+        again = solve_each(solve, parts, context.using(tol=finer), task.executor)
+        whole = blocks.map_back([*map(Outcome.or_better, outcomes, again)], tol)
+    context.control.record(task.sign, whole.upper, whole.lower, whole.upper)
+    return whole

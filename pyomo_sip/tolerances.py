@@ -1,0 +1,106 @@
+"""Every tolerance of the library. Each comment gives the unit, and then the reason.
+
+A "share" is a ratio to the quantity that is named. A row's "terms" are the sum of the magnitudes of all
+that it adds up, and its "size" is its terms at an ordinary point of the domain.
+"""
+
+# The range of floats. All are absolute.
+TINY = 1e-300  # Added to a divisor or to the radius of an interval, it covers 0 and underflow.
+UNDERFLOW = 1e-280  # Up to here a number may be nothing but multiples of TINY.
+SAFE_DIVISOR = 1e-150  # A quotient by this can still be squared.
+LEAST_STEP = 1e-60  # The step from 0 to a neighbour, since at the next float 1 / t overflows.
+DOMINANT = 1e100  # A weight that outweighs all others, and leaves room for products.
+OVERFLOW = 1e140  # A value whose square is about to overflow.
+HUGE = 1e308  # An interval's end stops here, so that it can be moved outward.
+
+# Rounding. All are shares of the terms of a computed number.
+ROUNDING = 1e-15  # A few operations.
+NOISE = 1e-14  # The evaluation of a function, or of a short sum.
+SOLVE_NOISE = 1e-13  # A long sum, or a small linear system.
+NEGLIGIBLE = 1e-12  # Beside the largest of its kind, a number below this share counts as absent.
+VISIBLE = 1e-9  # Above this share, a change or a singular value is plainly more than rounding.
+SINGULAR = 3e-15  # Of the largest singular value: below it, the computed one is rounding.
+RIDGE = 1e-14  # Added to the diagonal of a system with entries near 1, it picks the shortest solution.
+
+# When a row counts as met. All are shares of its terms. docs/solving.md lists these as trusted.
+FINITE_ROW = 1e-12  # What a correction by least squares can be relied on to reach.
+INTEGRAL_ROW = 1e-13  # Tighter, since a second moment of 1e-12 lets mass move by 1e-6.
+EQUALITY_ROW = 1e-11  # A for-all equality is enforced at a few points, and rounding grows between them.
+STRICT_MARGIN = 1e-10  # A margin that the residuals of the rows above cannot have caused.
+
+# The bracket.
+GAP = 1e-9  # Of the value: the default `tol`, ten times what the simplex method resolves.
+DUALITY_TEST_GAP = 1e-7  # Of the value: the duality checker needs bounds, not digits.
+DUALITY_GAP = 1e-6  # Of the value: a difference between the two sides that the checker calls a gap.
+CROSSED_BOUNDS = 1e-7  # Of the value: bounds that cross by more than this are both thrown away.
+NEAR_MISS = 1e3  # In units of `tol`: beyond it, a violation or a gap is not about to close.
+SMALL_SHARE = 1e-3  # Of a sum: a part that matters little, yet is far above rounding.
+SIZE_FLOOR = 1e-4  # Of its peers' size: the least size assumed for a quantity that happens to vanish.
+ILL_CONDITIONED = 1e9  # A basis that magnifies coefficients by this leaves fewer digits than `tol` needs.
+RAY_PLACEMENT = 1e-4  # Of a ray's gain: the most that the rounding of its atoms' places may explain.
+
+# Feasibility restoration and proofs.
+LEAST_MARGIN = 1e-24  # Of a row's size: the margin asked for even where all its terms vanish.
+WIDE_ROW = 1e5  # A ratio of a row's terms, beyond which one constant margin does not suit all its points.
+GOOD_MARGIN = 1e-2  # Of a row's size: with this margin a witness is as good as the best one.
+FREE_BLEND = 1e-6  # Of the way to a witness: a step that leaves the point's leading digits alone.
+HOPELESS_BLEND = 1e3  # Of the way to a witness: a step so long that this witness cannot serve.
+FIRST_MARGIN = 1e-4  # Of the gap that is to spare: what a second attempt at a proof first spends.
+NEAR_CONTACT = 1e-6  # Of a row's terms: a minimum this near the lowest is a centre for Taylor forms.
+LEAST_BOX = 1e-40  # Of a domain's width: a proof stops splitting here, which bounds its depth near 0.
+NEARLY_TIGHT = 1e-4  # Of a finite row's terms: a slack that a correction might use up.
+MENDING_REACH = 1e3  # Of the step that would mend a row: how freely a variable at 0 moves in a correction.
+VANISHING = 1e-7  # Of its old value: a number that a correction shrinks to this was meant to be 0.
+IDLE_MASS = 1e-10  # Of the largest mass: an atom that a back end's tolerances may have left behind.
+REGULAR_STEP = 1e-2  # Of Kantorovich's radius: a residual so far inside it can surely be removed.
+FULL_SUPPORT = 1e5  # Of a row's residual: a uniform mass that this residual cannot have paid for.
+
+# Forced zeros.
+REDUCIBLE_CONDITION = 1e6  # In a basis that magnifies more, a real margin can pass for rounding.
+NEARLY_NO_MARGIN = 1e-5  # Of a row's size: from this best margin on, multipliers point to the zeros.
+CLUSTER = 1e-2  # Of a domain's width: atoms or roots this close together stand for one zero.
+ZERO_DRIFT = 1e-5  # Of a domain's width: the farthest that a zero may lie from the multipliers' atom.
+
+# Scaling a master.
+COST_RANGE = 1e9  # Of the usual cost: a dearer column is scaled down, or the simplex method loses digits.
+PRICE_RANGE = 1e4  # Of the costs that must be matched: the most that an idle, dear column may add.
+ROW_FLOOR = 1e-5  # Of a family's usual entries: a smaller row may be rounding, and is not scaled up.
+INDEPENDENT = 1e-8  # Of a Gram matrix's trace: with eigenvalues above it, columns need no mixing.
+WEAK_DIRECTION = 1e-3  # Of the largest singular value: a smaller one makes the mixing worth while.
+LOST_DIRECTION = 1e-11  # Of the same: a spectrum that fades through here into rounding hides directions.
+
+# Back ends. All are absolute, in a master whose entries are near 1.
+SIMPLEX_FEASIBILITY = 1e-10  # The least that HiGHS accepts.
+SIMPLEX_FALLBACK = 1e-7  # HiGHS's default, for a master on which the tight setting fails.
+SIMPLEX_NOISE = 1e-11  # The violation at which rounds on a simplex method stop gaining.
+INTERIOR_POINT_NOISE = 1e-8  # The same for an interior-point method; Clarabel's default tolerance.
+INTERIOR_POINT_ATTEMPTS = ((1e-13, 1e-11), (1e-10, 1e-8), (1e-8, 1e-8))  # Tolerance and regularisation.
+IDLE_BOUND = 1e6  # A row with so large a right side spoils an interior-point method's start.
+LARGEST_BOUND = 1e19  # From ten times this, HiGHS reads a bound as infinite.
+INTEGRALITY = 1e-8  # Below this, HiGHS's branch and bound becomes unreliable.
+INTEGER_BOUND = 1e-9  # Of HiGHS's bound over all assignments: its own rounding, which is taken off.
+FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-integer solvers stop.
+
+# Rounds and Newton's polish.
+ROUGH = 1e-3  # Of a violation or a margin: a search for a cut needs no more precision.
+PROGRESS = 1e-7  # Of the value, or of a row's size: a change that is no back end's noise.
+NEWTON_DAMPING = 1e-10  # On the diagonal of a scaled system: it fixes a step where the optimum is flat.
+NEWTON_BASIN = 1e-3  # Of the point's size: below this step, convergence is quadratic or is rounding.
+NEWTON_CONVERGED = 2e-8  # Of the same: the square of this step, the next one, is rounding.
+FIRST_DIFFERENCE = 1e-6  # Of an argument's scale: balances truncation and rounding in a first derivative.
+SECOND_DIFFERENCE = 1e-5  # The same for a stencil that also gives second derivatives.
+
+# Searching a domain.
+UNBOUNDED_WIDTH = 1e3  # Absolute: the width assumed for a side without an end, to size a step by.
+SAMPLED_REACH = 1e8  # Absolute: an unbounded side is sampled to about here, and only probed beyond.
+SCANNED_REACH = 1e16  # Absolute: it is probed at least to here, where t + 1 rounds to t.
+CORNER_LADDER = (1e-3, 3e-5, 1e-6, 3e-8, 1e-10)  # Of the width: extra samples beside each kink and end.
+SAME_PLACE = 1e-9  # Of the width: points this close are one point, computed in two ways.
+SAME_MINIMUM = 2e-6  # Of the width: searches that end this close have found one minimum.
+POSITION = 1e-7  # Of the coordinates: about the root of rounding, to which values can locate a point.
+ON_EDGE = 1e4  # In roundings of a domain's condition: a point this near the edge is held on it.
+NEAR_EDGE = 1e-3  # Of the width: a condition this near stays active while a point is moved inside.
+PARALLEL = 1e-8  # A sine: normals at a smaller angle count as one.
+CURVED = 1e-6  # Of the steepest curvature, or of a row's terms at a cusp: a bend that is no rounding.
+POLE = 1e13  # Absolute: a basis function that a search drives beyond this may have a pole,
+POLE_GROWTH = 1e6  # if that is also so many times all that the scan saw of it.
