@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from optimal_smoothing.errors import SmoothingError as SmoothingError
     from optimal_smoothing.errors import SmoothingWarning as SmoothingWarning
+    from optimal_smoothing.fitting.fit import fit as fit
     from optimal_smoothing.paper.averaging import smoothed_probabilities as smoothed_probabilities
     from optimal_smoothing.paper.ball import ball_model as ball_model
     from optimal_smoothing.paper.ball import solve_ball as solve_ball
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from optimal_smoothing.paper.supports import gradient_bound as gradient_bound
     from optimal_smoothing.paper.sweep import grid_optima as grid_optima
     from optimal_smoothing.scheme.confidence import ABSTAIN as ABSTAIN
-    from optimal_smoothing.scheme.fitting import fit as fit
     from optimal_smoothing.scheme.smoothed import SmoothedClassifier as SmoothedClassifier
     from optimal_smoothing.scheme.smoothed import gaussian as gaussian
     from optimal_smoothing.scheme.smoothed import load as load
@@ -42,7 +42,7 @@ _HOMES = {
     "boundary_distance": "paper.boundary",
     "confidence_radius": "paper.radii",
     "dual_model": "paper.subproblem",
-    "fit": "scheme.fitting",
+    "fit": "fitting.fit",
     "gaussian": "scheme.smoothed",
     "gaussian_radius": "paper.radii",
     "gradient_bound": "paper.supports",

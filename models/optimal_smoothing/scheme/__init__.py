@@ -1,1 +1,1 @@
-"""Smoothing schemes that are certified at any scale: fitting, sampling, certificates and files."""
+"""Smoothing schemes that are certified at any scale: sampling, certificates and files."""

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from optimal_smoothing.scheme.ascent import Limits, Summits, ascend
-from optimal_smoothing.scheme.columns import generate_columns
-from optimal_smoothing.scheme.problem import Chunk, Problems, Settings, Solution, as_array
+from optimal_smoothing.fitting.ascent import Limits, Summits, ascend
+from optimal_smoothing.fitting.columns import generate_columns
+from optimal_smoothing.fitting.problem import Chunk, Problems, Settings, Solution, as_array
 
 _BISECTIONS = 3
 

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from optimal_smoothing.scheme.ascent import Limits, ascend
-from optimal_smoothing.scheme.master import Mixture, best_mixture
-from optimal_smoothing.scheme.problem import SCAN_POINTS, Problems, Solution, as_array
+from optimal_smoothing.fitting.ascent import Limits, ascend
+from optimal_smoothing.fitting.master import Mixture, best_mixture
+from optimal_smoothing.fitting.problem import SCAN_POINTS, Problems, Solution, as_array
 from optimal_smoothing.scheme.report import Status
 from optimal_smoothing.scheme.shifts import Floats
 

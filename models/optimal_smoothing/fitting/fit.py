@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.fitting import subproblems, validation
+from optimal_smoothing.fitting.problem import Chunk, Settings, Solution
 from optimal_smoothing.paper.tracing import has_continuous_data
-from optimal_smoothing.scheme import options, presmoothing, subproblems, validation
-from optimal_smoothing.scheme.problem import Chunk, Settings, Solution
+from optimal_smoothing.scheme import options, presmoothing
 from optimal_smoothing.scheme.progress import progress_bar
 from optimal_smoothing.scheme.report import Candidate, FitReport, Status
 from optimal_smoothing.scheme.shifts import Measures, Sites

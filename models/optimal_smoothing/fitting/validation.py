@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from optimal_smoothing.fitting.problem import Settings
 from optimal_smoothing.scheme import confidence
 from optimal_smoothing.scheme.noise import Purpose, Stream
-from optimal_smoothing.scheme.problem import Settings
 from optimal_smoothing.scheme.report import Candidate
 from optimal_smoothing.scheme.shifts import Measures, Sites, row_keys
 from optimal_smoothing.scheme.voting import Voter

@@ -1,0 +1,1 @@
+"""`fit`: the subproblems (7) at the anchors, and the choice of their support."""
