@@ -14,8 +14,8 @@ from torch import Tensor
 
 from optimal_smoothing.fitting.ascent import Limits, ascend
 from optimal_smoothing.fitting.master import Mixture, best_mixture
-from optimal_smoothing.fitting.problem import SCAN_POINTS, Problems, Solution, as_array
-from optimal_smoothing.scheme.report import Status
+from optimal_smoothing.fitting.problem import SCAN_POINTS, AnchorSolution, Problems, as_array
+from optimal_smoothing.scheme.report import SubproblemStatus
 from optimal_smoothing.scheme.shifts import Floats
 
 # The gradients of the columns of the anchors that are in work together hold about this many numbers.
@@ -42,7 +42,9 @@ class _Columns:
         return _Columns(*(np.concatenate([own, new[rows]]) for own, new in pairs))
 
 
-def generate_columns(problems: Problems, anchors: list[int], best: Tensor) -> Iterator[tuple[int, Solution]]:
+def generate_columns(
+    problems: Problems, anchors: list[int], best: Tensor
+) -> Iterator[tuple[int, AnchorSolution]]:
     """Each of `anchors` with its solution. `best[j]` is anchor j's best single shift."""
     columns = SCAN_POINTS if problems.scanned else 2 + 2 * _effort(problems)[0]
     together = max(1, _COLUMN_BUDGET // (columns * problems.settings.classes * problems.size))
@@ -57,7 +59,7 @@ def _effort(problems: Problems) -> tuple[int, int]:
     return (15, 10) if problems.size <= 100 else (4, 6)
 
 
-def _generate(problems: Problems, anchors: list[int], best: Tensor) -> Iterator[tuple[int, Solution]]:
+def _generate(problems: Problems, anchors: list[int], best: Tensor) -> Iterator[tuple[int, AnchorSolution]]:
     rounds, steps = _effort(problems)
     # Reduced costs weigh gradients, and cannot be told more finely than the model computes those.
     tol = max(problems.settings.tol, 1000 * _epsilon(problems))
@@ -148,13 +150,13 @@ def _terms(problems: Problems, j: int, mixture: Mixture) -> list[tuple[int, floa
 
 def _solution(
     problems: Problems, pool: _Columns, mixture: Mixture, settled: bool, searched: bool
-) -> Solution:
+) -> AnchorSolution:
     if not mixture.feasible:
-        status = Status.INFEASIBLE if searched else Status.UNRESOLVED
-        return Solution(as_array(problems.no_shift), np.ones(1), None, status, binding=True)
+        status = SubproblemStatus.INFEASIBLE if searched else SubproblemStatus.UNRESOLVED
+        return AnchorSolution(as_array(problems.no_shift), np.ones(1), None, status, binding=True)
     atoms, value = mixture.masses > 0, float(mixture.masses @ pool.values)
     status = problems.status(value, settled, searched)
-    return Solution(pool.shifts[atoms], mixture.masses[atoms], value - 0.5, status, binding=True)
+    return AnchorSolution(pool.shifts[atoms], mixture.masses[atoms], value - 0.5, status, binding=True)
 
 
 def _epsilon(problems: Problems) -> float:

@@ -15,11 +15,11 @@ from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.fitting import subproblems, validation
-from optimal_smoothing.fitting.problem import Chunk, Settings, Solution
+from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings
 from optimal_smoothing.paper.tracing import has_continuous_data
 from optimal_smoothing.scheme import options, presmoothing
 from optimal_smoothing.scheme.progress import progress_bar
-from optimal_smoothing.scheme.report import Candidate, FitReport, Status
+from optimal_smoothing.scheme.report import FitReport, SubproblemStatus, SupportScore
 from optimal_smoothing.scheme.shifts import Measures, Sites
 from optimal_smoothing.scheme.smoothed import SmoothedClassifier
 from optimal_smoothing.scheme.voting import Voter
@@ -74,7 +74,7 @@ def fit(
     elif gradient_bound != math.inf:
         gradient_bound = positive(gradient_bound, "gradient_bound", or_zero=True)
     gradient_bound = float(gradient_bound)
-    settings = Settings(
+    settings = FitSettings(
         classifier,
         classifier.count_classes(anchors[0]),
         sigma,
@@ -126,11 +126,11 @@ def fit(
 class _Shared:
     """What each worker is sent once."""
 
-    settings: Settings
+    settings: FitSettings
     sites: Sites
 
 
-def _solve(shared: _Shared, chunk: Chunk) -> list[Solution]:
+def _solve(shared: _Shared, chunk: Chunk) -> list[AnchorSolution]:
     return subproblems.solve(shared.settings, chunk)
 
 
@@ -143,12 +143,12 @@ class _Work:
     """The long steps of one fit, cut into tasks in a way that does not depend on the workers."""
 
     workers: Workers[_Shared]
-    settings: Settings
+    settings: FitSettings
     sites: Sites
     labels: NDArray[np.int64]
     progress: bool | None
 
-    def choose_support(self, allowance: float) -> tuple[float, list[Solution], list[Candidate], int]:
+    def choose_support(self, allowance: float) -> tuple[float, list[AnchorSolution], list[SupportScore], int]:
         """Try supports from wide to narrow, until one that is acceptable is followed by a worse one.
 
         While a support still holds most of the shifts found, a fall in the radius is only noise.
@@ -157,8 +157,8 @@ class _Work:
         unshifted = self.validate(None, trials)
         best = no_shift = validation.candidate(0.0, unshifted, unshifted)
         candidates = [no_shift]
-        kept: list[Solution] = []
-        solutions: list[Solution] = []
+        kept: list[AnchorSolution] = []
+        solutions: list[AnchorSolution] = []
         for width in _SUPPORTS:
             max_shift = width * self.settings.sigma
             wider, solutions = solutions, self.solve(max_shift, solutions)
@@ -174,7 +174,7 @@ class _Work:
                 break
         return best.max_shift, kept, sorted(candidates, key=lambda c: c.max_shift), len(unshifted)
 
-    def solve(self, max_shift: float, wider: Sequence[Solution] = ()) -> list[Solution]:
+    def solve(self, max_shift: float, wider: Sequence[AnchorSolution] = ()) -> list[AnchorSolution]:
         """Every anchor's solution. One for a `wider` support stands if it is feasible in this one."""
         anchors = self.sites.anchors
         solutions = {
@@ -203,16 +203,21 @@ class _Work:
         return np.concatenate(parts)
 
 
-def _statuses(solutions: list[Solution], settings: Settings, shape: Sequence[int]) -> tuple[Status, ...]:
+def _statuses(
+    solutions: list[AnchorSolution], settings: FitSettings, shape: Sequence[int]
+) -> tuple[SubproblemStatus, ...]:
     """Gradients that jump, as a ReLU network's do, can hide a better shift from any scan of binding rows."""
-    weaker = {Status.OPTIMAL: Status.LOCAL, Status.INFEASIBLE: Status.UNRESOLVED}
+    weaker = {
+        SubproblemStatus.OPTIMAL: SubproblemStatus.LOCAL,
+        SubproblemStatus.INFEASIBLE: SubproblemStatus.UNRESOLVED,
+    }
     scanned = [s.binding and s.status in weaker and (s.value or 0) < 0.5 - settings.tol for s in solutions]
     trusted = not any(scanned) or has_continuous_data(settings.classifier.net, shape, gradients=True)
     pairs = zip(solutions, scanned, strict=True)
     return tuple(weaker[s.status] if by_scan and not trusted else s.status for s, by_scan in pairs)
 
 
-def _measures(solutions: list[Solution], sites: Sites) -> Measures:
+def _measures(solutions: list[AnchorSolution], sites: Sites) -> Measures:
     """The solutions in three arrays; for none, no shift at every anchor."""
     if not solutions:
         count = len(sites.anchors)
@@ -225,7 +230,7 @@ def _measures(solutions: list[Solution], sites: Sites) -> Measures:
 
 
 def _checked_labels(
-    labels: Tensor | ArrayLike, anchors: Tensor, settings: Settings
+    labels: Tensor | ArrayLike, anchors: Tensor, settings: FitSettings
 ) -> tuple[NDArray[np.int64], float]:
     """One class per anchor, and the share of them that the network itself gives."""
     classes = as_labels(labels, settings.classes)

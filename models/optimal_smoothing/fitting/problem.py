@@ -16,7 +16,7 @@ from torch import Tensor
 
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.scheme.presmoothing import AtAnchors, fitting_noise
-from optimal_smoothing.scheme.report import Status
+from optimal_smoothing.scheme.report import SubproblemStatus
 from optimal_smoothing.scheme.shifts import Floats
 
 # Up to this dimension the whole support is scanned, on a grid of at most so many points.
@@ -25,7 +25,7 @@ _PEAKS = 4
 
 
 @dataclass(frozen=True)
-class Settings:
+class FitSettings:
     """What the subproblems of one fit have in common, whatever the support."""
 
     classifier: Classifier
@@ -49,20 +49,20 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Solution:
+class AnchorSolution:
     """One anchor's measure: shifts (atoms, d) and masses (atoms,). `value` is None if none was feasible."""
 
     shifts: Floats
     masses: NDArray[np.float64]
     value: float | None
-    status: Status
+    status: SubproblemStatus
     binding: bool
 
 
 class Problems:
     """The subproblems of one chunk, on the classifier's device. Anchors count from 0 within the chunk."""
 
-    def __init__(self, settings: Settings, chunk: Chunk) -> None:
+    def __init__(self, settings: FitSettings, chunk: Chunk) -> None:
         inputs = torch.tensor(chunk.inputs, device=settings.classifier.device)
         noisy = [
             x + fitting_noise(x, settings.sigma, settings.samples, settings.seed, position)
@@ -79,11 +79,11 @@ class Problems:
         # A grid stands for the support only if it resolves the scale on which G varies.
         self.thorough = self.scanned and 4 * self.width <= settings.sigma * (self._per_axis(math.inf) - 1)
 
-    def status(self, confidence: float, settled: bool, searched: bool) -> Status:
+    def status(self, confidence: float, settled: bool, searched: bool) -> SubproblemStatus:
         """The status of a feasible measure. `searched` says that a scan found nothing better."""
         if confidence >= 1 - self.settings.tol or (searched and self.thorough):
-            return Status.OPTIMAL
-        return Status.LOCAL if settled else Status.LIMIT
+            return SubproblemStatus.OPTIMAL
+        return SubproblemStatus.LOCAL if settled else SubproblemStatus.LIMIT
 
     def grid(self, spacing: float) -> Tensor:
         """Shifts that cover the support, (K, d), about `spacing` apart if that many are allowed."""

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from optimal_smoothing.fitting.ascent import Limits, Summits, ascend
 from optimal_smoothing.fitting.columns import generate_columns
-from optimal_smoothing.fitting.problem import Chunk, Problems, Settings, Solution, as_array
+from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings, Problems, as_array
 
 _BISECTIONS = 3
 
 
-def solve(settings: Settings, chunk: Chunk) -> list[Solution]:
+def solve(settings: FitSettings, chunk: Chunk) -> list[AnchorSolution]:
     """The solution of (7) at each anchor of the chunk."""
     with torch.inference_mode(False), torch.enable_grad():
         problems = Problems(settings, chunk)
@@ -28,7 +28,7 @@ def solve(settings: Settings, chunk: Chunk) -> list[Solution]:
         for j, (shift, value) in enumerate(zip(as_array(shifts), values.tolist(), strict=True)):
             settled = bool(best.settled[j])
             status = problems.status(value, settled, searched=settled and j in resolved)
-            solutions.append(Solution(shift[None], np.ones(1), value - 0.5, status, binding=False))
+            solutions.append(AnchorSolution(shift[None], np.ones(1), value - 0.5, status, binding=False))
         if settings.gradient_bound < math.inf:
             binding = anchors[problems.smoothed.steepest(anchors, shifts) > settings.gradient_bound]
             for j, solution in generate_columns(problems, binding.tolist(), shifts):

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from optimal_smoothing.fitting.problem import Settings
+from optimal_smoothing.fitting.problem import FitSettings
 from optimal_smoothing.scheme import confidence
 from optimal_smoothing.scheme.noise import Purpose, Stream
-from optimal_smoothing.scheme.report import Candidate
+from optimal_smoothing.scheme.report import SupportScore
 from optimal_smoothing.scheme.shifts import Measures, Sites, row_keys
 from optimal_smoothing.scheme.voting import Voter
 
@@ -41,7 +41,9 @@ def trials(sites: Sites, labels: NDArray[np.int64], seed: int) -> list[Trial]:
     return [Trial(1 + key, part, labels[[group[0] for group in part]]) for key, part in enumerate(parts)]
 
 
-def radii(settings: Settings, sites: Sites, measures: Measures | None, trial: Trial) -> NDArray[np.float64]:
+def radii(
+    settings: FitSettings, sites: Sites, measures: Measures | None, trial: Trial
+) -> NDArray[np.float64]:
     """The certified radius of each anchor's label, under the scheme of the other anchors.
 
     The subproblems are independent, so holding an anchor aside needs no new solve. Every support is
@@ -56,10 +58,10 @@ def radii(settings: Settings, sites: Sites, measures: Measures | None, trial: Tr
     )
 
 
-def candidate(max_shift: float, found: NDArray[np.float64], unshifted: NDArray[np.float64]) -> Candidate:
+def candidate(max_shift: float, found: NDArray[np.float64], unshifted: NDArray[np.float64]) -> SupportScore:
     """The figures of a support whose radii are `found`, where no shift gives `unshifted`."""
     error = float((found - unshifted).std()) / math.sqrt(max(len(found) - 1, 1))
-    return Candidate(max_shift, float(found.mean()), float((found > 0).mean()), error)
+    return SupportScore(max_shift, float(found.mean()), float((found > 0).mean()), error)
 
 
 def allowance(agreement: float) -> float:
@@ -72,7 +74,7 @@ def allowance(agreement: float) -> float:
     return 0.01 if agreement >= 0.995 else 0.0
 
 
-def beats(challenger: Candidate, holder: Candidate, no_shift: Candidate, allowed: float) -> bool:
+def beats(challenger: SupportScore, holder: SupportScore, no_shift: SupportScore, allowed: float) -> bool:
     """A larger radius than the holder's, with no accuracy lost and a gain that chance does not explain."""
     return (
         challenger.accuracy >= no_shift.accuracy - allowed

@@ -19,14 +19,14 @@ _MASS_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
-class Shifts:
+class ShiftMeasure:
     """A checked probability measure: `points` (a, *shape) and `masses` (a,), which sum to 1."""
 
     points: Tensor
     masses: Tensor
 
     @classmethod
-    def of(cls, measure: sip.Atoms | None, shape: tuple[int, ...]) -> "Shifts":
+    def of(cls, measure: sip.Atoms | None, shape: tuple[int, ...]) -> "ShiftMeasure":
         """The atoms of `measure`, in the inputs' shape. None is the measure that does not shift."""
         if measure is None:
             return cls(torch.zeros(1, *shape, dtype=torch.float64), torch.ones(1, dtype=torch.float64))
@@ -95,7 +95,7 @@ def many_inputs(classifier: Classifier, inputs: Tensor | ArrayLike, name: str = 
     return tensor[:, None] if tensor.ndim == 1 else tensor
 
 
-def average(classifier: Classifier, inputs: Tensor, shifts: Shifts, classes: int) -> Tensor:
+def average(classifier: Classifier, inputs: Tensor, shifts: ShiftMeasure, classes: int) -> Tensor:
     """g^mu at each input, (k, *shape) -> (k, n)."""
     total = torch.zeros(len(inputs), classes, dtype=torch.float64)
     with torch.no_grad():
@@ -114,5 +114,8 @@ def smoothed_probabilities(
     """
     classifier = float64_classifier(net, outputs)
     batch = many_inputs(classifier, inputs)
-    shifts = Shifts.of(measure, tuple(batch.shape[1:]))
+    shifts = ShiftMeasure.of(measure, tuple(batch.shape[1:]))
     return average(classifier, batch, shifts, classifier.count_classes(batch[0])).numpy()
+
+
+Shifts = ShiftMeasure  # Older pickles use this name.

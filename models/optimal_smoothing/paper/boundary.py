@@ -12,7 +12,7 @@ import pyomo_sip as sip
 from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError
-from optimal_smoothing.paper.averaging import Shifts, float64_classifier, one_input, one_label
+from optimal_smoothing.paper.averaging import ShiftMeasure, float64_classifier, one_input, one_label
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
 from optimal_smoothing.paper.radii import Norm, checked_norm
 
@@ -61,7 +61,7 @@ def boundary_distance(
     classifier, norm = float64_classifier(net, outputs), checked_norm(norm)
     x = one_input(classifier, x)
     bounds = checked_bounds(net, tuple(x.shape), classifier.count_classes(x), norm, outputs, lipschitz)
-    label, shifts = one_label(y, len(bounds.probabilities)), Shifts.of(measure, tuple(x.shape))
+    label, shifts = one_label(y, len(bounds.probabilities)), ShiftMeasure.of(measure, tuple(x.shape))
     limit = positive(limit, "limit", or_zero=True)
     if positive(tol, "tol") >= 1:
         raise SmoothingError(f"tol is the bracket's relative width, so it must be below 1, not {tol}.")
@@ -102,7 +102,12 @@ def _halved(
 
 
 def _leads(
-    classifier: Classifier, shifts: Shifts, bounds: LipschitzBounds, label: int, inputs: Tensor, sizes: Tensor
+    classifier: Classifier,
+    shifts: ShiftMeasure,
+    bounds: LipschitzBounds,
+    label: int,
+    inputs: Tensor,
+    sizes: Tensor,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The label's lead g^mu_y - max g^mu_i at each input, and a lower bound on it within `sizes` of each."""
     classes = len(bounds.probabilities)

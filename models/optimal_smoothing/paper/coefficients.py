@@ -53,7 +53,7 @@ class Shifted:
 
 
 @dataclass(frozen=True, eq=False)
-class PreSmoothed:
+class GaussianAverages:
     """Gaussian pre-smoothing on fixed draws e, shape (s, d): mean g(z + sigma e) at z = x + eps.
 
     Its gradient is estimated by mean(g(z + sigma e) e) / sigma. That is continuous wherever g is,
@@ -65,7 +65,7 @@ class PreSmoothed:
     draws: Tensor
 
     @classmethod
-    def sampled(cls, shifted: Shifted, sigma: float, samples: int, seed: int) -> "PreSmoothed":
+    def sampled(cls, shifted: Shifted, sigma: float, samples: int, seed: int) -> "GaussianAverages":
         """On pairs (e, -e), so that a constant has the gradient 0 and the class gradients sum to 0."""
         if (samples := whole(samples, "samples", 2)) % 2:
             raise SmoothingError(f"samples must be an even number, 2 or more, not {samples!r}.")
@@ -117,3 +117,6 @@ def expressions(
     function = _Flattened(coefficients, gradients)
     columns = sip.Function(function, size=size, tensors=True, continuous=continuous, name="g")(*indices)
     return list(columns[:classes]), {divmod(k, dimension): e for k, e in enumerate(columns[classes:])}
+
+
+PreSmoothed = GaussianAverages  # Older pickles use this name.

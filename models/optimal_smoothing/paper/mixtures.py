@@ -13,7 +13,7 @@ from torch import Tensor
 import pyomo_sip as sip
 from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.errors import SmoothingError
-from optimal_smoothing.paper.averaging import Shifts, batch_rows
+from optimal_smoothing.paper.averaging import ShiftMeasure, batch_rows
 from optimal_smoothing.paper.coefficients import Shifted
 from optimal_smoothing.paper.supports import box_sides, tensor_grid
 
@@ -69,7 +69,7 @@ class TruncatedGaussians:
     def _components(self) -> tuple[NDArray[np.float64], list[NDArray[np.float64]]]:
         """The masses (a,), and SciPy's parameters (a, d): the standardised ends and the centres."""
         lower, upper = box_sides(self.support, "A mixture of truncated Gaussians")
-        shifts = Shifts.of(self.centres, lower.shape)
+        shifts = ShiftMeasure.of(self.centres, lower.shape)
         centres = shifts.points.numpy()
         return shifts.masses.numpy(), [
             (lower - centres) / self.width,

@@ -13,7 +13,7 @@ from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import (
-    Shifts,
+    ShiftMeasure,
     average,
     float64_classifier,
     many_inputs,
@@ -54,7 +54,7 @@ class ShepardScheme:
         if len(measures) != len(points):
             raise SmoothingError(f"{len(points)} anchors need as many measures, not {len(measures)}.")
         self._shape, self._classes = tuple(points.shape[1:]), self._classifier.count_classes(points[0])
-        self._shifts = [Shifts.of(measure, self._shape) for measure in [*measures, None]]
+        self._shifts = [ShiftMeasure.of(measure, self._shape) for measure in [*measures, None]]
         reach = math.inf if reach in (None, math.inf) else positive(reach, "reach")
         self._weights = ShepardWeights(points.flatten(1).numpy(), self.norm, reach)
         self.weight_lipschitz = self._weights.lipschitz()

@@ -13,7 +13,7 @@ from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import float64_classifier, one_input, one_label
-from optimal_smoothing.paper.coefficients import Coefficients, PreSmoothed, Shifted, expressions
+from optimal_smoothing.paper.coefficients import Coefficients, GaussianAverages, Shifted, expressions
 from optimal_smoothing.paper.mixtures import LocalAverages
 from optimal_smoothing.paper.supports import require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
@@ -105,7 +105,7 @@ def _averaged(
     if width is not None:
         return LocalAverages(shifted, support, positive(width, "width"))
     if sigma is not None:
-        return PreSmoothed.sampled(shifted, positive(sigma, "sigma"), samples, seed)
+        return GaussianAverages.sampled(shifted, positive(sigma, "sigma"), samples, seed)
     return shifted
 
 

@@ -19,7 +19,7 @@ from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.scheme import identity
 from optimal_smoothing.scheme.noise import Purpose, Stream
-from optimal_smoothing.scheme.report import Candidate, FitReport, Status
+from optimal_smoothing.scheme.report import FitReport, SubproblemStatus, SupportScore
 from optimal_smoothing.scheme.shifts import Measures, Sites
 from optimal_smoothing.scheme.voting import Voter
 
@@ -126,10 +126,10 @@ _DAMAGE = (
 
 def _report(fields: dict[str, Any]) -> FitReport:
     sequences: dict[str, Any] = {
-        "statuses": tuple(map(Status, fields["statuses"])),
+        "statuses": tuple(map(SubproblemStatus, fields["statuses"])),
         "values": tuple(fields["values"]),
         "binding": tuple(fields["binding"]),
-        "validation": tuple(Candidate(**candidate) for candidate in fields["validation"]),
+        "validation": tuple(SupportScore(**candidate) for candidate in fields["validation"]),
     }
     return FitReport(**(fields | sequences))
 

@@ -14,7 +14,7 @@ from optimal_smoothing.scheme.shifts import Floats
 from optimal_smoothing.scheme.voting import Voter
 
 
-class Outcome(NamedTuple):
+class Prediction(NamedTuple):
     """The result for one input of many. `seconds` is its share of the time that its worker took."""
 
     position: int
@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-class Verdict(NamedTuple):
+class SequentialPrediction(NamedTuple):
     """The class if the radius asked for is certified, else ABSTAIN, and the estimation draws used."""
 
     label: int
@@ -43,7 +43,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Group:
+class InputGroup:
     """Inputs that are classified on the same draws: a single one, unless noise is shared."""
 
     inputs: Floats
@@ -58,12 +58,12 @@ class Group:
         key = 0 if self.sampling.share_noise else 1 + self.positions[0]
         return Stream(inputs[0], voter.sigma, self.sampling.seed, purpose, key)
 
-    def outcomes(self, labels: list[int], radii: list[float], start: float) -> list[Outcome]:
+    def outcomes(self, labels: list[int], radii: list[float], start: float) -> list[Prediction]:
         seconds = (time.perf_counter() - start) / len(labels)
-        return [Outcome(*row, seconds) for row in zip(self.positions, labels, radii, strict=True)]
+        return [Prediction(*row, seconds) for row in zip(self.positions, labels, radii, strict=True)]
 
 
-def certify(voter: Voter, group: Group) -> list[Outcome]:
+def certify(voter: Voter, group: InputGroup) -> list[Prediction]:
     """Guess each input's class on n0 draws, then bound its share of the votes on n others."""
     start, inputs, s = time.perf_counter(), group.tensor(voter), group.sampling
     guesses = voter.count(inputs, group.stream(voter, inputs, Purpose.SELECTION), s.n0, s.batch_size).argmax(
@@ -76,7 +76,7 @@ def certify(voter: Voter, group: Group) -> list[Outcome]:
     return group.outcomes(labels, radii, start)
 
 
-def predict(voter: Voter, group: Group) -> list[Outcome]:
+def predict(voter: Voter, group: InputGroup) -> list[Prediction]:
     """Take each input's most frequent class on n draws, if its lead is significant. The radius is 0."""
     start, inputs, s = time.perf_counter(), group.tensor(voter), group.sampling
     votes = voter.count(inputs, group.stream(voter, inputs, Purpose.PREDICTION), s.n, s.batch_size)
@@ -84,7 +84,7 @@ def predict(voter: Voter, group: Group) -> list[Outcome]:
     return group.outcomes(labels, [0.0] * len(labels), start)
 
 
-def certify_at_least(voter: Voter, group: Group, radius: float) -> Verdict:
+def certify_at_least(voter: Voter, group: InputGroup, radius: float) -> SequentialPrediction:
     """Guess the class of one input, then draw until `radius` is certified or is out of reach."""
     inputs, s = group.tensor(voter), group.sampling
     guess = voter.count(inputs, group.stream(voter, inputs, Purpose.SELECTION), s.n0, s.batch_size).argmax()
@@ -95,8 +95,11 @@ def certify_at_least(voter: Voter, group: Group, radius: float) -> Verdict:
         drawn = draws
         certified = float(confidence.certified_radius(hits, drawn, level, voter.sigma))
         if certified > 0 and certified >= radius:
-            return Verdict(int(guess), drawn)
+            return SequentialPrediction(int(guess), drawn)
         # Giving up claims nothing, so it spends none of alpha.
         if confidence.largest_radius(hits, drawn, level, voter.sigma) < radius:
             break
-    return Verdict(ABSTAIN, drawn)
+    return SequentialPrediction(ABSTAIN, drawn)
+
+
+Outcome, Verdict = Prediction, SequentialPrediction  # Older pickles use these names.

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 
-class Status(enum.StrEnum):
+class SubproblemStatus(enum.StrEnum):
     """How the subproblem (7) of one anchor ended."""
 
     OPTIMAL = "optimal"
@@ -24,7 +24,7 @@ class Status(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SupportScore:
     """One support [-max_shift, max_shift]^d, scored on anchors that were each held aside in turn.
 
     `gain_error` is the standard error of the difference in average radius from "no shift".
@@ -51,10 +51,10 @@ class FitReport:
     gradient_bound: float | None
     samples: int
     seed: int
-    statuses: tuple[Status, ...]
+    statuses: tuple[SubproblemStatus, ...]
     values: tuple[float | None, ...]
     binding: tuple[bool, ...]
-    validation: tuple[Candidate, ...]
+    validation: tuple[SupportScore, ...]
     validation_inputs: int
     validation_draws: int
     accuracy_allowance: float
@@ -69,7 +69,9 @@ class FitReport:
         lines = [f"Shift: {support} ({'chosen by validation' if self.validation else 'as given'})"]
         if self.statuses:
             counts = Counter(self.statuses)
-            lines.append("Subproblems: " + ", ".join(f"{counts[s]} {s}" for s in Status if counts[s]))
+            lines.append(
+                "Subproblems: " + ", ".join(f"{counts[s]} {s}" for s in SubproblemStatus if counts[s])
+            )
             if self.gradient_bound is not None:
                 lines.append(f"Gradient rows (bound {self.gradient_bound:.4g}) bind at {self.binding_count}")
         if self.validation:
@@ -88,3 +90,6 @@ class FitReport:
                 f"{self.accuracy_allowance:g} of its accuracy was discounted."
             )
         return "\n".join(lines)
+
+
+Status, Candidate = SubproblemStatus, SupportScore  # Older pickles use these names.

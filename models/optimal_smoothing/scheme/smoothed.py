@@ -18,7 +18,7 @@ from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.scheme import confidence, files, identity, options, procedures
 from optimal_smoothing.scheme.presmoothing import Presmoothed, fitting_noise
-from optimal_smoothing.scheme.procedures import Group, Outcome, Sampling, Verdict
+from optimal_smoothing.scheme.procedures import InputGroup, Prediction, Sampling, SequentialPrediction
 from optimal_smoothing.scheme.progress import progress_bar
 from optimal_smoothing.scheme.report import FitReport
 from optimal_smoothing.scheme.shifts import Floats, row_keys
@@ -100,7 +100,7 @@ class SmoothedClassifier:
         alpha: float = 0.001,
         batch_size: int = 1000,
         seed: int | None = None,
-    ) -> Verdict:
+    ) -> SequentialPrediction:
         """(label, draws): the class of x if it is constant within `radius`, else ABSTAIN.
 
         Stops as soon as the answer is clear, after at most n estimation draws. With probability at least
@@ -110,7 +110,7 @@ class SmoothedClassifier:
         sampling = _sampling(n0, n, alpha, batch_size, seed)
         group = self._single(x, sampling)
         if _warn_if_hopeless(sampling, sampling.alpha, radius / self.sigma):
-            return Verdict(confidence.ABSTAIN, 0)
+            return SequentialPrediction(confidence.ABSTAIN, 0)
         return procedures.certify_at_least(self._voter, group, radius)
 
     def predict(
@@ -168,7 +168,7 @@ class SmoothedClassifier:
         seed: int | None = None,
         share_noise: bool = False,
         executor: Executor | None = None,
-    ) -> Generator[Outcome, None, None]:
+    ) -> Generator[Prediction, None, None]:
         """Yield (position, label, radius, seconds) for the rows `positions`, in that order, as they finish.
 
         Under one seed each row gets what `certify_many` gives it, whichever other rows are run, so a
@@ -190,7 +190,7 @@ class SmoothedClassifier:
         seed: int | None = None,
         share_noise: bool = False,
         executor: Executor | None = None,
-    ) -> Generator[Outcome, None, None]:
+    ) -> Generator[Prediction, None, None]:
         """`predict` in the manner of `certify_each`. Every radius is 0."""
         sampling = _sampling(1, n, alpha, batch_size, seed, share_noise)
         _warn_if_hopeless(sampling, sampling.alpha / 2)
@@ -253,27 +253,27 @@ class SmoothedClassifier:
             )
         return batch.reshape(len(batch), *fitted)
 
-    def _single(self, x: Tensor | ArrayLike, sampling: Sampling) -> Group:
+    def _single(self, x: Tensor | ArrayLike, sampling: Sampling) -> InputGroup:
         tensor = as_tensor(x)
-        return Group(self._batch(tensor.reshape(1, *(tensor.shape or [1]))).numpy(), [0], sampling)
+        return InputGroup(self._batch(tensor.reshape(1, *(tensor.shape or [1]))).numpy(), [0], sampling)
 
     def _each(
         self,
-        procedure: Callable[[Voter, Group], list[Outcome]],
+        procedure: Callable[[Voter, InputGroup], list[Prediction]],
         batch: Tensor,
         positions: Sequence[int],
         sampling: Sampling,
         executor: Executor | None,
-    ) -> Generator[Outcome, None, None]:
+    ) -> Generator[Prediction, None, None]:
         if not positions:
             return
         rows = batch.numpy()
         if sampling.share_noise:
             size = _GROUP if executor is None else _GROUP // 2
             parts = np.array_split(np.asarray(positions), math.ceil(len(positions) / size))
-            groups = [Group(rows[part], part.tolist(), sampling) for part in parts]
+            groups = [InputGroup(rows[part], part.tolist(), sampling) for part in parts]
         else:
-            groups = [Group(rows[p : p + 1], [p], sampling) for p in positions]
+            groups = [InputGroup(rows[p : p + 1], [p], sampling) for p in positions]
         with Workers(executor, self._voter) as workers, closing(workers.map(procedure, groups)) as results:
             for outcomes in results:
                 yield from outcomes

@@ -16,7 +16,7 @@ import torch
 from optimal_smoothing.errors import SmoothingError
 
 Shared = TypeVar("Shared")
-Task = TypeVar("Task")
+Argument = TypeVar("Argument")
 Value = TypeVar("Value")
 
 # A task that has found this many workers without the shared object takes a copy along.
@@ -73,7 +73,7 @@ class Workers(Generic[Shared]):
             copy.cancel()
 
     def map(
-        self, function: Callable[[Shared, Task], Value], tasks: Sequence[Task]
+        self, function: Callable[[Shared, Argument], Value], tasks: Sequence[Argument]
     ) -> Generator[Value, None, None]:
         """The values in the order of `tasks`, each as soon as it and those before it are known."""
         if self._executor is None:
@@ -109,7 +109,9 @@ class Workers(Generic[Shared]):
     def _declared_workers(self) -> int:
         return int(getattr(self._executor, "_max_workers", 0) or 0)
 
-    def _submit(self, function: Callable[[Shared, Task], Value], task: Task, misses: int) -> Future[_Reply]:
+    def _submit(
+        self, function: Callable[[Shared, Argument], Value], task: Argument, misses: int
+    ) -> Future[_Reply]:
         assert self._executor is not None
         if self._handle is not None:
             return self._executor.submit(_run, function, self._handle, task)
