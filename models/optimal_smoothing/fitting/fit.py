@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,42 +75,41 @@ def fit(
     elif gradient_bound != math.inf:
         gradient_bound = positive(gradient_bound, "gradient_bound", or_zero=True)
     gradient_bound = float(gradient_bound)
-    settings = FitSettings(
-        classifier,
-        classifier.count_classes(anchors[0]),
-        sigma,
-        gradient_bound,
-        whole(samples, "samples"),
-        options.entropy(seed),
-        positive(tol, "tol", below=0.5),
-        whole(batch_size, "batch_size"),
-    )
-    classes, agreement = _checked_labels(labels, anchors, settings)
-    allowance = validation.allowance(agreement) if max_shift is None else 0.0
-    some = anchors[: min(settings.batch_size, 16)]
+    classes = classifier.count_classes(anchors[0])
+    samples, seed = whole(samples, "samples"), options.entropy(seed)
+    tol, batch_size = positive(tol, "tol", below=0.5), whole(batch_size, "batch_size")
+    labels = _checked_labels(labels, len(anchors), classes)
+    answers = [classifier.classes(part.clone()) for part in torch.split(anchors, batch_size)]
+    predicted = torch.cat(answers).cpu().numpy()
+    options.warn_of_misplaced_labels(predicted, labels, classes)
+    allowance = validation.allowance(float((predicted == labels).mean())) if max_shift is None else 0.0
+    some = anchors[: min(batch_size, 16)]
     classifier.warn_of_mixed_rows(some)
     if max_shift != 0:
         presmoothing.require_gradients(classifier, some, sigma)
     sites = Sites.of(anchors, sigma)
+    settings = FitSettings(
+        classifier, classes, sites, labels, sigma, gradient_bound, samples, seed, tol, batch_size
+    )
 
-    with Workers(executor, _Shared(settings, sites)) as workers:
-        work = _Work(workers, settings, sites, classes, progress)
+    with Workers(executor, settings) as workers:
+        work = _Work(workers, settings, progress)
         if max_shift is None:
-            max_shift, solutions, candidates, held_aside = work.choose_support(allowance)
+            support = work.choose_support(allowance)
         else:
-            solutions, candidates, held_aside = work.solve(max_shift) if max_shift else [], [], 0
-    statuses = _statuses(solutions, settings, anchors.shape[1:])
+            support = _SolvedSupport(max_shift, work.solve(max_shift) if max_shift else [])
+    solutions = support.solutions
     report = FitReport(
-        max_shift=max_shift,
+        max_shift=support.max_shift,
         gradient_bound=gradient_bound if gradient_bound < math.inf else None,
-        samples=settings.samples,
-        seed=settings.seed,
-        statuses=statuses,
+        samples=samples,
+        seed=seed,
+        statuses=_statuses(solutions, settings),
         values=tuple(solution.value for solution in solutions),
         binding=tuple(solution.binding for solution in solutions),
-        validation=tuple(candidates),
-        validation_inputs=held_aside,
-        validation_draws=validation.DRAWS if candidates else 0,
+        validation=support.scores,
+        validation_inputs=support.held_aside,
+        validation_draws=validation.DRAWS if support.scores else 0,
         accuracy_allowance=allowance,
     )
     if (failed := report.values.count(None)) > len(anchors) / 2:
@@ -123,40 +123,32 @@ def fit(
 
 
 @dataclass(frozen=True)
-class _Shared:
-    """What each worker is sent once."""
+class _SolvedSupport:
+    """Each anchor's solution on one support. If validation chose it, the scores of all that were tried."""
 
-    settings: FitSettings
-    sites: Sites
-
-
-def _solve(shared: _Shared, chunk: Chunk) -> list[AnchorSolution]:
-    return subproblems.solve(shared.settings, chunk)
-
-
-def _validate(shared: _Shared, task: tuple[Measures | None, validation.Trial]) -> NDArray[np.float64]:
-    return validation.radii(shared.settings, shared.sites, *task)
+    max_shift: float
+    solutions: list[AnchorSolution]
+    scores: tuple[SupportScore, ...] = ()
+    held_aside: int = 0
 
 
 @dataclass(frozen=True)
 class _Work:
     """The long steps of one fit, cut into tasks in a way that does not depend on the workers."""
 
-    workers: Workers[_Shared]
+    workers: Workers[FitSettings]
     settings: FitSettings
-    sites: Sites
-    labels: NDArray[np.int64]
     progress: bool | None
 
-    def choose_support(self, allowance: float) -> tuple[float, list[AnchorSolution], list[SupportScore], int]:
+    def choose_support(self, allowance: float) -> _SolvedSupport:
         """Try supports from wide to narrow, until one that is acceptable is followed by a worse one.
 
         While a support still holds most of the shifts found, a fall in the radius is only noise.
         """
-        trials = validation.trials(self.sites, self.labels, self.settings.seed)
-        unshifted = self.validate(None, trials)
-        best = no_shift = validation.candidate(0.0, unshifted, unshifted)
-        candidates = [no_shift]
+        parts = validation.held_aside(self.settings)
+        unshifted = self.validate(None, parts)
+        best = no_shift = validation.score(0.0, unshifted, unshifted)
+        scores = [no_shift]
         kept: list[AnchorSolution] = []
         solutions: list[AnchorSolution] = []
         for width in _SUPPORTS:
@@ -164,19 +156,18 @@ class _Work:
             wider, solutions = solutions, self.solve(max_shift, solutions)
             changed = len(solutions) - sum(old is new for old, new in zip(wider, solutions, strict=False))
             if changed:
-                radii = self.validate(_measures(solutions, self.sites), trials)
-            candidates.append(validation.candidate(max_shift, radii, unshifted))
-            if validation.beats(candidates[-1], best, no_shift, allowance):
-                best, kept = candidates[-1], solutions
-            elif (
-                kept and changed > len(solutions) / 4 and candidates[-1].average_radius < best.average_radius
-            ):
+                radii = self.validate(_measures(solutions, self.settings.sites), parts)
+            scores.append(validation.score(max_shift, radii, unshifted))
+            if validation.beats(scores[-1], best, no_shift, allowance):
+                best, kept = scores[-1], solutions
+            elif kept and changed > len(solutions) / 4 and scores[-1].average_radius < best.average_radius:
                 break
-        return best.max_shift, kept, sorted(candidates, key=lambda c: c.max_shift), len(unshifted)
+        scores.sort(key=lambda score: score.max_shift)
+        return _SolvedSupport(best.max_shift, kept, tuple(scores), len(unshifted))
 
     def solve(self, max_shift: float, wider: Sequence[AnchorSolution] = ()) -> list[AnchorSolution]:
         """Every anchor's solution. One for a `wider` support stands if it is feasible in this one."""
-        anchors = self.sites.anchors
+        anchors = self.settings.sites.anchors
         solutions = {
             j: old
             for j, old in enumerate(wider)
@@ -184,34 +175,35 @@ class _Work:
         }
         missing = [j for j in range(len(anchors)) if j not in solutions]
         size = max(1, min(_ANCHORS_PER_TASK, _DRAWN_PER_TASK // (self.settings.samples * anchors[0].size)))
-        parts = [missing[k : k + size] for k in range(0, len(missing), size)]
-        chunks = [Chunk(part, anchors[part], self.labels[part], max_shift) for part in parts]
-        with progress_bar(
-            self.progress, f"Solving, max_shift {max_shift:.3g}", len(missing), "anchor"
-        ) as bar:
-            for part, solved in zip(parts, self.workers.map(_solve, chunks), strict=True):
-                solutions.update(zip(part, solved, strict=True))
-                bar.update(len(part))
+        chunks = [Chunk(missing[k : k + size], max_shift) for k in range(0, len(missing), size)]
+        solved = self._each(subproblems.solve, chunks, f"Solving, max_shift {max_shift:.3g}", len(missing))
+        solutions.update(zip(missing, solved, strict=True))
         return [solutions[j] for j in range(len(anchors))]
 
-    def validate(self, measures: Measures | None, trials: list[validation.Trial]) -> NDArray[np.float64]:
-        parts = []
-        with progress_bar(self.progress, "Validating", sum(len(t.labels) for t in trials), "anchor") as bar:
-            for part in self.workers.map(_validate, [(measures, trial) for trial in trials]):
-                parts.append(part)
+    def validate(
+        self, measures: Measures | None, parts: list[list[NDArray[np.int64]]]
+    ) -> NDArray[np.float64]:
+        trials = [validation.Trial(1 + k, copies, measures) for k, copies in enumerate(parts)]
+        return np.array(self._each(validation.radii, trials, "Validating", sum(map(len, parts))))
+
+    def _each(self, function: Callable[..., Any], tasks: Sequence[Any], title: str, count: int) -> list[Any]:
+        """The results of all tasks in one list, with an entry for each of `count` anchors."""
+        results: list[Any] = []
+        with progress_bar(self.progress, title, count, "anchor") as bar:
+            for part in self.workers.map(function, tasks):
+                results.extend(part)
                 bar.update(len(part))
-        return np.concatenate(parts)
+        return results
 
 
-def _statuses(
-    solutions: list[AnchorSolution], settings: FitSettings, shape: Sequence[int]
-) -> tuple[SubproblemStatus, ...]:
+def _statuses(solutions: list[AnchorSolution], settings: FitSettings) -> tuple[SubproblemStatus, ...]:
     """Gradients that jump, as a ReLU network's do, can hide a better shift from any scan of binding rows."""
     weaker = {
         SubproblemStatus.OPTIMAL: SubproblemStatus.LOCAL,
         SubproblemStatus.INFEASIBLE: SubproblemStatus.UNRESOLVED,
     }
     scanned = [s.binding and s.status in weaker and (s.value or 0) < 0.5 - settings.tol for s in solutions]
+    shape = settings.sites.anchors.shape[1:]
     trusted = not any(scanned) or has_continuous_data(settings.classifier.net, shape, gradients=True)
     pairs = zip(solutions, scanned, strict=True)
     return tuple(weaker[s.status] if by_scan and not trusted else s.status for s, by_scan in pairs)
@@ -229,20 +221,12 @@ def _measures(solutions: list[AnchorSolution], sites: Sites) -> Measures:
     )
 
 
-def _checked_labels(
-    labels: Tensor | ArrayLike, anchors: Tensor, settings: FitSettings
-) -> tuple[NDArray[np.int64], float]:
-    """One class per anchor, and the share of them that the network itself gives."""
-    classes = as_labels(labels, settings.classes)
-    if classes.shape not in ((len(anchors),), (len(anchors), 1)):
+def _checked_labels(labels: Tensor | ArrayLike, count: int, classes: int) -> NDArray[np.int64]:
+    """One class for each of `count` anchors."""
+    checked = as_labels(labels, classes)
+    if checked.shape not in ((count,), (count, 1)):
         raise SmoothingError(
-            f"There are {len(anchors)} inputs, but the labels have shape {classes.shape}. Give one class "
+            f"There are {count} inputs, but the labels have shape {checked.shape}. Give one class "
             "number per input; for one-hot rows pass labels.argmax(1)."
         )
-    classes = classes.ravel()
-    answers = [
-        settings.classifier.classes(part.clone()) for part in torch.split(anchors, settings.batch_size)
-    ]
-    predicted = torch.cat(answers).cpu().numpy()
-    options.warn_of_misplaced_labels(predicted, classes, settings.classes)
-    return classes, float((predicted == classes).mean())
+    return checked.ravel()

@@ -17,7 +17,7 @@ from torch import Tensor
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.scheme.presmoothing import AtAnchors, fitting_noise
 from optimal_smoothing.scheme.report import SubproblemStatus
-from optimal_smoothing.scheme.shifts import Floats
+from optimal_smoothing.scheme.shifts import Floats, Sites
 
 # Up to this dimension the whole support is scanned, on a grid of at most so many points.
 SCANNED_DIMENSIONS, SCAN_POINTS = 3, 1400
@@ -26,10 +26,12 @@ _PEAKS = 4
 
 @dataclass(frozen=True)
 class FitSettings:
-    """What the subproblems of one fit have in common, whatever the support."""
+    """What the tasks of one fit have in common, whatever the support. Each worker is sent it once."""
 
     classifier: Classifier
     classes: int
+    sites: Sites
+    labels: NDArray[np.int64]
     sigma: float
     gradient_bound: float
     samples: int
@@ -40,11 +42,9 @@ class FitSettings:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some anchors, (k, *shape), their positions among all anchors, and the support's half-width."""
+    """The positions of some anchors among all anchors, and the support's half-width."""
 
     positions: list[int]
-    inputs: Floats
-    labels: NDArray[np.int64]
     max_shift: float
 
 
@@ -63,14 +63,14 @@ class Problems:
     """The subproblems of one chunk, on the classifier's device. Anchors count from 0 within the chunk."""
 
     def __init__(self, settings: FitSettings, chunk: Chunk) -> None:
-        inputs = torch.tensor(chunk.inputs, device=settings.classifier.device)
+        inputs = torch.tensor(settings.sites.anchors[chunk.positions], device=settings.classifier.device)
         noisy = [
             x + fitting_noise(x, settings.sigma, settings.samples, settings.seed, position)
             for position, x in zip(chunk.positions, inputs, strict=True)
         ]
         self.settings = settings
         self.smoothed = AtAnchors(settings.classifier, torch.stack(noisy), settings.batch_size)
-        self.labels = torch.tensor(chunk.labels, device=inputs.device)
+        self.labels = torch.tensor(settings.labels[chunk.positions], device=inputs.device)
         self.width = chunk.max_shift
         self.size = inputs[0].numel()
         self.no_shift = inputs.new_zeros(1, self.size)

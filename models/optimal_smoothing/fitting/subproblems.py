@@ -21,7 +21,7 @@ def solve(settings: FitSettings, chunk: Chunk) -> list[AnchorSolution]:
     """The solution of (7) at each anchor of the chunk."""
     with torch.inference_mode(False), torch.enable_grad():
         problems = Problems(settings, chunk)
-        anchors = torch.arange(len(chunk.labels), device=problems.labels.device)
+        anchors = torch.arange(len(chunk.positions), device=problems.labels.device)
         best, resolved = _best_shifts(problems, anchors)
         shifts, values = _shortened(problems, anchors, best)
         solutions = []

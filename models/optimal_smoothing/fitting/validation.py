@@ -11,7 +11,7 @@ from optimal_smoothing.fitting.problem import FitSettings
 from optimal_smoothing.scheme import confidence
 from optimal_smoothing.scheme.noise import Purpose, Stream
 from optimal_smoothing.scheme.report import SupportScore
-from optimal_smoothing.scheme.shifts import Measures, Sites, row_keys
+from optimal_smoothing.scheme.shifts import Measures, row_keys
 from optimal_smoothing.scheme.voting import Voter
 
 DRAWS = 500
@@ -22,43 +22,40 @@ _PER_TASK = 50
 
 @dataclass(frozen=True)
 class Trial:
-    """Some anchors to classify, each without the anchors in `copies`: itself and its duplicates."""
+    """Some anchors to classify under `measures`, each without its `copies`: itself and its duplicates."""
 
     key: int
     copies: list[NDArray[np.int64]]
-    labels: NDArray[np.int64]
+    measures: Measures | None
 
 
-def trials(sites: Sites, labels: NDArray[np.int64], seed: int) -> list[Trial]:
-    """A random choice of distinct anchors, cut into tasks."""
+def held_aside(settings: FitSettings) -> list[list[NDArray[np.int64]]]:
+    """A random choice of distinct anchors, cut into the `copies` of one trial each."""
     copies: dict[bytes, list[int]] = {}
-    for j, key in enumerate(row_keys(sites.anchors)):
+    for j, key in enumerate(row_keys(settings.sites.anchors)):
         copies.setdefault(key, []).append(j)
     groups = [np.array(group) for group in copies.values()]
-    order = Stream(torch.empty(1), 1.0, seed, Purpose.VALIDATION, 0).uniform(len(groups)).argsort()
+    order = Stream(torch.empty(1), 1.0, settings.seed, Purpose.VALIDATION, 0).uniform(len(groups)).argsort()
     chosen = [groups[k] for k in order[:_MOST_INPUTS]]
-    parts = [chosen[k : k + _PER_TASK] for k in range(0, len(chosen), _PER_TASK)]
-    return [Trial(1 + key, part, labels[[group[0] for group in part]]) for key, part in enumerate(parts)]
+    return [chosen[k : k + _PER_TASK] for k in range(0, len(chosen), _PER_TASK)]
 
 
-def radii(
-    settings: FitSettings, sites: Sites, measures: Measures | None, trial: Trial
-) -> NDArray[np.float64]:
+def radii(settings: FitSettings, trial: Trial) -> NDArray[np.float64]:
     """The certified radius of each anchor's label, under the scheme of the other anchors.
 
     The subproblems are independent, so holding an anchor aside needs no new solve. Every support is
     scored on the same draws, which makes their differences far less noisy than the scores.
     """
-    voter = Voter(settings.classifier, settings.sigma, sites, measures)
-    inputs = torch.tensor(sites.anchors[[group[0] for group in trial.copies]], device=voter.classifier.device)
+    voter = Voter(settings.classifier, settings.sigma, settings.sites, trial.measures)
+    positions = [group[0] for group in trial.copies]
+    inputs = torch.tensor(settings.sites.anchors[positions], device=voter.classifier.device)
     stream = Stream(inputs[0], settings.sigma, settings.seed, Purpose.VALIDATION, trial.key)
     votes = voter.count(inputs, stream, DRAWS, settings.batch_size, trial.copies)
-    return confidence.certified_radius(
-        confidence.votes_for(votes, trial.labels), DRAWS, _ALPHA, settings.sigma
-    )
+    hits = confidence.votes_for(votes, settings.labels[positions])
+    return confidence.certified_radius(hits, DRAWS, _ALPHA, settings.sigma)
 
 
-def candidate(max_shift: float, found: NDArray[np.float64], unshifted: NDArray[np.float64]) -> SupportScore:
+def score(max_shift: float, found: NDArray[np.float64], unshifted: NDArray[np.float64]) -> SupportScore:
     """The figures of a support whose radii are `found`, where no shift gives `unshifted`."""
     error = float((found - unshifted).std()) / math.sqrt(max(len(found) - 1, 1))
     return SupportScore(max_shift, float(found.mean()), float((found > 0).mean()), error)

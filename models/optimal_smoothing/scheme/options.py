@@ -70,4 +70,4 @@ def warn_of_misplaced_labels(predicted: NDArray[np.int64], labels: NDArray[np.in
         finding += ", about what chance gives. Check the order of the labels and the scale of the inputs."
     else:
         return
-    warnings.warn(finding, SmoothingWarning, stacklevel=4)
+    warnings.warn(finding, SmoothingWarning, stacklevel=3)

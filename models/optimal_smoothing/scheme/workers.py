@@ -7,7 +7,8 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
@@ -32,10 +33,12 @@ _importing_pid = os.getpid()
 
 @dataclass(frozen=True)
 class _Reply:
-    process: str
-    thread: int
-    missed: bool = False
+    """A task's value, or word that the worker `missed` the shared object, and who is speaking."""
+
     value: Any = None
+    missed: bool = False
+    process: str = field(default_factory=lambda: f"{_process}-{os.getpid()}")
+    thread: int = field(default_factory=threading.get_ident)
 
 
 class Workers(Generic[Shared]):
@@ -57,7 +60,6 @@ class Workers(Generic[Shared]):
         self._executor: Executor | None = getattr(executor, "get_executor", lambda: executor)()
         self._shared = shared
         self._token = uuid.uuid4().hex
-        self._pickled: bytes | None = None
         self._threads: set[tuple[str, int]] = set()
         self._copies: dict[str, Future[None]] = {}
         share = getattr(executor, "share", None)
@@ -82,17 +84,17 @@ class Workers(Generic[Shared]):
         running: dict[Future[_Reply], tuple[int, int]] = {}
         finished: dict[int, Value] = {}
         submitted = 0
+        declared = int(getattr(self._executor, "_max_workers", 0) or 0)
         try:
             for position in range(len(tasks)):
                 while position not in finished:
                     # Few tasks wait, so that one which is submitted again is not left far behind.
-                    window = 2 * max(len(self._threads), os.cpu_count() or 1, self._declared_workers())
+                    window = 2 * max(len(self._threads), os.cpu_count() or 1, declared)
                     while submitted < len(tasks) and len(running) < window:
                         running[self._submit(function, tasks[submitted], 0)] = (submitted, 0)
                         submitted += 1
-                    for future in sorted(
-                        wait(running, return_when=FIRST_COMPLETED).done, key=running.__getitem__
-                    ):
+                    done = wait(running, return_when=FIRST_COMPLETED).done
+                    for future in sorted(done, key=running.__getitem__):
                         index, misses = running.pop(future)
                         reply = future.result()
                         self._threads.add((reply.process, reply.thread))
@@ -106,16 +108,13 @@ class Workers(Generic[Shared]):
             for future in running:
                 future.cancel()
 
-    def _declared_workers(self) -> int:
-        return int(getattr(self._executor, "_max_workers", 0) or 0)
-
     def _submit(
         self, function: Callable[[Shared, Argument], Value], task: Argument, misses: int
     ) -> Future[_Reply]:
         assert self._executor is not None
         if self._handle is not None:
             return self._executor.submit(_run, function, self._handle, task)
-        carried = self._bytes() if misses >= _MISSES_BEFORE_CARRYING else None
+        carried = self._pickled if misses >= _MISSES_BEFORE_CARRYING else None
         # Dask takes calls with equal arguments for one call, hence the nonce.
         return self._executor.submit(_run_by_token, function, self._token, task, carried, uuid.uuid4().hex)
 
@@ -123,23 +122,18 @@ class Workers(Generic[Shared]):
         """Submit one copy for each process that asks. If another takes it, a task will carry the next."""
         assert self._executor is not None
         if process not in self._copies:
-            self._copies[process] = self._executor.submit(_receive, self._token, self._bytes(), process)
+            self._copies[process] = self._executor.submit(_receive, self._token, self._pickled, process)
 
-    def _bytes(self) -> bytes:
-        if self._pickled is None:
-            self._pickled = _pickled(self._shared)
-        return self._pickled
-
-
-def _pickled(shared: object) -> bytes:
-    """cloudpickle also copies the classes that a worker could not import, such as those of a notebook."""
-    try:
-        return cloudpickle.dumps(shared)
-    except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-        raise SmoothingError(
-            f"The model cannot be sent to another process: {error}. Remove what cannot be pickled from it, "
-            "or use a ThreadPoolExecutor."
-        ) from error
+    @cached_property
+    def _pickled(self) -> bytes:
+        """cloudpickle also copies the classes that a worker could not import, such as those of a notebook."""
+        try:
+            return cloudpickle.dumps(self._shared)
+        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
+            raise SmoothingError(
+                f"The model cannot be sent to another process: {error}. Remove what cannot be pickled from "
+                "it, or use a ThreadPoolExecutor."
+            ) from error
 
 
 def _receive(token: str, pickled: bytes, _nonce: str = "") -> None:
@@ -158,16 +152,12 @@ def _run_by_token(
         _receive(token, carried)
     with _lock:
         shared = _own.get(token, _received.get(token))
-    return _reply(missed=True) if shared is None else _run(function, shared, task)
+    return _Reply(missed=True) if shared is None else _run(function, shared, task)
 
 
 def _run(function: Callable[[Any, Any], Any], shared: Any, task: Any) -> _Reply:
     _limit_forked_threads()
-    return _reply(value=function(shared, task))
-
-
-def _reply(missed: bool = False, value: Any = None) -> _Reply:
-    return _Reply(f"{_process}-{os.getpid()}", threading.get_ident(), missed, value)
+    return _Reply(function(shared, task))
 
 
 def _limit_forked_threads() -> None:
