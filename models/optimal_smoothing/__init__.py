@@ -31,34 +31,26 @@ if TYPE_CHECKING:
     from optimal_smoothing.scheme.smoothed import gaussian as gaussian
     from optimal_smoothing.scheme.smoothed import load as load
 
-_HOMES = {
-    "ABSTAIN": "scheme.confidence",
-    "ShepardScheme": "paper.shepard",
-    "SmoothedClassifier": "scheme.smoothed",
-    "SmoothingError": "errors",
-    "SmoothingWarning": "errors",
-    "TruncatedGaussians": "paper.mixtures",
-    "ball_model": "paper.ball",
-    "boundary_distance": "paper.boundary",
-    "confidence_radius": "paper.radii",
-    "dual_model": "paper.subproblem",
-    "fit": "fitting.fit",
-    "gaussian": "scheme.smoothed",
-    "gaussian_radius": "paper.radii",
-    "gradient_bound": "paper.supports",
-    "grid_optima": "paper.sweep",
-    "least_movement": "paper.subproblem",
-    "lipschitz_bounds": "paper.lipschitz",
-    "load": "scheme.smoothed",
-    "margin_radius": "paper.radii",
-    "nominal_radius": "paper.radii",
-    "primal_model": "paper.subproblem",
-    "smoothed_probabilities": "paper.averaging",
-    "solve_ball": "paper.ball",
+_NAMES_BY_MODULE = {
+    "errors": ["SmoothingError", "SmoothingWarning"],
+    "fitting.fit": ["fit"],
+    "paper.averaging": ["smoothed_probabilities"],
+    "paper.ball": ["ball_model", "solve_ball"],
+    "paper.boundary": ["boundary_distance"],
+    "paper.lipschitz": ["lipschitz_bounds"],
+    "paper.mixtures": ["TruncatedGaussians"],
+    "paper.radii": ["confidence_radius", "gaussian_radius", "margin_radius", "nominal_radius"],
+    "paper.shepard": ["ShepardScheme"],
+    "paper.subproblem": ["dual_model", "least_movement", "primal_model"],
+    "paper.supports": ["gradient_bound"],
+    "paper.sweep": ["grid_optima"],
+    "scheme.confidence": ["ABSTAIN"],
+    "scheme.smoothed": ["SmoothedClassifier", "gaussian", "load"],
 }
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _IN_THE_EXTRA = ("torch", "tqdm", "cloudpickle")
 
-__all__ = list(_HOMES)
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,11 @@
-"""Checks of the numbers that callers pass. A tensor or an array of one entry stands for that entry."""
+"""Checks of numbers, shapes and scores. A tensor or an array of one entry stands for that number."""
 
 import math
 import numbers
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from optimal_smoothing.errors import SmoothingError
 
@@ -23,6 +26,17 @@ def positive(value: Any, name: str, *, or_zero: bool = False, below: float = mat
         most = f" and below {below:g}" if below < math.inf else ""
         raise SmoothingError(f"{name} must be a finite number, {least}{most}, not {value!r}.")
     return float(number)
+
+
+def squeezed(shape: tuple[int, ...]) -> list[int]:
+    """`shape` without its axes of size 1."""
+    return [size for size in shape if size != 1]
+
+
+def same_scores(stored: NDArray[Any], found: NDArray[Any]) -> bool:
+    """Whether the scores that a network gave at the same inputs, then and now, differ by rounding alone."""
+    scale = np.abs(stored[np.isfinite(stored)]).max(initial=0)
+    return stored.shape == found.shape and np.allclose(stored, found, rtol=0, atol=2e-3 * scale)
 
 
 def _number(value: Any) -> Any:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from optimal_smoothing import exported, modules
+from optimal_smoothing.checks import squeezed
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 
 Outputs = Literal["logits", "probabilities"]
@@ -246,7 +247,7 @@ def _usable_device(device: str | torch.device) -> torch.device:
 
 def _same_order(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     """Whether the shapes differ only by axes of size 1, or by flattening, so that no axes can be swapped."""
-    old, new = [n for n in given if n != 1], [n for n in wanted if n != 1]
+    old, new = squeezed(given), squeezed(wanted)
     return old == new or (math.prod(old) == math.prod(new) and 1 in (len(old), len(new)))
 
 
@@ -267,13 +268,13 @@ def _one_row_per_input(result: Any, given: torch.Size) -> Tensor:
     if scores.ndim == 2 and len(scores) == count and scores.shape[1]:
         return scores
     # A final squeeze() drops the class axis of one output, or the batch axis of one input.
-    squeezed = scores.ndim <= 1 and count in (1, scores.numel())
-    padded = scores.ndim > 2 and len(scores) == count and sum(n != 1 for n in scores.shape[1:]) <= 1
+    dropped = scores.ndim <= 1 and count in (1, scores.numel())
+    padded = scores.ndim > 2 and len(scores) == count and len(squeezed(scores.shape[1:])) <= 1
     # A dense layer maps the last axis alone. One output for each of several rows is not a row of classes.
     rowwise = (
         scores.ndim > 2 and scores.shape == (*given[:-1], 1) and given[-1] > 1 and scores.numel() > count
     )
-    if scores.numel() and (squeezed or padded) and not rowwise:
+    if scores.numel() and (dropped or padded) and not rowwise:
         return scores.reshape(count, -1)
     raise SmoothingError(
         f"The model returned shape {tuple(scores.shape)} for a batch of shape {tuple(given)}. It must return "

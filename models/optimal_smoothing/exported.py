@@ -48,11 +48,11 @@ def recorded_parts(net: nn.Module) -> Iterator[nn.Module]:
             yield from recorded_parts(child)
 
 
-def with_float64_constants(script: nn.Module) -> nn.Module | None:
+def with_float64_constants(script: Any) -> nn.Module | None:
     """A copy whose graph holds float64 for float32, since `to` misses frozen weights. None if it has none."""
     if not hasattr(script, "inlined_graph") or not _float32_constants(script.inlined_graph):
         return None
-    twin: Any = _load_script(_script_bytes(script))  # A deep copy would share the graph.
+    twin: Any = _load_script(script.save_to_buffer())  # A deep copy would share the graph.
     torch._C._jit_pass_inline(twin.graph)
     for node in _float32_constants(twin.graph):
         wider = node.t("value").double()
@@ -70,7 +70,7 @@ def pickled(net: nn.Module) -> bytes:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.jit.ScriptModule):
-            return _load_script, (_script_bytes(value),)
+            return _load_script, (value.save_to_buffer(),)
         if isinstance(value, nn.Module) and _examples(value):
             return _load_export, (_export_bytes(value),)
         return super().reducer_override(value)
@@ -93,12 +93,6 @@ def _sizes(size: Any) -> tuple[int, int]:
 def _float32_constants(graph: Any) -> list[Any]:
     values = ((node, node.output().toIValue()) for node in graph.findAllNodes("prim::Constant"))
     return [node for node, value in values if isinstance(value, Tensor) and value.dtype == torch.float32]
-
-
-def _script_bytes(script: nn.Module) -> bytes:
-    file = io.BytesIO()
-    torch.jit.save(script, file)
-    return file.getvalue()
 
 
 def _load_script(content: bytes) -> nn.Module:

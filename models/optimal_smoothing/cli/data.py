@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from optimal_smoothing.checks import squeezed
 from optimal_smoothing.cli.data_table import TableOptions, read_table
 from optimal_smoothing.cli.messages import warn
 from optimal_smoothing.errors import SmoothingError
@@ -40,7 +41,7 @@ class Dataset:
                 f"Each input has {math.prod(own)} values, but the shape {shape} takes {math.prod(shape)}. "
                 "Check --shape, and look for an extra or a missing column."
             )
-        old, new = [n for n in own if n > 1], [n for n in shape if n > 1]
+        old, new = squeezed(own), squeezed(shape)
         if old != new and sorted(old) == sorted(new):
             raise SmoothingError(
                 f"The inputs have shape {own}, and reading them as {shape} would scramble them. "

@@ -2,9 +2,8 @@
 
 import argparse
 import warnings
-from collections.abc import Generator, Sequence
-from concurrent.futures import Executor
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from optimal_smoothing.cli.data import Dataset
 from optimal_smoothing.cli.executors import open_executor
 from optimal_smoothing.cli.inputs import for_model, read_inputs
 from optimal_smoothing.cli.log_reader import COLUMNS, read_log
-from optimal_smoothing.cli.log_writer import format_radius, open_log
+from optimal_smoothing.cli.log_writer import format_radius, open_log, write_row
 from optimal_smoothing.cli.messages import say, warn
 from optimal_smoothing.cli.model import load_model
 from optimal_smoothing.cli.paths import prepare_output
@@ -55,39 +54,29 @@ def run(args: argparse.Namespace) -> None:
 
     absent = (() if certifying else ("radius",)) + (("label", "correct") if data.labels is None else ())
     columns = [name for name in COLUMNS if name not in absent]
-    sources = {name: _text(getattr(args, name)) for name in ("model", "weights", "scheme", "data")}
+    sources = {name: getattr(args, name) for name in ("model", "weights", "scheme", "data")}
     prepare_output(args.output, [args.model, args.weights, args.scheme, *args.data])
-    with open_log(args.output, columns, positions, _settings(args, smoothed, data), probe, sources) as log:
-        if log.done:
-            say("note", f"{args.output} already has {log.done} of {len(positions)} rows.")
-        if remaining := positions[log.done :]:
+    settings = _settings(args, smoothed, data)
+    with open_log(args.output, columns, positions, settings, probe, sources) as (log, done):
+        if done:
+            say("note", f"{args.output} already has {done} of {len(positions)} rows.")
+        if remaining := positions[done:]:
+            each = smoothed.predict_each
+            if certifying:
+                each = partial(smoothed.certify_each, n0=args.N0, share_noise=args.share_noise)
+            sampling = {"n": args.N, "alpha": args.alpha, "batch_size": args.batch, "seed": args.seed}
             with (
                 open_executor(args.jobs, args.scheduler) as executor,
-                closing(_outcomes(args, smoothed, data, remaining, executor)) as outcomes,
-                tqdm(total=len(positions), initial=log.done, unit="input", disable=None, leave=False) as bar,
+                closing(each(data.inputs, remaining, executor=executor, **sampling)) as predictions,
+                tqdm(total=len(positions), initial=done, unit="input", disable=None, leave=False) as bar,
             ):
-                for position, predicted, radius, seconds in outcomes:
+                for position, predicted, radius, seconds in predictions:
                     label = None if data.labels is None else data.labels[position]
                     row = (position, label, predicted, format_radius(radius), int(predicted == label))
                     cells = dict(zip(COLUMNS, (*row, f"{seconds:.4f}"), strict=True))
-                    log.write([cells[name] for name in columns])
+                    write_row(log, [cells[name] for name in columns])
                     bar.update()
     print(_summary(args, columns))
-
-
-def _outcomes(
-    args: argparse.Namespace,
-    smoothed: osm.SmoothedClassifier,
-    data: Dataset,
-    positions: Sequence[int],
-    executor: Executor | None,
-) -> Generator[tuple[int, int, float, float], None, None]:
-    shared = {"n": args.N, "alpha": args.alpha, "batch_size": args.batch, "seed": args.seed}
-    if args.command == "predict":
-        return smoothed.predict_each(data.inputs, positions, executor=executor, **shared)
-    return smoothed.certify_each(
-        data.inputs, positions, n0=args.N0, share_noise=args.share_noise, executor=executor, **shared
-    )
 
 
 def _settings(args: argparse.Namespace, smoothed: osm.SmoothedClassifier, data: Dataset) -> dict[str, Any]:
@@ -126,7 +115,3 @@ def _summary(args: argparse.Namespace, columns: list[str]) -> str:
     accuracy = f", accuracy {rows['correct'].mean():.4f}" if "correct" in columns else ""
     abstentions = int((rows["predict"] == osm.ABSTAIN).sum())
     return f"{args.output}: {len(rows)} inputs, {abstentions} abstentions{accuracy}"
-
-
-def _text(value: object) -> str | list[str] | None:
-    return None if value is None else [str(part) for part in value] if isinstance(value, list) else str(value)

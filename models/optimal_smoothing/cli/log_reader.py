@@ -59,13 +59,12 @@ def read_log(path: Path, decimal: str | None = None) -> Log:
         warn(f"{path}: {repeats} rows repeat an idx. All are counted, so check that no runs were mixed.")
     radius = column("radius")
     predict = column("predict") if "predict" in at else None
-    matches = column("label") == predict if predict is not None and "label" in at else None
-    if matches is not None and predict is not None:
-        matches &= predict != -1
+    abstained = None if predict is None else predict == -1
+    matches = (column("label") == predict) & ~abstained if abstained is not None and "label" in at else None
     if "correct" in at:
         correct = np.array([_truth(table, row, at["correct"]) for row in rows])
-        if predict is not None:
-            refuse(correct & (predict == -1), "correct", "marks an abstention as correct")
+        if abstained is not None:
+            refuse(correct & abstained, "correct", "marks an abstention as correct")
         if matches is not None and (differing := int((correct != matches).sum())):
             warn(f"{path}: in {differing} rows, correct disagrees with label and predict. It is used as is.")
     else:
@@ -73,7 +72,7 @@ def read_log(path: Path, decimal: str | None = None) -> Log:
         correct = matches
     refuse(correct & (radius < 0), "radius", "is negative, though the row is correct")
     seconds = _times(table, rows, at["time"]) if "time" in at else None
-    return Log(radius, correct, None if predict is None else predict == -1, seconds)
+    return Log(radius, correct, abstained, seconds)
 
 
 def _truth(table: Table, row: Row, column: int) -> bool:

@@ -11,9 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from optimal_smoothing.checks import same_scores
 from optimal_smoothing.errors import SmoothingError
 
-FORMAT_VERSION = 1
+FORMAT, FORMAT_VERSION = "optimal-smoothing log", 1
 _ROUND_DOWN = decimal.Context(prec=7, rounding=decimal.ROUND_FLOOR)
 _REMEDY = "Choose another -o, or delete the log to start again."
 
@@ -34,24 +35,16 @@ def read_settings(log: Path) -> dict[str, Any] | None:
         record = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
-    if not isinstance(record, dict) or record.get("format") != "optimal-smoothing log":
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
         return None
     if record.get("version") != FORMAT_VERSION:
         raise SmoothingError(f"{path} has format version {record.get('version')}. Upgrade pyomo-sip.")
     return record
 
 
-class LogWriter:
-    """Appends rows to an open log. `done` is the number of rows in it."""
-
-    def __init__(self, file: BinaryIO, done: int) -> None:
-        self._file = file
-        self.done = done
-
-    def write(self, cells: Sequence[object]) -> None:
-        self._file.write(_line(cells))
-        self._file.flush()
-        self.done += 1
+def write_row(file: BinaryIO, cells: Sequence[object]) -> None:
+    file.write(_line(cells))
+    file.flush()
 
 
 @contextlib.contextmanager
@@ -62,8 +55,8 @@ def open_log(
     settings: Mapping[str, Any],
     probe: Sequence[float],
     sources: Mapping[str, Any],
-) -> Iterator[LogWriter]:
-    """Start the log of `positions`, or continue it after its last whole row.
+) -> Iterator[tuple[BinaryIO, int]]:
+    """Start the log of `positions`, or continue it after its last whole row. Yields it and its row count.
 
     `settings` is everything that decides a row, and must be equal in a continued run. `probe` holds
     outputs of the model, which must agree up to rounding: they catch a change in its code. `sources`
@@ -77,11 +70,10 @@ def open_log(
         if not content or (record is not None and header.startswith(content)):
             if record is None and settings_path(path).exists():
                 raise SmoothingError(f"{settings_path(path)} is another program's file. Choose another -o.")
-            record = {"format": "optimal-smoothing log", "version": FORMAT_VERSION, "rows": len(positions)}
+            record = {"format": FORMAT, "version": FORMAT_VERSION, "rows": len(positions)}
             _write_settings(path, record | {"settings": settings, "sources": sources, "probe": probe})
             file.truncate(0)
-            file.write(header)
-            file.flush()
+            write_row(file, columns)
             done = 0
         else:
             _require_same_run(path, record, settings, probe)
@@ -89,7 +81,7 @@ def open_log(
             done = _count_rows(path, whole, columns, positions)
             if len(whole) < len(content):
                 file.truncate(len(whole))
-        yield LogWriter(file, done)
+        yield file, done
 
 
 def _line(cells: Sequence[object]) -> bytes:
@@ -114,7 +106,7 @@ def _lock(file: BinaryIO, path: Path) -> None:
 def _write_settings(log: Path, record: Mapping[str, Any]) -> None:
     draft = settings_path(log).with_suffix(".json.partial")
     with draft.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(record, indent=2) + "\n")
+        file.write(json.dumps(record, indent=2, default=str) + "\n")
         file.flush()
         os.fsync(file.fileno())
     draft.replace(settings_path(log))
@@ -136,8 +128,7 @@ def _require_same_run(
         for name, value in settings.items()
         if old.get(name) != value
     ]
-    before, now = np.array(record["probe"]), np.array(probe)
-    if not changes and (before.shape != now.shape or abs(before - now).max() > 2e-3 * abs(before).max()):
+    if not changes and not same_scores(np.array(record["probe"]), np.array(probe)):
         changes.append("the model has the same weights but gives other outputs")
     if changes:
         raise SmoothingError(f"{path} was written with other settings: {'; '.join(changes)}. {_REMEDY}")

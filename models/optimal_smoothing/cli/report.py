@@ -101,9 +101,8 @@ def describe(summary: Summary) -> str:
         line("average certified radius", summary.acr, summary.acr_interval, 6),
     ]
     for i, (radius, accuracy) in enumerate(zip(summary.radii, summary.certified_accuracy, strict=True)):
-        lines.append(
-            line(f"certified accuracy at {radius:g}", accuracy, intervals[i] if intervals else None, 4)
-        )
+        interval = intervals[i] if intervals else None
+        lines.append(line(f"certified accuracy at {radius:g}", accuracy, interval, 4))
     return "\n".join(lines)
 
 

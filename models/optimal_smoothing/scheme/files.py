@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from optimal_smoothing.checks import same_scores
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.scheme import identity
@@ -102,15 +103,13 @@ def read(
     classifier = Classifier(net, outputs, device=device)
     found = identity.Weights.of(classifier)
     refusal = f"{path} was made for another network: {{}}. Load it with that network, or fit again."
-    if probes is None or answers is None:
-        if found != weights:
-            raise SmoothingError(refusal.format("the weights differ"))
-    else:
-        # Exporting or freezing can turn parameters into constants. The answers still tell.
-        if found.parameters and weights.parameters and found.parameters != weights.parameters:
-            raise SmoothingError(refusal.format("the weights differ"))
+    # Exporting or freezing can turn parameters into constants. With probes, the answers still tell.
+    other_parameters = found.parameters and weights.parameters and found.parameters != weights.parameters
+    if other_parameters or (probes is None and found != weights):
+        raise SmoothingError(refusal.format("the weights differ"))
+    if probes is not None and answers is not None:
         try:
-            same = identity.same_answers(answers, identity.answers(classifier, probes))
+            same = same_scores(answers, identity.answers(classifier, probes))
         except SmoothingError as error:
             raise SmoothingError(refusal.format(f"this one fails on its inputs ({error})")) from error
         if not same:

@@ -11,9 +11,6 @@ from torch import Tensor
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.scheme.shifts import Floats
 
-# Rounding differs between devices, types and compilers by less than this share of the scores' range.
-_SCORE_TOLERANCE = 2e-3
-
 
 @dataclass(frozen=True)
 class Weights:
@@ -34,12 +31,6 @@ def answers(classifier: Classifier, probes: Floats) -> Floats:
     """The network's scores at `probes`, (k, *shape) -> (k, n)."""
     with torch.no_grad():
         return classifier.scores(classifier.tensor(probes)).cpu().double().numpy()
-
-
-def same_answers(stored: Floats, found: Floats) -> bool:
-    """Whether two results of `answers` differ by rounding alone."""
-    scale = np.abs(stored[np.isfinite(stored)]).max(initial=0)
-    return stored.shape == found.shape and np.allclose(stored, found, rtol=0, atol=_SCORE_TOLERANCE * scale)
 
 
 def _digest(values: Iterable[object]) -> str:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from optimal_smoothing.scheme import confidence
+from optimal_smoothing.checks import positive, whole
+from optimal_smoothing.scheme import confidence, options
 from optimal_smoothing.scheme.confidence import ABSTAIN
 from optimal_smoothing.scheme.noise import Purpose, Stream
 from optimal_smoothing.scheme.shifts import Floats
@@ -30,16 +31,18 @@ class SequentialPrediction(NamedTuple):
     draws: int
 
 
-@dataclass(frozen=True)
 class Sampling:
     """The checked options of one call."""
 
-    n0: int
-    n: int
-    alpha: float
-    batch_size: int
-    seed: int
-    share_noise: bool = False
+    def __init__(
+        self, n0: int, n: int, alpha: float, batch_size: int, seed: int | None, share_noise: bool = False
+    ) -> None:
+        self.n0 = whole(n0, "n0")
+        self.n = whole(n, "n")
+        self.alpha = positive(alpha, "alpha", below=1)
+        self.batch_size = whole(batch_size, "batch_size")
+        self.seed = options.entropy(seed)
+        self.share_noise = bool(share_noise)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class InputGroup:
         return torch.tensor(self.inputs, device=voter.classifier.device)
 
     def stream(self, voter: Voter, inputs: Tensor, purpose: Purpose) -> Stream:
-        """Keyed by the position, or by nothing of the group's if shared, so that grouping never matters."""
+        """Keyed by the input's position, or by 0 if noise is shared, so that grouping never matters."""
         key = 0 if self.sampling.share_noise else 1 + self.positions[0]
         return Stream(inputs[0], voter.sigma, self.sampling.seed, purpose, key)
 
@@ -66,9 +69,8 @@ class InputGroup:
 def certify(voter: Voter, group: InputGroup) -> list[Prediction]:
     """Guess each input's class on n0 draws, then bound its share of the votes on n others."""
     start, inputs, s = time.perf_counter(), group.tensor(voter), group.sampling
-    guesses = voter.count(inputs, group.stream(voter, inputs, Purpose.SELECTION), s.n0, s.batch_size).argmax(
-        1
-    )
+    selection = voter.count(inputs, group.stream(voter, inputs, Purpose.SELECTION), s.n0, s.batch_size)
+    guesses = selection.argmax(axis=1)
     votes = voter.count(inputs, group.stream(voter, inputs, Purpose.ESTIMATION), s.n, s.batch_size)
     hits = confidence.votes_for(votes, guesses)
     radii = confidence.certified_radius(hits, s.n, s.alpha, voter.sigma).tolist()

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from optimal_smoothing.checks import positive, whole
+from optimal_smoothing.checks import positive, squeezed, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.scheme import confidence, files, identity, options, procedures
@@ -86,7 +86,7 @@ class SmoothedClassifier:
         With probability at least 1 - alpha, this abstains or the statement is true. `x` has no batch
         axis. The class is guessed on n0 draws, and its share is bounded on n others.
         """
-        sampling = _sampling(n0, n, alpha, batch_size, seed)
+        sampling = Sampling(n0, n, alpha, batch_size, seed)
         _warn_if_hopeless(sampling, sampling.alpha)
         (outcome,) = procedures.certify(self._voter, self._single(x, sampling))
         return outcome.label, outcome.radius
@@ -107,7 +107,7 @@ class SmoothedClassifier:
         1 - alpha, early stops included, this abstains or the statement is true.
         """
         radius = positive(radius, "radius", or_zero=True)
-        sampling = _sampling(n0, n, alpha, batch_size, seed)
+        sampling = Sampling(n0, n, alpha, batch_size, seed)
         group = self._single(x, sampling)
         if _warn_if_hopeless(sampling, sampling.alpha, radius / self.sigma):
             return SequentialPrediction(confidence.ABSTAIN, 0)
@@ -122,7 +122,7 @@ class SmoothedClassifier:
         seed: int | None = None,
     ) -> int:
         """The class of x, or ABSTAIN. It is another class with probability at most alpha."""
-        sampling = _sampling(1, n, alpha, batch_size, seed)
+        sampling = Sampling(1, n, alpha, batch_size, seed)
         _warn_if_hopeless(sampling, sampling.alpha / 2)
         return procedures.predict(self._voter, self._single(x, sampling))[0].label
 
@@ -145,7 +145,7 @@ class SmoothedClassifier:
         With `share_noise` all inputs get the same draws, which is faster. Each certificate is as valid
         as before, but they no longer fail independently. `progress=None` shows a bar on a terminal.
         """
-        sampling = _sampling(n0, n, alpha, batch_size, seed, share_noise)
+        sampling = Sampling(n0, n, alpha, batch_size, seed, share_noise)
         _warn_if_hopeless(sampling, sampling.alpha)
         batch = self._batch(inputs)
         labels, radii = np.empty(len(batch), dtype=np.int64), np.empty(len(batch))
@@ -174,7 +174,7 @@ class SmoothedClassifier:
         Under one seed each row gets what `certify_many` gives it, whichever other rows are run, so a
         stopped run can be resumed. Closing the generator cancels the work that has not begun.
         """
-        sampling = _sampling(n0, n, alpha, batch_size, seed, share_noise)
+        sampling = Sampling(n0, n, alpha, batch_size, seed, share_noise)
         _warn_if_hopeless(sampling, sampling.alpha)
         batch = self._batch(inputs)
         return self._each(procedures.certify, batch, _positions(positions, len(batch)), sampling, executor)
@@ -192,7 +192,7 @@ class SmoothedClassifier:
         executor: Executor | None = None,
     ) -> Generator[Prediction, None, None]:
         """`predict` in the manner of `certify_each`. Every radius is 0."""
-        sampling = _sampling(1, n, alpha, batch_size, seed, share_noise)
+        sampling = Sampling(1, n, alpha, batch_size, seed, share_noise)
         _warn_if_hopeless(sampling, sampling.alpha / 2)
         batch = self._batch(inputs)
         return self._each(procedures.predict, batch, _positions(positions, len(batch)), sampling, executor)
@@ -246,7 +246,7 @@ class SmoothedClassifier:
         if self.anchors is None or not len(batch):
             return batch
         given, fitted = tuple(batch.shape[1:]), self.anchors.shape[1:]
-        if [size for size in given if size != 1] != [size for size in fitted if size != 1]:
+        if squeezed(given) != squeezed(fitted):
             raise SmoothingError(
                 f"The scheme was fitted on inputs of shape {fitted}, but this input has shape {given}. "
                 "certify and predict take one input, without a batch axis; certify_many takes one per row."
@@ -291,19 +291,6 @@ def load(
 ) -> SmoothedClassifier:
     """The scheme that `save` wrote. A damaged file is refused, and so is any other network than its own."""
     return SmoothedClassifier(*files.read(path, net, device))
-
-
-def _sampling(
-    n0: int, n: int, alpha: float, batch_size: int, seed: int | None, share_noise: bool = False
-) -> Sampling:
-    return Sampling(
-        whole(n0, "n0"),
-        whole(n, "n"),
-        positive(alpha, "alpha", below=1),
-        whole(batch_size, "batch_size"),
-        options.entropy(seed),
-        bool(share_noise),
-    )
 
 
 def _warn_if_hopeless(sampling: Sampling, level: float, radius_in_sigmas: float = 0.0) -> bool:

@@ -1,6 +1,7 @@
 """The randomised classifier z -> f(z + shift), and the count of its votes under Gaussian noise."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,17 @@ from optimal_smoothing.scheme.noise import Stream
 from optimal_smoothing.scheme.shifts import Measures, ShiftRule, Sites
 
 
+@dataclass(eq=False, repr=False)
 class Voter:
     """Everything that decides a vote. It is what a worker needs, and all that it is sent."""
 
-    def __init__(
-        self,
-        classifier: Classifier,
-        sigma: float,
-        sites: Sites | None = None,
-        measures: Measures | None = None,
-    ) -> None:
-        self.classifier = classifier
-        self.sigma = sigma
-        self.sites = sites
-        self.measures = measures
-        self._shifts = measures is not None and bool(measures.shifts.any())
+    classifier: Classifier
+    sigma: float
+    sites: Sites | None = None
+    measures: Measures | None = None
+
+    def __post_init__(self) -> None:
+        self._shifts = self.measures is not None and bool(self.measures.shifts.any())
         self._rules: dict[torch.dtype, ShiftRule] = {}
 
     def count(
