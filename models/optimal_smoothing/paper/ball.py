@@ -1,6 +1,7 @@
 """The ball-wide program: the requirement of (7) at every input of a ball, with a verified radius."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyomo.environ as pyo
@@ -15,7 +16,7 @@ from optimal_smoothing.paper.boundary import boundary_distance
 from optimal_smoothing.paper.coefficients import Shifted, expressions
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
 from optimal_smoothing.paper.radii import Norm, checked_norm, equivalence_constant, nominal_radius
-from optimal_smoothing.paper.subproblem import has_gradient_rows, solved
+from optimal_smoothing.paper.subproblem import add_gradient_rows, has_gradient_rows, solved
 from optimal_smoothing.paper.supports import require_dimension
 from optimal_smoothing.paper.tracing import has_continuous_data
 
@@ -64,21 +65,9 @@ def ball_model(
     at_x, _ = expressions(shifted, [m.eps], (n, d), gradients=False, continuous=continuous)
     # With two classes the rows of the second mirror those of the first, and would double the search.
     m.classes, m.coordinates = pyo.RangeSet(0, 0 if n == 2 else n - 1), pyo.RangeSet(0, d - 1)
-    pairs = list(m.classes * m.coordinates)
     m.C_b = pyo.Param(initialize=positive(gradient_bound, "gradient_bound", or_zero=True), mutable=True)
     m.margin = pyo.Objective(expr=sip.integral(at_x[y], m.mu) - 1 / 2, sense=pyo.maximize)
-    m.gradient_above = sip.ForAll(
-        m.delta,
-        m.classes,
-        m.coordinates,
-        rule={ij: sip.integral(grad[ij], m.mu) + m.C_b >= 0 for ij in pairs},
-    )
-    m.gradient_below = sip.ForAll(
-        m.delta,
-        m.classes,
-        m.coordinates,
-        rule={ij: sip.integral(-grad[ij], m.mu) + m.C_b >= 0 for ij in pairs},
-    )
+    add_gradient_rows(m, grad, partial(sip.ForAll, m.delta))
     return m
 
 

@@ -111,10 +111,8 @@ def _leads(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The label's lead g^mu_y - max g^mu_i at each input, and a lower bound on it within `sizes` of each."""
     classes = len(bounds.probabilities)
-    slopes, odds_slopes = (
-        torch.from_numpy(bounds.probabilities),
-        torch.from_numpy(bounds.log_odds.max(axis=1)),
-    )
+    slopes = torch.from_numpy(bounds.probabilities)
+    odds_slopes = torch.from_numpy(bounds.log_odds.max(axis=1))
     # The label's probability is pushed down, and each rival's is pushed up.
     sign = torch.where(torch.arange(classes) == label, -1.0, 1.0)
     value, worst = torch.zeros(2, len(inputs), classes, dtype=torch.float64)

@@ -187,11 +187,11 @@ class _Propagation(fx.Interpreter):
         self.net = net
 
     def run_node(self, node: fx.Node) -> Any:
-        if node.op != "call_function" or not tracing.varies(node):
-            if any(map(tracing.varies, node.all_input_nodes)) and node.op == "call_function":
-                return self._call(node, *self.fetch_args_kwargs_from_env(node)[0])
+        if node.op != "call_function" or not any(map(tracing.varies, node.all_input_nodes)):
             return super().run_node(node)
-        args = self.fetch_args_kwargs_from_env(node)[0]
+        args, _ = self.fetch_args_kwargs_from_env(node)
+        if not tracing.varies(node):  # The operation reads only the shape of its argument.
+            return self._call(node, *args)
         if node.target is operator.getitem and args[1] < len(args[0]):
             return args[0][args[1]]
         change = self._through(node, *args)

@@ -53,9 +53,8 @@ def primal_model(
     rows = has_gradient_rows(gradient_bound)
     data = _averaged(shifted, support, width, sigma, samples, seed)
     if continuous is None:
-        continuous = width is not None or has_continuous_data(
-            net, x.shape, gradients=rows and data is shifted
-        )
+        by_autograd = rows and data is shifted
+        continuous = width is not None or has_continuous_data(net, x.shape, gradients=by_autograd)
 
     m = pyo.ConcreteModel(name="optimal smoothing")
     m.classes, m.coordinates = pyo.RangeSet(0, n - 1), pyo.RangeSet(0, d - 1)
@@ -66,12 +65,7 @@ def primal_model(
     m.margin = pyo.Objective(expr=sip.integral(g[y], m.mu) - 1 / 2, sense=pyo.maximize)
     if rows:
         m.C_b = pyo.Param(initialize=positive(gradient_bound, "gradient_bound", or_zero=True), mutable=True)
-        m.gradient_above = pyo.Constraint(
-            m.classes, m.coordinates, rule={ij: sip.integral(grad[ij], m.mu) + m.C_b >= 0 for ij in grad}
-        )
-        m.gradient_below = pyo.Constraint(
-            m.classes, m.coordinates, rule={ij: sip.integral(-grad[ij], m.mu) + m.C_b >= 0 for ij in grad}
-        )
+        add_gradient_rows(m, grad, pyo.Constraint)
     m.mass = pyo.Constraint(m.classes, rule={i: sip.integral(1, m.mu) - 1 == 0 for i in m.classes})
     return m
 
@@ -95,6 +89,14 @@ def dual_model(
 def has_gradient_rows(gradient_bound: float | None) -> bool:
     """None and infinity both leave the rows out."""
     return gradient_bound is not None and bool(gradient_bound != math.inf)
+
+
+def add_gradient_rows(m: pyo.ConcreteModel, grad: dict[tuple[int, int], Any], component: Any) -> None:
+    """Add <+-grad[i, j], mu> + C_b >= 0 for each class i and coordinate j, as two `component`s."""
+    above = {ij: sip.integral(grad[ij], m.mu) + m.C_b >= 0 for ij in m.classes * m.coordinates}
+    below = {ij: sip.integral(-grad[ij], m.mu) + m.C_b >= 0 for ij in m.classes * m.coordinates}
+    m.gradient_above = component(m.classes, m.coordinates, rule=above)
+    m.gradient_below = component(m.classes, m.coordinates, rule=below)
 
 
 def _averaged(

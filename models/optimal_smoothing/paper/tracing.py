@@ -5,7 +5,6 @@ Lipschitz bounds and continuity are read from it.
 """
 
 import contextlib
-import enum
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
@@ -47,14 +46,6 @@ _CONSTANTS = _names("zeros_like ones_like full_like empty_like new_zeros new_one
 SOFTPLUS_THRESHOLD = 20
 
 
-class _Regularity(enum.IntEnum):
-    """What is known of an operation. `SMOOTH` is Assumption 4: continuously differentiable."""
-
-    UNKNOWN = 0
-    CONTINUOUS = 1
-    SMOOTH = 2
-
-
 def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
     """The float64 graph of `net` in eval mode, for a batch of one input of this shape.
 
@@ -79,10 +70,8 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
     unseen = f"The forward() of {type(net).__name__} cannot be seen into"
     try:
         with _naming_layers(twin), _quietly(), torch.no_grad():
-            record = make_fx(
-                torch.func.functionalize(alone), tracing_mode="fake", _allow_non_fake_inputs=True
-            )
-            graph = record(probes[:1])
+            pure = torch.func.functionalize(alone)
+            graph = make_fx(pure, tracing_mode="fake", _allow_non_fake_inputs=True)(probes[:1])
     except Exception as error:  # Tracing runs the user's code on stand-in tensors, which can raise anything.
         cause = "it branches on its input" if "data-dependent" in str(error) else str(error).split("\n")[0]
         raise SmoothingError(f"{unseen}: {cause}.") from error
@@ -138,11 +127,11 @@ def has_continuous_data(net: nn.Module, shape: Sequence[int], *, gradients: bool
         nodes = trace(Classifier(net).net, tuple(shape)).graph.nodes
     except SmoothingError:
         return False
-    needed = _Regularity.SMOOTH if gradients else _Regularity.CONTINUOUS
-    return all(_regularity(node) >= needed for node in nodes if varies(node))
+    return all(_is_continuous(node, gradients) for node in nodes if varies(node))
 
 
-def _regularity(node: fx.Node) -> _Regularity:
+def _is_continuous(node: fx.Node, gradients: bool) -> bool:
+    """Whether the operation is known to be continuous; with `gradients`, to meet Assumption 4 (C^1)."""
     match operation(node):
         case "placeholder" | "output":
             smooth = True
@@ -158,13 +147,13 @@ def _regularity(node: fx.Node) -> _Regularity:
         case "elu" if argument(node, "alpha") * argument(node, "input_scale") == 1:
             smooth = True
         case name if name in _CONTINUOUS:
-            return _Regularity.CONTINUOUS
+            return not gradients
         case name:
             smooth = name in _SMOOTH
     # A value that is not a real number (the position of a maximum, say) jumps.
     value = node.meta.get("val")
     jumps = isinstance(value, Tensor) and not value.is_floating_point()
-    return _Regularity.SMOOTH if smooth and not jumps else _Regularity.UNKNOWN
+    return smooth and not jumps
 
 
 @contextlib.contextmanager
