@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning
-from optimal_smoothing.fitting import subproblems, validation
+from optimal_smoothing.fitting import gradients, subproblems, validation
 from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings
 from optimal_smoothing.paper.tracing import has_continuous_data
-from optimal_smoothing.scheme import options, presmoothing
+from optimal_smoothing.scheme import options
 from optimal_smoothing.scheme.progress import progress_bar
 from optimal_smoothing.scheme.report import FitReport, SubproblemStatus, SupportScore
 from optimal_smoothing.scheme.shifts import Measures, Sites
@@ -86,7 +86,7 @@ def fit(
     some = anchors[: min(batch_size, 16)]
     classifier.warn_of_mixed_rows(some)
     if max_shift != 0:
-        presmoothing.require_gradients(classifier, some, sigma)
+        gradients.require_gradients(classifier, some, sigma)
     sites = Sites.of(anchors, sigma)
     settings = FitSettings(
         classifier, classes, sites, labels, sigma, gradient_bound, samples, seed, tol, batch_size

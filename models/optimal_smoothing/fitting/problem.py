@@ -15,7 +15,8 @@ from scipy import ndimage
 from torch import Tensor
 
 from optimal_smoothing.classifier import Classifier
-from optimal_smoothing.scheme.presmoothing import AtAnchors, fitting_noise
+from optimal_smoothing.fitting.gradients import AtAnchors
+from optimal_smoothing.scheme.presmoothing import fitting_noise
 from optimal_smoothing.scheme.report import SubproblemStatus
 from optimal_smoothing.scheme.shifts import Floats, Sites
 
