@@ -16,16 +16,16 @@ from optimal_smoothing.errors import SmoothingError
 
 _lock = threading.Lock()
 # For each module held in eval mode: how many calls are running on it, and the modes to put back.
-_held: dict[int, tuple[int, list[tuple[nn.Module, bool]]]] = {}
+_held: dict[int, tuple[int, dict[nn.Module, bool]]] = {}
 
 
 @contextlib.contextmanager
 def eval_mode(net: nn.Module) -> Iterator[None]:
     """Hold `net` in eval mode, then give every layer its own mode back. Threads may share `net`."""
     with _lock:
-        calls, modes = _held.get(id(net), (0, []))
+        calls, modes = _held.get(id(net), (0, {}))
         if calls == 0 and any(getattr(layer, "training", False) for layer in net.modules()):
-            modes = [(layer, layer.training) for layer in net.modules() if hasattr(layer, "training")]
+            modes = {layer: layer.training for layer in net.modules() if hasattr(layer, "training")}
             _set_mode(net, False)
         _held[id(net)] = (calls + 1, modes)
     try:
@@ -36,8 +36,8 @@ def eval_mode(net: nn.Module) -> Iterator[None]:
             if calls > 1:
                 _held[id(net)] = (calls - 1, modes)
             elif modes:
-                _set_mode(net, modes[0][1])
-                for layer, training in modes:
+                _set_mode(net, next(iter(modes.values())))  # The outermost layer comes first.
+                for layer, training in modes.items():
                     layer.training = training
 
 

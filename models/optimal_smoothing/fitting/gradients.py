@@ -46,28 +46,29 @@ class AtAnchors:
     def steepest(self, anchor: Tensor, shifts: Tensor) -> Tensor:
         """The largest |dG_i / du_k| over classes i and coordinates k, (P,)."""
         largest = shifts.new_zeros(len(anchor))
-        for part, _, gradient in self._class_gradients(anchor, shifts):
-            largest[part] = torch.maximum(largest[part], gradient.abs().amax(dim=1))
+        for part in self._parts(len(anchor)):
+            for gradient in self._class_gradients(anchor[part], shifts[part]):
+                largest[part] = torch.maximum(largest[part], gradient.abs().amax(dim=1))
         return largest
 
     def jacobians(self, anchor: Tensor, shifts: Tensor, classes: int) -> Tensor:
         """The gradients of all classes, (P, n, d)."""
         result = shifts.new_empty(len(anchor), classes, shifts.shape[1])
-        for part, i, gradient in self._class_gradients(anchor, shifts):
-            result[part, i] = gradient
+        for part in self._parts(len(anchor)):
+            for i, gradient in enumerate(self._class_gradients(anchor[part], shifts[part])):
+                result[part, i] = gradient
         return result
 
-    def _class_gradients(self, anchor: Tensor, shifts: Tensor) -> Iterator[tuple[slice, int, Tensor]]:
-        for part in self._parts(len(anchor)):
-            leaf = shifts[part].detach().requires_grad_()
-            scores = self._scores(anchor[part], leaf)
-            means = (scores.softmax(dim=2) if self._logits else scores).mean(dim=1)
-            total = torch.zeros_like(leaf)
-            for i in range(means.shape[1] - 1):
-                gradient = _gradient(means[:, i], leaf, keep=True)
-                total += gradient
-                yield part, i, gradient
-            yield part, means.shape[1] - 1, -total  # The probabilities sum to 1.
+    def _class_gradients(self, anchor: Tensor, shifts: Tensor) -> Iterator[Tensor]:
+        leaf = shifts.detach().requires_grad_()
+        scores = self._scores(anchor, leaf)
+        means = (scores.softmax(dim=2) if self._logits else scores).mean(dim=1)
+        total = torch.zeros_like(leaf)
+        for i in range(means.shape[1] - 1):
+            gradient = _gradient(means[:, i], leaf, keep=True)
+            total += gradient
+            yield gradient
+        yield -total  # The probabilities sum to 1, so their gradients sum to 0.
 
     def _log(self, anchor: Tensor, shifts: Tensor, classes: Tensor) -> Tensor:
         scores = self._scores(anchor, shifts)

@@ -49,16 +49,13 @@ class ShiftMeasure:
         kept = masses > 0
         return cls(points.reshape(-1, *shape)[kept], masses[kept] / masses[kept].sum())
 
-    def applied_to(self, inputs: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """Batches of every input plus every shift: which inputs, the sums (k, a, *shape), the masses (a,)."""
-        rows = batch_rows(self.points[0].numel())
-        for points, masses in zip(
-            torch.split(self.points, rows), torch.split(self.masses, rows), strict=True
-        ):
-            step = rows // len(masses)
-            for start in range(0, len(inputs), step):
-                part = slice(start, start + step)
-                yield part, inputs[part, None] + points, masses
+    def batches(self, inputs: int) -> Iterator[tuple[slice, slice]]:
+        """Slices of so many inputs and of the atoms. Each input plus each atom of a pair is one batch."""
+        rows, count = batch_rows(self.points[0].numel()), len(self.masses)
+        for first in range(0, count, rows):
+            step = rows // min(rows, count - first)
+            for start in range(0, inputs, step):
+                yield slice(start, start + step), slice(first, first + rows)
 
 
 def batch_rows(entries: int) -> int:
@@ -99,7 +96,8 @@ def average(classifier: Classifier, inputs: Tensor, shifts: ShiftMeasure, classe
     """g^mu at each input, (k, *shape) -> (k, n)."""
     total = torch.zeros(len(inputs), classes, dtype=torch.float64)
     with torch.no_grad():
-        for part, shifted, masses in shifts.applied_to(inputs):
+        for part, atoms in shifts.batches(len(inputs)):
+            shifted, masses = inputs[part, None] + shifts.points[atoms], shifts.masses[atoms]
             g = classifier.probabilities(shifted.flatten(0, 1))
             total[part] += masses @ g.reshape(-1, len(masses), classes)
     return total

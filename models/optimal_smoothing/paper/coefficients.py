@@ -25,13 +25,16 @@ class Shifted:
     classifier: Classifier
     x: Tensor
 
+    def values(self, shifts: Tensor) -> Tensor:
+        return self.classifier.probabilities(self.x + shifts.reshape(-1, *self.x.shape))
+
     def __call__(self, shifts: Tensor, gradients: bool) -> tuple[Tensor, Tensor | None]:
         if not gradients:
-            return self.classifier.probabilities(self.x + shifts.reshape(-1, *self.x.shape)), None
+            return self.values(shifts), None
         again = shifts.requires_grad and torch.is_grad_enabled()
         with torch.enable_grad():
             shifts = shifts if again else shifts.detach().requires_grad_()
-            g = self(shifts, False)[0]
+            g = self.values(shifts)
             slopes = [self._gradient(column, shifts, again) for column in g.T[:-1]]
         # The probabilities sum to 1 (Assumption 3), which gives the last gradient for free.
         jacobian = torch.stack([*slopes, -torch.stack(slopes).sum(dim=0)], dim=1)
@@ -77,7 +80,7 @@ class GaussianAverages:
         values, slopes = [], []
         for part in torch.split(shifts, max(1, batch_rows(shifts.shape[1]) // len(self.draws))):
             noisy = (part[:, None] + self.sigma * self.draws).flatten(0, 1)
-            g = self.shifted(noisy, False)[0].reshape(len(part), len(self.draws), -1)
+            g = self.shifted.values(noisy).reshape(len(part), len(self.draws), -1)
             values.append(g.mean(dim=1))
             if gradients:
                 slopes.append(g.mT @ self.draws / (self.sigma * len(self.draws)))

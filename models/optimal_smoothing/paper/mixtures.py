@@ -39,43 +39,40 @@ class TruncatedGaussians:
 
     def density(self, points: ArrayLike) -> NDArray[np.float64]:
         """The density at shifts, (k, d) -> (k,). It is 0 outside the support."""
-        masses, ends = self._components()
-        dimension = ends[2].shape[1]
+        masses, normals = self._components()
+        dimension = self.support.dimension
         shifts = np.asarray(points, dtype=float)
         if shifts.shape[1:] != (dimension,) and not (dimension == 1 and shifts.ndim <= 1):
             raise SmoothingError(f"points must have shape (k, {dimension}), not {shifts.shape}.")
-        return truncnorm.pdf(shifts.reshape(-1, 1, dimension), *ends, self.width).prod(axis=2) @ masses
+        return truncnorm.pdf(shifts.reshape(-1, 1, dimension), **normals).prod(axis=2) @ masses
 
     def sample(self, count: int, seed: int | None = None) -> NDArray[np.float64]:
         """Independent shifts, shape (count, d)."""
-        masses, ends = self._components()
+        masses, normals = self._components()
         random = np.random.default_rng(seed)
         chosen = random.choice(len(masses), size=count, p=masses)
-        return truncnorm.ppf(random.random(ends[2][chosen].shape), *(end[chosen] for end in ends), self.width)
+        quantiles = random.random((*chosen.shape, self.support.dimension))
+        return truncnorm.ppf(quantiles, **{name: value[chosen] for name, value in normals.items()})
 
     def atoms(self, nodes: int = 8) -> sip.Atoms:
         """A quadrature rule for the mixture, with nodes^d atoms per component, for `ShepardScheme`."""
-        masses, ends = self._components()
-        dimension = ends[2].shape[1]
+        masses, normals = self._components()
+        dimension = self.support.dimension
         if (nodes := whole(nodes, "nodes")) ** dimension > _MOST_NODES:
             raise SmoothingError(f"nodes must be a whole number with 1 <= nodes^d <= 2^22, not {nodes!r}.")
         roots, weights = roots_legendre(nodes)
         quantiles = tensor_grid([(roots + 1) / 2] * dimension)
-        points = truncnorm.ppf(quantiles[:, None], *ends, self.width).reshape(-1, dimension)
-        return sip.Atoms(
-            points, np.outer(tensor_grid([weights / 2] * dimension).prod(axis=1), masses).ravel()
-        )
+        points = truncnorm.ppf(quantiles[:, None], **normals).reshape(-1, dimension)
+        node_masses = tensor_grid([weights / 2] * dimension).prod(axis=1)
+        return sip.Atoms(points, np.outer(node_masses, masses).ravel())
 
-    def _components(self) -> tuple[NDArray[np.float64], list[NDArray[np.float64]]]:
-        """The masses (a,), and SciPy's parameters (a, d): the standardised ends and the centres."""
+    def _components(self) -> tuple[NDArray[np.float64], dict[str, NDArray[np.float64]]]:
+        """The masses (a,), and the arguments (a, d) of `truncnorm`, which takes standardised ends."""
         lower, upper = box_sides(self.support, "A mixture of truncated Gaussians")
         shifts = ShiftMeasure.of(self.centres, lower.shape)
         centres = shifts.points.numpy()
-        return shifts.masses.numpy(), [
-            (lower - centres) / self.width,
-            (upper - centres) / self.width,
-            centres,
-        ]
+        a, b = (lower - centres) / self.width, (upper - centres) / self.width
+        return shifts.masses.numpy(), {"a": a, "b": b, "loc": centres, "scale": np.full_like(a, self.width)}
 
 
 class LocalAverages:
@@ -102,10 +99,11 @@ class LocalAverages:
             self._axes.append((torch.tensor(nodes), torch.tensor(np.r_[0, weights, 0] * (high - low) / 2)))
         grid = torch.from_numpy(tensor_grid([nodes.numpy() for nodes, _ in self._axes]))
         with torch.no_grad():
-            self._table = torch.cat([shifted(p, False)[0] for p in torch.split(grid, batch_rows(len(lower)))])
+            self._table = torch.cat([shifted.values(p) for p in torch.split(grid, batch_rows(len(lower)))])
 
     def __call__(self, centres: Tensor, gradients: bool) -> tuple[Tensor, Tensor | None]:
-        per_centre = self._table.numel() // len(self._axes[0][0])
+        first_nodes, _ = self._axes[0]
+        per_centre = self._table.numel() // len(first_nodes)
         parts = torch.cat([self._averages(part) for part in torch.split(centres, batch_rows(per_centre))])
         return parts[:, 0], parts[:, 1:].mT if gradients else None
 

@@ -41,7 +41,8 @@ def margin_radius(probabilities: ArrayLike, label: ArrayLike, lipschitz: float) 
 
 def confidence_radius(probabilities: ArrayLike, label: ArrayLike, lipschitz: float) -> NDArray[np.float64]:
     """Proposition 2: (2 g_y - 1) / (2 C), or 0 where that is negative. Never above `margin_radius`."""
-    return _quotient(_label_and_runner_up(probabilities, label)[0] - 0.5, lipschitz)
+    top, _ = _label_and_runner_up(probabilities, label)
+    return _quotient(top - 0.5, lipschitz)
 
 
 def nominal_radius(value: ArrayLike, lipschitz: float) -> NDArray[np.float64]:
