@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from optimal_smoothing import exported, modules
 from optimal_smoothing.checks import squeezed
-from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.errors import SmoothingError, SmoothingWarning, first_line
 
 Outputs = Literal["logits", "probabilities"]
 
@@ -241,7 +241,7 @@ def _usable_device(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0]
+        cause = first_line(error)
         raise SmoothingError(f'Device {str(device)!r} cannot be used: {cause}. Try device="cpu".') from error
 
 

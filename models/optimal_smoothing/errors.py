@@ -7,3 +7,8 @@ class SmoothingError(ValueError):
 
 class SmoothingWarning(UserWarning):
     """The work goes on, but its result is probably not what the caller meant."""
+
+
+def first_line(error: Exception) -> str:
+    """The gist of another library's error, to quote in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

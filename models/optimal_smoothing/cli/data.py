@@ -1,5 +1,6 @@
 """A user's inputs and labels, from .npz, .npy or table files."""
 
+import argparse
 import hashlib
 import math
 import zipfile
@@ -59,13 +60,13 @@ class Dataset:
         return state.hexdigest()
 
 
-def read_data(
-    paths: Sequence[Path], table: TableOptions, *, split: str | None, usual_split: str, scale: float
-) -> Dataset:
-    """One .npz file, one or two .npy files, or one table, told apart by their content.
+def read_data(args: argparse.Namespace, usual_split: str) -> Dataset:
+    """DATA up to --max: one .npz file, one or two .npy files, or one table, told apart by their content.
 
-    Inputs are divided by `scale`. An archive of several splits gives `split`, or else `usual_split`.
+    Inputs are divided by --scale. An archive of several splits gives --split, or else `usual_split`.
     """
+    paths, split = args.data, args.split
+    table = TableOptions(args.label_column, tuple(args.ignore_column), args.header, args.decimal)
     kinds = [_kind(path) for path in paths]
     if kinds != ["table"] and table != TableOptions():
         raise SmoothingError(f"{paths[0]} is not a table, so the options for tables do not apply to it.")
@@ -89,8 +90,22 @@ def read_data(
             ) from error
     else:
         raise SmoothingError("DATA is one .npz file, one table, or two .npy files: inputs, then labels.")
-    inputs = _checked_inputs(inputs, paths[0], scale)
-    return Dataset(inputs, None if labels is None else _checked_labels(labels, len(inputs), paths[-1]))
+    inputs = _checked_inputs(inputs, paths[0], args.scale)
+    data = Dataset(inputs, None if labels is None else _checked_labels(labels, len(inputs), paths[-1]))
+    if args.max != -1:
+        data = data.rows(slice(args.max))
+    return data.reshaped(args.shape) if args.shape else data
+
+
+def for_model(data: Dataset, shape: tuple[int, ...] | None, sigma: float) -> Dataset:
+    """`data` in the shape that an export or a scheme records, if one does."""
+    first = data.inputs[:100]
+    if sigma <= 2 and first.min() == 0 and 250 <= first.max() <= 255 and not (first % 1).any():
+        warn(
+            f"The inputs look like pixels from 0 to 255, beside which sigma = {sigma:g} is tiny. "
+            "If the model takes values from 0 to 1, pass --scale 255."
+        )
+    return data.reshaped(shape) if shape else data
 
 
 def _kind(path: Path) -> str:

@@ -14,9 +14,8 @@ import optimal_smoothing as osm
 from optimal_smoothing.classifier import Classifier, as_labels
 from optimal_smoothing.cli import report
 from optimal_smoothing.cli.arguments import DEFAULT_RADII
-from optimal_smoothing.cli.data import Dataset
+from optimal_smoothing.cli.data import Dataset, for_model, read_data
 from optimal_smoothing.cli.executors import open_executor
-from optimal_smoothing.cli.inputs import for_model, read_inputs
 from optimal_smoothing.cli.log_reader import COLUMNS, read_log
 from optimal_smoothing.cli.log_writer import format_radius, open_log, write_row
 from optimal_smoothing.cli.messages import say, warn
@@ -34,7 +33,8 @@ def run(args: argparse.Namespace) -> None:
     certifying = args.command == "certify"
     if args.scheme and args.outputs:
         raise SmoothingError("A scheme records what its model returns, so --outputs goes with --sigma only.")
-    data, positions = read_inputs(args, "test")
+    data = read_data(args, "test")
+    positions = range(0, len(data.inputs), args.skip)
     if certifying and data.labels is None:
         raise SmoothingError(f"A certification log needs labels, and {args.data[0]} has none.")
     net = load_model(args.model, args.weights, args.device)

@@ -3,8 +3,8 @@
 import argparse
 
 import optimal_smoothing as osm
+from optimal_smoothing.cli.data import for_model, read_data
 from optimal_smoothing.cli.executors import open_executor
-from optimal_smoothing.cli.inputs import for_model, read_inputs
 from optimal_smoothing.cli.model import load_model
 from optimal_smoothing.cli.paths import prepare_output
 from optimal_smoothing.errors import SmoothingError
@@ -12,8 +12,7 @@ from optimal_smoothing.exported import input_shape
 
 
 def run(args: argparse.Namespace) -> None:
-    data, _ = read_inputs(args, "train")
-    data = data.rows(slice(None, None, args.skip))
+    data = read_data(args, "train").rows(slice(None, None, args.skip))
     if (labels := data.labels) is None:
         raise SmoothingError(f"fit needs labels, and {args.data[0]} has none.")
     net = load_model(args.model, args.weights, args.device)

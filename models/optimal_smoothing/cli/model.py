@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from optimal_smoothing.classifier import Classifier
-from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.errors import SmoothingError, first_line
 
 _FACTORY = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)")
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net")
@@ -54,7 +54,7 @@ def _load_file(path: Path, device: str) -> nn.Module:
             return torch.jit.load(path, map_location=device).eval()  # type: ignore[no-untyped-call]
     except Exception as error:
         raise SmoothingError(
-            f"{path} is damaged, or torch {torch.__version__} cannot read it: {_first_line(error)}"
+            f"{path} is damaged, or torch {torch.__version__} cannot read it: {first_line(error)}"
         ) from error
     if "data.pkl" in members or path.suffix == ".safetensors":
         raise SmoothingError(
@@ -79,7 +79,7 @@ def _build(home: str, attribute: str) -> nn.Module:
         net = factory if isinstance(factory, nn.Module) else factory()  # type: ignore[operator]
     except Exception as error:
         raise SmoothingError(
-            f"The factory {home}:{attribute} failed: {type(error).__name__}: {_first_line(error)}. "
+            f"The factory {home}:{attribute} failed: {type(error).__name__}: {first_line(error)}. "
             "It must be importable from this folder, and take no arguments."
         ) from error
     if not isinstance(net, nn.Module):
@@ -131,13 +131,9 @@ def _read_state(path: Path) -> Mapping[str, Tensor]:
             "Save net.state_dict() alone."
         ) from error
     except Exception as error:
-        raise SmoothingError(f"{path} is not a readable state dict: {_first_line(error)}") from error
+        raise SmoothingError(f"{path} is not a readable state dict: {first_line(error)}") from error
     if isinstance(state, Mapping):
         state = next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state)
     if not isinstance(state, Mapping) or not all(isinstance(name, str) for name in state):
         raise SmoothingError(f"{path} holds a {type(state).__name__}, not a state dict.")
     return state
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]

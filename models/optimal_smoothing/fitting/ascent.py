@@ -62,9 +62,7 @@ def ascend(
         scale = torch.minimum(best_values[running] - first_values[running], limits.enough - values)
         promised = ((moved - points) * gradients).sum(dim=1)
         going = (values < limits.enough) & (promised > limits.negligible + limits.share * scale)
-        before = direction.masked_fill_(
-            agreement < 0, 0
-        )  # A step that was just halved does not grow at once.
+        before = direction.masked_fill_(agreement < 0, 0)  # A step just halved must not grow at once.
         running, points, lengths, before = running[going], moved[going], lengths[going], before[going]
         if not len(running):
             break

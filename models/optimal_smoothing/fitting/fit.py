@@ -19,12 +19,11 @@ from optimal_smoothing.fitting import gradients, subproblems, validation
 from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings
 from optimal_smoothing.paper.tracing import has_continuous_data
 from optimal_smoothing.scheme import options
-from optimal_smoothing.scheme.progress import progress_bar
 from optimal_smoothing.scheme.report import FitReport, SubproblemStatus, SupportScore
 from optimal_smoothing.scheme.shifts import Measures, Sites
 from optimal_smoothing.scheme.smoothed import SmoothedClassifier
 from optimal_smoothing.scheme.voting import Voter
-from optimal_smoothing.scheme.workers import Workers
+from optimal_smoothing.scheme.workers import Workers, progress_bar
 
 # The half-widths that validation tries, in units of sigma, widest first.
 _SUPPORTS = (2.0, 1.0, 0.5, 0.25, 0.1, 0.04)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from optimal_smoothing.classifier import Classifier
-from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.errors import SmoothingError, first_line
 from optimal_smoothing.scheme.noise import Purpose, Stream
 
 _NEGLIGIBLE = 1e-25
@@ -80,9 +80,8 @@ class AtAnchors:
     def _scores(self, anchor: Tensor, shifts: Tensor) -> Tensor:
         """The network's outputs in float64, (P, samples, n)."""
         moves = shifts.view(len(anchor), 1, *self._noisy.shape[2:])
-        scores = self._classifier.scores(
-            self._noisy.index_select(0, anchor).add_(moves).flatten(0, 1)
-        ).double()
+        batch = self._noisy.index_select(0, anchor).add_(moves).flatten(0, 1)
+        scores = self._classifier.scores(batch).double()
         if scores.requires_grad:
             # A saturated softmax sends back subnormal numbers, on which many processors are very slow.
             scores.register_hook(lambda back: back * (back.abs() > _NEGLIGIBLE))  # type: ignore[no-untyped-call]
@@ -101,9 +100,8 @@ def _autograd(values: Tensor, leaf: Tensor, keep: bool = False) -> Tensor | None
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
-        cause = str(error).splitlines()[0]
         raise SmoothingError(
-            f"fit needs the model's gradient in its input, but autograd failed: {cause}"
+            f"fit needs the model's gradient in its input, but autograd failed: {first_line(error)}"
         ) from error
 
 

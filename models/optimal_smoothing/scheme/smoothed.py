@@ -19,11 +19,10 @@ from optimal_smoothing.errors import SmoothingError, SmoothingWarning
 from optimal_smoothing.scheme import confidence, files, identity, options, procedures
 from optimal_smoothing.scheme.presmoothing import Presmoothed, fitting_noise
 from optimal_smoothing.scheme.procedures import InputGroup, Prediction, Sampling, SequentialPrediction
-from optimal_smoothing.scheme.progress import progress_bar
 from optimal_smoothing.scheme.report import FitReport
 from optimal_smoothing.scheme.shifts import Floats, row_keys
 from optimal_smoothing.scheme.voting import Voter
-from optimal_smoothing.scheme.workers import Workers
+from optimal_smoothing.scheme.workers import Workers, progress_bar
 
 # With shared noise, at most this many inputs are in work together, and are lost if the run is stopped.
 _GROUP = 32
