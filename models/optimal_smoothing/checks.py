@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from optimal_smoothing import tolerances
 from optimal_smoothing.errors import SmoothingError
 
 
@@ -35,8 +36,8 @@ def squeezed(shape: tuple[int, ...]) -> list[int]:
 
 def same_scores(stored: NDArray[Any], found: NDArray[Any]) -> bool:
     """Whether the scores that a network gave at the same inputs, then and now, differ by rounding alone."""
-    scale = np.abs(stored[np.isfinite(stored)]).max(initial=0)
-    return stored.shape == found.shape and np.allclose(stored, found, rtol=0, atol=2e-3 * scale)
+    slack = tolerances.SAME_SCORES * np.abs(stored[np.isfinite(stored)]).max(initial=0)
+    return stored.shape == found.shape and np.allclose(stored, found, rtol=0, atol=slack)
 
 
 def _number(value: Any) -> Any:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from optimal_smoothing import exported, modules
+from optimal_smoothing import exported, modules, tolerances
 from optimal_smoothing.checks import squeezed
 from optimal_smoothing.errors import SmoothingError, SmoothingWarning, first_line
 
@@ -110,7 +110,8 @@ class Classifier:
         with torch.no_grad():
             together, again, alone = (self.scores(b.clone())[0] for b in (batch, batch, batch[:1]))
         scale = max(1.0, float(alone.nan_to_num(neginf=0).abs().max()))
-        rounding = max(1e-2, 8 * torch.finfo(alone.dtype).eps) * scale
+        epsilon = torch.finfo(alone.dtype).eps
+        rounding = max(tolerances.BATCH_ROUNDING, tolerances.BATCH_ROUNDING_EPSILONS * epsilon) * scale
         if torch.equal(together, again) and not torch.allclose(together, alone, rtol=0, atol=rounding):
             warnings.warn(
                 "The model's output for one input depends on the rest of its batch, so its radii are not "
@@ -283,7 +284,7 @@ def _one_row_per_input(result: Any, given: torch.Size) -> Tensor:
 
 
 def _are_probabilities(scores: Tensor) -> bool:
-    slack = max(1e-4, 4 * torch.finfo(scores.dtype).eps)
+    slack = max(tolerances.PROBABILITY_SLACK, tolerances.PROBABILITY_EPSILONS * torch.finfo(scores.dtype).eps)
     in_range = bool(((scores >= -slack) & (scores <= 1 + slack)).all())
     return in_range and (scores.shape[1] == 1 or bool(((scores.sum(dim=1) - 1).abs() <= slack).all()))
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from optimal_smoothing import tolerances
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError, first_line
 from optimal_smoothing.scheme.noise import Purpose, Stream
-
-_NEGLIGIBLE = 1e-25
 
 
 class AtAnchors:
@@ -72,19 +71,21 @@ class AtAnchors:
 
     def _log(self, anchor: Tensor, shifts: Tensor, classes: Tensor) -> Tensor:
         scores = self._scores(anchor, shifts)
-        logs = scores.log_softmax(dim=2) if self._logits else scores.clamp_min(1e-37).log()
+        logs = (
+            scores.log_softmax(dim=2)
+            if self._logits
+            else scores.clamp_min(tolerances.LEAST_PROBABILITY).log()
+        )
         own = logs[torch.arange(len(anchor), device=logs.device), :, classes]
-        # A masked class has the logit -inf, whose mean would have the gradient NaN.
-        return own.clamp_min(-1e30).logsumexp(dim=1) - math.log(own.shape[1])
+        return own.clamp_min(tolerances.LEAST_LOG_PROBABILITY).logsumexp(dim=1) - math.log(own.shape[1])
 
     def _scores(self, anchor: Tensor, shifts: Tensor) -> Tensor:
         """The network's outputs in float64, (P, samples, n)."""
         moves = shifts.view(len(anchor), 1, *self._noisy.shape[2:])
         batch = self._noisy.index_select(0, anchor).add_(moves).flatten(0, 1)
         scores = self._classifier.scores(batch).double()
-        if scores.requires_grad:
-            # A saturated softmax sends back subnormal numbers, on which many processors are very slow.
-            scores.register_hook(lambda back: back * (back.abs() > _NEGLIGIBLE))  # type: ignore[no-untyped-call]
+        if scores.requires_grad:  # A saturated softmax would send back subnormal numbers.
+            scores.register_hook(lambda back: back * (back.abs() > tolerances.LEAST_GRADIENT))  # type: ignore[no-untyped-call]
         return scores.reshape(len(anchor), self._noisy.shape[1], -1)
 
     def _parts(self, count: int) -> list[slice]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
+from optimal_smoothing import tolerances
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.fitting.gradients import AtAnchors
 from optimal_smoothing.scheme.presmoothing import fitting_noise
@@ -102,7 +103,7 @@ class Problems:
         """Whether a `grid` is fine enough for these values: their differences shrink with the order."""
         cube = self._cube(scan)
         second, fourth = (max(abs(np.diff(cube, k, axis)).max() for axis in range(self.size)) for k in (2, 4))
-        return bool(fourth <= second + 1e-4 * abs(scan).max())
+        return bool(fourth <= second + tolerances.SCAN_ROUNDING * abs(scan).max())
 
     def _cube(self, scan: Floats) -> Floats:
         return scan.reshape([round(len(scan) ** (1 / self.size))] * self.size)

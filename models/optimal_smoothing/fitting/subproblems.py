@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from optimal_smoothing import tolerances
 from optimal_smoothing.fitting.ascent import Limits, Summits, ascend
 from optimal_smoothing.fitting.columns import generate_columns
 from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings, Problems, as_array
@@ -55,7 +56,7 @@ def _best_shifts(problems: Problems, anchors: Tensor) -> tuple[Summits, set[int]
         owners = short.repeat_interleave(short.new_tensor([len(own) for own in peaks]))
         other = _climb(problems, owners, grid[np.concatenate(peaks)])
         for k, j in enumerate(owners.tolist()):
-            if other.values[k] > best.values[j] + tol / 4:
+            if other.values[k] > best.values[j] + tolerances.RESTART_GAIN * tol:
                 best.points[j], best.values[j] = other.points[k], other.values[k]
                 best.settled[j] = other.settled[k]
     return best, resolved
@@ -66,14 +67,15 @@ def _climb(problems: Problems, anchors: Tensor, starts: Tensor) -> Summits:
         return problems.smoothed.log_slope(anchors[running], points, problems.labels[anchors[running]])
 
     tol = problems.settings.tol
-    steps, share = (60, 0.0) if problems.scanned else (25, 0.02)
-    limits = Limits(steps, negligible=tol / 100, share=share, enough=math.log1p(-tol / 2))
+    steps, share = (60, 0.0) if problems.scanned else (25, tolerances.NEGLIGIBLE_PROGRESS)
+    enough = math.log1p(-tolerances.LOSS_PER_STAGE * tol)
+    limits = Limits(steps, negligible=tolerances.NEGLIGIBLE_STEP * tol, share=share, enough=enough)
     return ascend(objective, starts, problems.width, problems.first_step, limits)
 
 
 def _shortened(problems: Problems, anchors: Tensor, best: Summits) -> tuple[Tensor, Tensor]:
     """Optima are far from unique: shrink each shift towards 0 while it loses less than tol / 2 more."""
-    kept_share = 1 - problems.settings.tol / 2
+    kept_share = 1 - tolerances.LOSS_PER_STAGE * problems.settings.tol
     values = best.values.exp().clamp(max=1)
     floor = values.clamp(max=kept_share) * kept_share
     low, high = best.points.new_zeros(len(anchors)), best.points.new_ones(len(anchors))

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing import tolerances
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels, as_tensor
 from optimal_smoothing.errors import SmoothingError
 
 # How many input entries, and at most how many inputs, go through the network at once.
 _BATCH_ENTRIES = 2**20
 _BATCH_ROWS = 2**13
-_MASS_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ShiftMeasure:
                 f"Atoms of shape {tuple(points.shape)} with masses of shape {tuple(masses.shape)} are not "
                 f"finite shifts of an input of shape {shape}."
             )
-        if not (abs(masses.sum() - 1) <= _MASS_TOLERANCE and masses.min() >= -_MASS_TOLERANCE):
+        if not (abs(masses.sum() - 1) <= tolerances.MASS_SLACK and masses.min() >= -tolerances.MASS_SLACK):
             raise SmoothingError(
                 f"The masses must be nonnegative and sum to 1; their sum is {float(masses.sum()):.9g}."
             )

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing import tolerances
 from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError
@@ -17,10 +18,6 @@ from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
 from optimal_smoothing.paper.radii import Norm, checked_norm
 
 _BOXES_PER_ROUND = 1024
-# A lead this small is within rounding of a tie, so it proves nothing.
-_LEAST_LEAD = 1e-12
-# A box this small beside the limit is not split again.
-_SMALLEST_BOX = 1e-10
 
 
 @dataclass(frozen=True)
@@ -81,8 +78,8 @@ def boundary_distance(
         lost = np.where(lead <= 0, np.linalg.norm(centre, norm, axis=1), math.inf)
         if lost.min() < upper:
             upper, point = float(lost.min()), inputs[lost.argmin()].numpy().copy()
-        undecided = ~(least_lead > _LEAST_LEAD)
-        given_up = nearest[now][undecided & (size <= _SMALLEST_BOX * limit)]
+        undecided = ~(least_lead > tolerances.LEAST_MARGIN)
+        given_up = nearest[now][undecided & (size <= tolerances.SMALLEST_BOX * limit)]
         reach = min(reach, (1 - tol) * upper, float(given_up.min(initial=math.inf)))
 
         centre, half = _halved(centre[undecided], half[undecided])

@@ -11,6 +11,7 @@ from scipy.stats import truncnorm
 from torch import Tensor
 
 import pyomo_sip as sip
+from optimal_smoothing import tolerances
 from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import ShiftMeasure, batch_rows
@@ -121,8 +122,7 @@ class LocalAverages:
         """The weights (k, nodes) of int h phi, and of int h' phi = [h phi] - int h phi'."""
         nodes, weights = self._axes[axis]
         offsets = (nodes - centres[:, None]) / self._width
-        # The floor keeps the far tail out of subnormal numbers, which are slow.
-        density = torch.exp((-(offsets**2) / 2).clamp_min(-100))
+        density = torch.exp((-(offsets**2) / 2).clamp_min(tolerances.LEAST_EXPONENT))
         density = density / (density @ weights)[:, None]
         ends = torch.zeros_like(nodes)
         ends[0], ends[-1] = -1, 1

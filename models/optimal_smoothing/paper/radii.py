@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
+from optimal_smoothing import tolerances
 from optimal_smoothing.checks import positive
 from optimal_smoothing.classifier import as_labels, as_tensor
 from optimal_smoothing.errors import SmoothingError
@@ -53,7 +54,7 @@ def nominal_radius(value: ArrayLike, lipschitz: float) -> NDArray[np.float64]:
     Lipschitz constant. `boundary_distance` measures the radius that a measure really gives.
     """
     values = as_tensor(value, "The value").cpu().double().numpy()
-    if np.isnan(values).any() or (values > 0.5 + 1e-6).any():
+    if np.isnan(values).any() or (values > 0.5 + tolerances.MASS_SLACK).any():
         raise SmoothingError("The value of (7) includes the -1/2, so it is a number of at most 1/2.")
     return _quotient(values, lipschitz)
 
@@ -82,7 +83,8 @@ def _label_and_runner_up(
     probabilities: ArrayLike, label: ArrayLike
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     g = np.atleast_1d(as_tensor(probabilities, "probabilities").cpu().double().numpy())
-    if g.shape[-1] < 2 or not ((g >= -1e-9).all() and (np.abs(g.sum(axis=-1) - 1) <= 1e-4).all()):
+    sums_to_one = (np.abs(g.sum(axis=-1) - 1) <= tolerances.PROBABILITY_SLACK).all()
+    if g.shape[-1] < 2 or not (sums_to_one and (g >= -tolerances.NEGATIVE_PROBABILITY).all()):
         raise SmoothingError("probabilities must hold two or more classes on its last axis, summing to 1.")
     labels = as_labels(label, g.shape[-1])
     if labels.ndim and labels.shape != g.shape[:-1]:

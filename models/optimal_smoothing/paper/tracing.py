@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
-from optimal_smoothing import exported, modules
+from optimal_smoothing import exported, modules, tolerances
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
 
@@ -86,8 +86,10 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
             raise SmoothingError(f"{unseen}: it detaches a value, or takes it out of torch.")
     graph.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
     with torch.no_grad():
-        expected, apart = together(probes), torch.cat([graph(probe[None]) for probe in probes])
-    if not torch.allclose(expected, apart, rtol=1e-8, atol=1e-10, equal_nan=True):
+        batched, apart = together(probes), torch.cat([graph(probe[None]) for probe in probes])
+    if not torch.allclose(
+        batched, apart, tolerances.TRACE_RELATIVE, tolerances.TRACE_ABSOLUTE, equal_nan=True
+    ):
         raise SmoothingError(f"{unseen}: an input's result depends on its batch, or on code outside torch.")
     return graph
 

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from optimal_smoothing import tolerances
+
 ABSTAIN = -1
 
 
@@ -39,7 +41,7 @@ def significant_winner(votes: NDArray[np.int64], alpha: float) -> int:
 def fewest_draws(radius_in_sigmas: float, alpha: float) -> float:
     """The least n at which a unanimous vote certifies this radius: alpha^(1/n) > Phi(radius)."""
     log_share = float(special.log_ndtr(radius_in_sigmas))
-    return math.floor(math.log(alpha) / log_share) + 1 if log_share < -1e-300 else math.inf
+    return math.floor(math.log(alpha) / log_share) + 1 if log_share < -tolerances.LEAST_TAIL else math.inf
 
 
 def looks(radius_in_sigmas: float, n: int, alpha: float) -> list[tuple[int, float]]:

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
+from optimal_smoothing import tolerances
 from optimal_smoothing.checks import same_scores
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
@@ -147,7 +148,7 @@ def _shifts(arrays: dict[str, NDArray[Any]]) -> tuple[Sites, Measures]:
         and measures.shifts.shape == (starts[-1], size)
         and measures.masses.shape == (starts[-1],)
         and (measures.masses >= 0).all()
-        and np.allclose(np.add.reduceat(measures.masses, starts[:-1]), 1)
+        and np.allclose(np.add.reduceat(measures.masses, starts[:-1]), 1, rtol=tolerances.STORED_MASS_SLACK)
     )
     if not consistent:
         raise ValueError("its arrays do not describe one probability measure per anchor")
