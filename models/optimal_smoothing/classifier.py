@@ -17,7 +17,7 @@ from optimal_smoothing.errors import SmoothingError, SmoothingWarning, first_lin
 
 Outputs = Literal["logits", "probabilities"]
 
-# One output inside [0, 1] may well be a logit, so that sign is trusted only on this many inputs.
+# A single logit may lie in [0, 1] by chance, so a sigmoid is suspected only if this many inputs give one.
 _ROWS_TO_SUSPECT_A_SIGMOID = 64
 
 
@@ -271,7 +271,7 @@ def _one_row_per_input(result: Any, given: torch.Size) -> Tensor:
     # A final squeeze() drops the class axis of one output, or the batch axis of one input.
     dropped = scores.ndim <= 1 and count in (1, scores.numel())
     padded = scores.ndim > 2 and len(scores) == count and len(squeezed(scores.shape[1:])) <= 1
-    # A dense layer maps the last axis alone. One output for each of several rows is not a row of classes.
+    # A dense layer maps (k, rows, d) to (k, rows, 1). Those are scores of rows, not of classes.
     rowwise = (
         scores.ndim > 2 and scores.shape == (*given[:-1], 1) and given[-1] > 1 and scores.numel() > count
     )

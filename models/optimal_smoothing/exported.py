@@ -52,12 +52,12 @@ def with_float64_constants(script: Any) -> nn.Module | None:
     """A copy whose graph holds float64 for float32, since `to` misses frozen weights. None if it has none."""
     if not hasattr(script, "inlined_graph") or not _float32_constants(script.inlined_graph):
         return None
-    twin: Any = _load_script(script.save_to_buffer())  # A deep copy would share the graph.
-    torch._C._jit_pass_inline(twin.graph)
-    for node in _float32_constants(twin.graph):
+    duplicate: Any = _load_script(script.save_to_buffer())  # A deep copy would share the graph.
+    torch._C._jit_pass_inline(duplicate.graph)
+    for node in _float32_constants(duplicate.graph):
         wider = node.t("value").double()
         node.t_("value", wider).output().inferTypeFrom(wider)
-    return twin
+    return duplicate
 
 
 def pickled(net: nn.Module) -> bytes:

@@ -58,7 +58,7 @@ def placement(net: nn.Module) -> tuple[torch.dtype | None, torch.device | None]:
 
 def converted_copy(net: nn.Module, dtype: torch.dtype | None, device: torch.device) -> nn.Module:
     """A copy of `net` in eval mode on `device`, in `dtype` if one is given, with frozen parameters."""
-    # Results of earlier calls that a layer kept (weight norm does) cannot be copied with their history.
+    # deepcopy refuses tensors with an autograd history, which layers such as weight norm keep. Detach them.
     memo: dict[int, Any] = {
         id(value): value.detach().clone()
         for layer in net.modules()
@@ -69,22 +69,22 @@ def converted_copy(net: nn.Module, dtype: torch.dtype | None, device: torch.devi
         for part in exported.recorded_parts(net) if dtype == torch.float64 else ():
             if (wider := exported.with_float64_constants(part)) is not None:
                 memo[id(part)] = wider
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore", FutureWarning)  # Copying an exported module trips torch's own.
-            twin = copy.deepcopy(net, memo).to(device=device, dtype=dtype)
+        # Copying an exported module raises a FutureWarning inside torch.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), torch.no_grad():
+            duplicate = copy.deepcopy(net, memo).to(device=device, dtype=dtype)
     except (TypeError, RuntimeError, AssertionError) as error:
         raise SmoothingError(
             f"The model could not be copied to {dtype or 'its own type'} on {device}: {error}. "
             "Check that the device exists and that copy.deepcopy(net) works."
         ) from error
-    for layer in twin.modules():
+    for layer in duplicate.modules():
         for name, value in list(vars(layer).items()):
             if isinstance(value, torch.Tensor):
                 vars(layer)[name] = value.to(device, dtype if value.is_floating_point() else None)
-    for parameter in twin.parameters():
+    for parameter in duplicate.parameters():
         parameter.detach_()
-    _set_mode(twin, False)
-    return twin
+    _set_mode(duplicate, False)
+    return duplicate
 
 
 class KeepFloat64(torch.overrides.TorchFunctionMode):
@@ -93,7 +93,7 @@ class KeepFloat64(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         func = torch.Tensor.double if func is torch.Tensor.float else func
         name = getattr(func, "__name__", "")
-        # A tensor that is written to must stay itself.
+        # The target of an in-place operation is not converted, or the write would go to a copy.
         written = int(name == "__setitem__" or (name.endswith("_") and not name.endswith("__")))
         named = {key: value if key == "out" else _widened(value) for key, value in (kwargs or {}).items()}
         return _widened(func(*args[:written], *map(_widened, args[written:]), **named))

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             say("interrupted", "run the same command to continue." if resumable else "nothing was written.")
             return 130
         except BrokenPipeError:
-            # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+            # A reader such as `head` has closed the pipe. Keep Python's flush at exit from failing too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 1
         except Exception as error:

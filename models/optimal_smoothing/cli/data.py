@@ -18,7 +18,7 @@ from optimal_smoothing.cli.data_table import TableOptions, read_table
 from optimal_smoothing.cli.messages import warn
 from optimal_smoothing.errors import SmoothingError
 
-# In order of preference. A split may come before or after the name, as in x_test and test_images.
+# The arrays' names, in order of preference. A split may precede or follow, as in x_test and test_images.
 _INPUT_NAMES = ("inputs", "input", "x", "images", "image", "imgs", "data", "features", "samples", "arr_0")
 _LABEL_NAMES = ("labels", "label", "y", "targets", "target", "classes", "arr_1")
 _NPY, _ZIP = b"\x93NUMPY", b"PK\x03\x04"

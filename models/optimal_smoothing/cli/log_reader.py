@@ -12,7 +12,7 @@ from optimal_smoothing.cli.table import Row, Table
 from optimal_smoothing.errors import SmoothingError
 
 COLUMNS = ("idx", "label", "predict", "radius", "correct", "time")
-# As datetime.timedelta and pandas print a duration, and as a spreadsheet shortens it.
+# A duration as datetime.timedelta and pandas print it, or as a spreadsheet shortens it.
 _CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
 
 

@@ -59,7 +59,7 @@ def _could_be_data(row: Row) -> bool:
 
 
 def _is_comment(row: Row) -> bool:
-    # After a stray quote, one cell takes in the rows below it.
+    # After a stray quote one cell holds the rows below it, which must not be skipped as a comment.
     return bool(_COMMENT.match(row[0])) and "\n" not in "".join(row.cells)
 
 
@@ -141,7 +141,7 @@ class Table:
         """The mark of the first cell that reads only one way, as 0,5 does and 1,234 does not."""
         if self._decimal:
             return self._decimal
-        doubt: tuple[Row, int] | None = None
+        ambiguous: tuple[Row, int] | None = None
         for row in self.rows():
             joined = "".join(row.cells)
             if "." not in joined and "," not in joined:
@@ -150,13 +150,13 @@ class Table:
                 point, comma = parse_number(cell, "."), parse_number(cell, ",")
                 if (point is None) != (comma is None):
                     return "." if comma is None else ","
-                if point != comma and doubt is None:
-                    doubt = row, column
-        if doubt is None:
+                if point != comma and ambiguous is None:
+                    ambiguous = row, column
+        if ambiguous is None:
             return "."
-        row, column = doubt
+        row, column = ambiguous
         mark = "." if "." in row[column] else ","
-        # Grouped thousands come with smaller numbers that have no mark. Three decimals have one always.
+        # If the mark grouped thousands, small numbers would lack it. Decimals have it in all but the label.
         uniform = sum(mark not in cell for cell in row.cells) <= 1
         if self._separator + mark in (",.", " .", ";,") or (mark == "." and uniform):
             return mark
@@ -183,7 +183,7 @@ class Table:
                 raise SmoothingError(f"{self.path}, row {line}: {error}. Look for a stray quote.") from error
 
     def _plausibility(self, separator: str) -> int:
-        """How many numbers the separator sets free in the first rows."""
+        """How many cells of the first rows are numbers when the rows are split at `separator`."""
         lines = list(itertools.islice(filter(str.strip, self._lines), _HEAD))
         rows = [row for row in self._split(separator, lines) if len(row.cells) > 1]
         # A cell that still holds another separator was cut in the wrong place.

@@ -8,12 +8,12 @@ from torch import Tensor
 
 _GROW, _SHRINK = 1.4, 0.5
 
-# The problems still running, (P,), and their points, (P, d) -> values (P,) and gradients (P, d).
+# Maps the numbers (P,) of the problems still running and their points (P, d) to values and gradients.
 Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
-class Summits:
+class Maxima:
     """Each problem's best point (P, d) and value (P,), and whether it stopped before the steps ran out."""
 
     points: Tensor
@@ -36,7 +36,7 @@ class Limits:
 
 def ascend(
     objective: Objective, starts: Tensor, half_width: float, first_step: float, limits: Limits
-) -> Summits:
+) -> Maxima:
     """Maximise over [-half_width, half_width]^d by resilient propagation (Rprop), with projection.
 
     Each coordinate moves by its own step in the direction of its derivative. The step grows while that
@@ -67,4 +67,4 @@ def ascend(
         if not len(running):
             break
     settled = torch.ones_like(best_values, dtype=torch.bool).index_fill_(0, running, False)
-    return Summits(best_points, best_values, settled)
+    return Maxima(best_points, best_values, settled)

@@ -57,8 +57,8 @@ def fit(
     for the best average radius without losing accuracy, and may be 0, which is Gaussian smoothing.
     `gradient_bound` is C_b: by default sqrt(2 / (pi sigma^2 d)), and `math.inf` drops the gradient rows.
     Pre-smoothing averages over `samples` draws per anchor, and values are sought to within `tol`
-    (where rows bind in a float32 model, 1e-4 at best). The
-    network sees at most `batch_size` rows at a time, or `samples` if that is more.
+    (where rows bind in a float32 model, 1e-4 at best). The network sees at most `batch_size` rows at a
+    time, or `samples` if that is more.
 
     The result depends on `seed` but not on the `executor`. `progress=None` shows bars on a terminal.
     """
@@ -142,7 +142,7 @@ class _Work:
     def choose_support(self, allowance: float) -> _SolvedSupport:
         """Try supports from wide to narrow, until one that is acceptable is followed by a worse one.
 
-        While a support still holds most of the shifts found, a fall in the radius is only noise.
+        A worse radius counts only if over a quarter of the solutions changed. Otherwise it is noise.
         """
         parts = validation.held_aside(self.settings)
         unshifted = self.validate(None, parts)
@@ -196,7 +196,7 @@ class _Work:
 
 
 def _statuses(solutions: list[AnchorSolution], settings: FitSettings) -> tuple[SubproblemStatus, ...]:
-    """Gradients that jump, as a ReLU network's do, can hide a better shift from any scan of binding rows."""
+    """The statuses, weakened where rows bind and gradients jump (ReLU): a scan can miss a shift there."""
     weaker = {
         SubproblemStatus.OPTIMAL: SubproblemStatus.LOCAL,
         SubproblemStatus.INFEASIBLE: SubproblemStatus.UNRESOLVED,

@@ -78,7 +78,7 @@ class Problems:
         self.no_shift = inputs.new_zeros(1, self.size)
         self.first_step = min(self.width / 4, settings.sigma / math.sqrt(self.size) / 2)
         self.scanned = self.size <= SCANNED_DIMENSIONS
-        # A grid stands for the support only if it resolves the scale on which G varies.
+        # A scan can show optimality only if its spacing is at most sigma / 2, the scale on which G varies.
         self.thorough = self.scanned and 4 * self.width <= settings.sigma * (self._per_axis(math.inf) - 1)
 
     def status(self, confidence: float, settled: bool, searched: bool) -> SubproblemStatus:
@@ -100,7 +100,7 @@ class Problems:
         return peaks[np.argsort(-scan[peaks], kind="stable")[:_PEAKS]]
 
     def resolves(self, scan: Floats) -> bool:
-        """Whether a `grid` is fine enough for these values: their differences shrink with the order."""
+        """Whether a `grid` resolves these values: their fourth differences do not exceed their second."""
         cube = self._cube(scan)
         second, fourth = (max(abs(np.diff(cube, k, axis)).max() for axis in range(self.size)) for k in (2, 4))
         return bool(fourth <= second + tolerances.SCAN_ROUNDING * abs(scan).max())
@@ -109,7 +109,7 @@ class Problems:
         return scan.reshape([round(len(scan) ** (1 / self.size))] * self.size)
 
     def _per_axis(self, wanted: float) -> int:
-        """An odd number of grid points, so that no shift is one of them."""
+        """An odd number of grid points, so that the zero shift is one of them."""
         return 2 * int(min(max(wanted, 5), int(SCAN_POINTS ** (1 / self.size)) - 1) // 2) + 1
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from optimal_smoothing import tolerances
-from optimal_smoothing.fitting.ascent import Limits, Summits, ascend
+from optimal_smoothing.fitting.ascent import Limits, Maxima, ascend
 from optimal_smoothing.fitting.columns import generate_columns
 from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings, Problems, as_array
 
@@ -37,14 +37,14 @@ def solve(settings: FitSettings, chunk: Chunk) -> list[AnchorSolution]:
         return solutions
 
 
-def _best_shifts(problems: Problems, anchors: Tensor) -> tuple[Summits, set[int]]:
+def _best_shifts(problems: Problems, anchors: Tensor) -> tuple[Maxima, set[int]]:
     """Maximise log G_y from no shift, and where that falls short, also from the peaks of a scan.
 
     Also returns the anchors whose scan was fine enough to stand for the whole support.
     """
     resolved: set[int] = set()
     tol = problems.settings.tol
-    best = _climb(problems, anchors, problems.no_shift.repeat(len(anchors), 1))
+    best = _ascend_from(problems, anchors, problems.no_shift.repeat(len(anchors), 1))
     short = anchors[best.values < math.log1p(-tol)]
     if problems.scanned and len(short):
         grid = problems.grid(problems.settings.sigma / 6)
@@ -54,7 +54,7 @@ def _best_shifts(problems: Problems, anchors: Tensor) -> tuple[Summits, set[int]
         resolved = {j for j, scan in scan_of.items() if problems.resolves(np.exp(scan))}
         peaks = [problems.peaks(scan) for scan in scan_of.values()]
         owners = short.repeat_interleave(short.new_tensor([len(own) for own in peaks]))
-        other = _climb(problems, owners, grid[np.concatenate(peaks)])
+        other = _ascend_from(problems, owners, grid[np.concatenate(peaks)])
         for k, j in enumerate(owners.tolist()):
             if other.values[k] > best.values[j] + tolerances.RESTART_GAIN * tol:
                 best.points[j], best.values[j] = other.points[k], other.values[k]
@@ -62,7 +62,7 @@ def _best_shifts(problems: Problems, anchors: Tensor) -> tuple[Summits, set[int]
     return best, resolved
 
 
-def _climb(problems: Problems, anchors: Tensor, starts: Tensor) -> Summits:
+def _ascend_from(problems: Problems, anchors: Tensor, starts: Tensor) -> Maxima:
     def objective(running: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         return problems.smoothed.log_slope(anchors[running], points, problems.labels[anchors[running]])
 
@@ -73,13 +73,13 @@ def _climb(problems: Problems, anchors: Tensor, starts: Tensor) -> Summits:
     return ascend(objective, starts, problems.width, problems.first_step, limits)
 
 
-def _shortened(problems: Problems, anchors: Tensor, best: Summits) -> tuple[Tensor, Tensor]:
+def _shortened(problems: Problems, anchors: Tensor, best: Maxima) -> tuple[Tensor, Tensor]:
     """Optima are far from unique: shrink each shift towards 0 while it loses less than tol / 2 more."""
     kept_share = 1 - tolerances.LOSS_PER_STAGE * problems.settings.tol
     values = best.values.exp().clamp(max=1)
     floor = values.clamp(max=kept_share) * kept_share
     low, high = best.points.new_zeros(len(anchors)), best.points.new_ones(len(anchors))
-    # A shift that fell short of the bound is usually needed in full, which one try at 7/8 shows.
+    # Bisect on each shift's scale. Try 7/8 first: a shift short of the bound is usually needed in full.
     for attempt in range(_BISECTIONS + 1):
         scale = (low + high) / 2 if attempt else high * 7 / 8
         rows = anchors[(high - low > 1 / 8) & best.points.any(dim=1)]

@@ -71,10 +71,10 @@ def allowance(agreement: float) -> float:
     return 0.01 if agreement >= 0.995 else 0.0
 
 
-def beats(challenger: SupportScore, holder: SupportScore, no_shift: SupportScore, allowed: float) -> bool:
-    """A larger radius than the holder's, with no accuracy lost and a gain that chance does not explain."""
+def beats(new: SupportScore, incumbent: SupportScore, no_shift: SupportScore, allowed: float) -> bool:
+    """A larger radius than the incumbent's, with no accuracy lost and a gain that chance does not explain."""
     return (
-        challenger.accuracy >= no_shift.accuracy - allowed
-        and challenger.average_radius > no_shift.average_radius + 2 * challenger.gain_error
-        and challenger.average_radius >= holder.average_radius
+        new.accuracy >= no_shift.accuracy - allowed
+        and new.average_radius > no_shift.average_radius + 2 * new.gain_error
+        and new.average_radius >= incumbent.average_radius
     )

@@ -72,13 +72,13 @@ def boundary_distance(
         now[np.argpartition(nearest, count - 1)[:count]] = True
         centre, half = centres[now], halves[now]
         inputs, size = x + torch.from_numpy(centre).reshape(-1, *x.shape), np.linalg.norm(half, norm, axis=1)
-        lead, least_lead = _leads(classifier, shifts, bounds, label, inputs, torch.from_numpy(size))
+        margin, least_margin = _margins(classifier, shifts, bounds, label, inputs, torch.from_numpy(size))
         visited += len(centre)
 
-        lost = np.where(lead <= 0, np.linalg.norm(centre, norm, axis=1), math.inf)
+        lost = np.where(margin <= 0, np.linalg.norm(centre, norm, axis=1), math.inf)
         if lost.min() < upper:
             upper, point = float(lost.min()), inputs[lost.argmin()].numpy().copy()
-        undecided = ~(least_lead > tolerances.LEAST_MARGIN)
+        undecided = ~(least_margin > tolerances.LEAST_MARGIN)
         given_up = nearest[now][undecided & (size <= tolerances.SMALLEST_BOX * limit)]
         reach = min(reach, (1 - tol) * upper, float(given_up.min(initial=math.inf)))
 
@@ -98,7 +98,7 @@ def _halved(
     return np.vstack([centres - step, centres + step]), np.vstack([halves - step] * 2)
 
 
-def _leads(
+def _margins(
     classifier: Classifier,
     shifts: ShiftMeasure,
     bounds: LipschitzBounds,
@@ -106,7 +106,7 @@ def _leads(
     inputs: Tensor,
     sizes: Tensor,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The label's lead g^mu_y - max g^mu_i at each input, and a lower bound on it within `sizes` of each."""
+    """The margin g^mu_y - max g^mu_i at each input, and a lower bound on it within `sizes` of each."""
     classes = len(bounds.probabilities)
     slopes = torch.from_numpy(bounds.probabilities)
     odds_slopes = torch.from_numpy(bounds.log_odds.max(axis=1))
@@ -128,5 +128,5 @@ def _leads(
             value[part] += masses @ g
             worst[part] += masses @ pushed
     rivals = torch.arange(classes) != label
-    lead, least_lead = ((g[:, label] - g[:, rivals].amax(dim=1)).numpy() for g in (value, worst))
-    return lead, least_lead
+    margin, least_margin = ((g[:, label] - g[:, rivals].amax(dim=1)).numpy() for g in (value, worst))
+    return margin, least_margin

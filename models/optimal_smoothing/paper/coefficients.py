@@ -31,17 +31,17 @@ class Shifted:
     def __call__(self, shifts: Tensor, gradients: bool) -> tuple[Tensor, Tensor | None]:
         if not gradients:
             return self.values(shifts), None
-        again = shifts.requires_grad and torch.is_grad_enabled()
+        create_graph = shifts.requires_grad and torch.is_grad_enabled()
         with torch.enable_grad():
-            shifts = shifts if again else shifts.detach().requires_grad_()
+            shifts = shifts if create_graph else shifts.detach().requires_grad_()
             g = self.values(shifts)
-            slopes = [self._gradient(column, shifts, again) for column in g.T[:-1]]
+            slopes = [self._gradient(column, shifts, create_graph) for column in g.T[:-1]]
         # The probabilities sum to 1 (Assumption 3), which gives the last gradient for free.
         jacobian = torch.stack([*slopes, -torch.stack(slopes).sum(dim=0)], dim=1)
-        return g if again else g.detach(), jacobian
+        return g if create_graph else g.detach(), jacobian
 
     @staticmethod
-    def _gradient(column: Tensor, shifts: Tensor, again: bool) -> Tensor:
+    def _gradient(column: Tensor, shifts: Tensor, create_graph: bool) -> Tensor:
         if not column.requires_grad:
             if len(column) and (column != column[0]).any():
                 raise SmoothingError(
@@ -51,7 +51,7 @@ class Shifted:
                 )
             return torch.zeros_like(shifts)
         return torch.autograd.grad(
-            column.sum(), shifts, retain_graph=True, create_graph=again, materialize_grads=True
+            column.sum(), shifts, retain_graph=True, create_graph=create_graph, materialize_grads=True
         )[0]
 
 

@@ -111,9 +111,9 @@ class _Change:
     each: Tensor
     l1: float
     l2: float
-    # Set while the tensor is a row of class scores: bounds on the differences of its entries, as a
-    # function since only the last layer's are needed; and, after a softmax, on those of their logs.
+    # For a row of scores z, bounds on z_i - z_k. They are lazy, since only the last layer's are needed.
     differences: Callable[[], Tensor] | None = None
+    # After a softmax, bounds on log(g_i / g_k).
     log_odds: Tensor | None = None
 
 

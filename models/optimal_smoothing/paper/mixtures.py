@@ -86,7 +86,7 @@ class LocalAverages:
     def __init__(self, shifted: Shifted, support: sip.Domain, width: float) -> None:
         lower, upper = box_sides(support, "A mixture of truncated Gaussians")
         least = _LEAST_NODES.get(len(lower), 0)
-        # At two nodes a width, the rule integrates a Gaussian to about twelve digits.
+        # With two nodes per standard deviation, the rule integrates a Gaussian to about twelve digits.
         counts = [max(least, 16 + math.ceil(2 * side / width)) for side in upper - lower]
         if math.prod(count + 2 for count in counts) > _MOST_NODES or max(counts) > 2**14:
             raise SmoothingError(

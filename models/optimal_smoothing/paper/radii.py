@@ -22,7 +22,7 @@ def gaussian_radius(probabilities: ArrayLike, label: ArrayLike, sigma: float) ->
     """
     top, runner_up = _label_and_runner_up(probabilities, label)
     wins = top > runner_up
-    # A probability that has rounded to 1 or to 0 would give infinity. The other one still bounds it.
+    # If g_y has rounded to 1 or g_y' to 0, the radius would be infinite, so bound each by the other.
     rivals = as_tensor(probabilities).shape[-1] - 1
     runner_up = np.where(runner_up > 0, runner_up, (1 - top) / rivals)
     below = -ndtri(np.where(wins, runner_up, 0.5))

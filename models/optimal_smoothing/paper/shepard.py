@@ -101,7 +101,7 @@ class ShepardScheme:
     def _mixed(self, batch: Tensor) -> NDArray[np.float64]:
         g = np.zeros((len(batch), self._classes))
         for weight, shifts in zip(self._weights(batch.flatten(1).numpy()).T, self._shifts, strict=True):
-            if (felt := weight > 0).any():
-                smoothed = average(self._classifier, batch[torch.from_numpy(felt)], shifts, self._classes)
-                g[felt] += weight[felt, None] * smoothed.numpy()
+            if (in_reach := weight > 0).any():
+                smoothed = average(self._classifier, batch[torch.from_numpy(in_reach)], shifts, self._classes)
+                g[in_reach] += weight[in_reach, None] * smoothed.numpy()
         return g

@@ -42,7 +42,7 @@ _CONTINUOUS = _names(
 )
 # These read only the shape of their argument.
 _CONSTANTS = _names("zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty")
-# From here on, torch's switch from softplus to the identity is a step below 3e-9, which counts as rounding.
+# torch replaces softplus by the identity above a threshold. From this one up, the jump is below 3e-9.
 SOFTPLUS_THRESHOLD = 20
 
 
@@ -52,13 +52,13 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
     `varies(node)` tells whether a node depends on the input. Raises where the graph might not be the
     whole truth: branches on the input, detours around torch, random numbers, rows that affect each other.
     """
-    twin = modules.converted_copy(net, torch.float64, torch.device("cpu"))
+    duplicate = modules.converted_copy(net, torch.float64, torch.device("cpu"))
     smallest, largest = exported.batch_limits(net)
     padding = torch.zeros(smallest - 1, *shape, dtype=torch.float64)
 
     def together(batch: Tensor) -> Tensor:
         with modules.KeepFloat64():
-            scores = twin(batch.clone())
+            scores = duplicate(batch.clone())
         scores = scores["logits"] if isinstance(scores, dict) else getattr(scores, "logits", scores)
         return scores.reshape(len(batch), -1)
 
@@ -69,7 +69,7 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
     probes = torch.randn(min(max(4, smallest), largest), *shape, dtype=torch.float64, generator=generator)
     unseen = f"The forward() of {type(net).__name__} cannot be seen into"
     try:
-        with _naming_layers(twin), _quietly(), torch.no_grad():
+        with _naming_layers(duplicate), _quietly(), torch.no_grad():
             pure = torch.func.functionalize(alone)
             graph = make_fx(pure, tracing_mode="fake", _allow_non_fake_inputs=True)(probes[:1])
     except Exception as error:  # Tracing runs the user's code on stand-in tensors, which can raise anything.
@@ -152,7 +152,7 @@ def _is_continuous(node: fx.Node, gradients: bool) -> bool:
             return not gradients
         case name:
             smooth = name in _SMOOTH
-    # A value that is not a real number (the position of a maximum, say) jumps.
+    # An integer or Boolean result, such as the position of a maximum, is discontinuous.
     value = node.meta.get("val")
     jumps = isinstance(value, Tensor) and not value.is_floating_point()
     return smooth and not jumps
@@ -187,8 +187,7 @@ def _quietly() -> Iterator[None]:
     logger = logging.getLogger("torch._subclasses.fake_tensor")
     disabled, logger.disabled = logger.disabled, True
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logger.disabled = disabled

@@ -104,7 +104,7 @@ def read(
     classifier = Classifier(net, outputs, device=device)
     found = identity.Weights.of(classifier)
     refusal = f"{path} was made for another network: {{}}. Load it with that network, or fit again."
-    # Exporting or freezing can turn parameters into constants. With probes, the answers still tell.
+    # Exporting or freezing can turn parameters into constants. Then the probes' outputs decide.
     other_parameters = found.parameters and weights.parameters and found.parameters != weights.parameters
     if other_parameters or (probes is None and found != weights):
         raise SmoothingError(refusal.format("the weights differ"))

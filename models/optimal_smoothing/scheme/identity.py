@@ -34,7 +34,7 @@ def answers(classifier: Classifier, probes: Floats) -> Floats:
 
 
 def _digest(values: Iterable[object]) -> str:
-    """Blind to names, order and repetition, and to a conversion from float32 to float64."""
+    """A digest that ignores names, order and repetition, and a conversion from float32 to float64."""
     digests = set()
     for value in values:
         if isinstance(value, Tensor) and (value.is_floating_point() or value.is_quantized):

@@ -61,7 +61,7 @@ class InputGroup:
         key = 0 if self.sampling.share_noise else 1 + self.positions[0]
         return Stream(inputs[0], voter.sigma, self.sampling.seed, purpose, key)
 
-    def outcomes(self, labels: list[int], radii: list[float], start: float) -> list[Prediction]:
+    def predictions(self, labels: list[int], radii: list[float], start: float) -> list[Prediction]:
         seconds = (time.perf_counter() - start) / len(labels)
         return [Prediction(*row, seconds) for row in zip(self.positions, labels, radii, strict=True)]
 
@@ -75,7 +75,7 @@ def certify(voter: Voter, group: InputGroup) -> list[Prediction]:
     hits = confidence.votes_for(votes, guesses)
     radii = confidence.certified_radius(hits, s.n, s.alpha, voter.sigma).tolist()
     labels = [int(guess) if radius > 0 else ABSTAIN for guess, radius in zip(guesses, radii, strict=True)]
-    return group.outcomes(labels, radii, start)
+    return group.predictions(labels, radii, start)
 
 
 def predict(voter: Voter, group: InputGroup) -> list[Prediction]:
@@ -83,7 +83,7 @@ def predict(voter: Voter, group: InputGroup) -> list[Prediction]:
     start, inputs, s = time.perf_counter(), group.tensor(voter), group.sampling
     votes = voter.count(inputs, group.stream(voter, inputs, Purpose.PREDICTION), s.n, s.batch_size)
     labels = [confidence.significant_winner(row, s.alpha) for row in votes]
-    return group.outcomes(labels, [0.0] * len(labels), start)
+    return group.predictions(labels, [0.0] * len(labels), start)
 
 
 def certify_at_least(voter: Voter, group: InputGroup, radius: float) -> SequentialPrediction:

@@ -66,7 +66,7 @@ class Measures:
 
 
 @dataclass(frozen=True)
-class Placed:
+class Projection:
     """Points in the sites' coordinates, (k, r), with their score against each site, (k, N).
 
     For z = x + e, the site s with the largest -|x - s|^2 / 2 + e . s is the nearest. The first term is
@@ -93,21 +93,21 @@ class ShiftRule:
         self._cumulative = np.cumsum(measures.masses)
         self.largest_batch = max(16, 2**24 // len(anchors))
 
-    def place_input(self, x: Tensor, without: NDArray[np.int64] | None = None) -> Placed:
+    def project_input(self, x: Tensor, without: NDArray[np.int64] | None = None) -> Projection:
         """The part for x. The anchors `without` are held aside: they are never the nearest."""
         coordinates = (x.reshape(1, -1) - self._center) @ self._basis
-        # Expanding this square would cancel to noise far from the centre, and let x decide in place of z.
+        # The square is not expanded: far from the centre, cancellation would make the choice depend on x.
         scores = -0.5 * (self._sites - coordinates.T).square_().sum(dim=0, keepdim=True)
         if without is not None:
             scores[0, without] = -math.inf
-        return Placed(coordinates, scores)
+        return Projection(coordinates, scores)
 
-    def place_noise(self, noise: Tensor) -> Placed:
+    def project_noise(self, noise: Tensor) -> Projection:
         """The part for a batch of noise."""
         coordinates = noise.flatten(1) @ self._basis
-        return Placed(coordinates, coordinates @ self._sites)
+        return Projection(coordinates, coordinates @ self._sites)
 
-    def draw(self, x: Placed, noise: Placed, uniform: NDArray[np.float64]) -> Tensor:
+    def draw(self, x: Projection, noise: Projection, uniform: NDArray[np.float64]) -> Tensor:
         """A new tensor of shifts, (k, *shape): for each row of noise, the one that `uniform` picks."""
         nearest, score = _row_maxima(noise.scores, x.scores)
         # |x + e - s|^2 = e . (e + 2 x) - 2 score.

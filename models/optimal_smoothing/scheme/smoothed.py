@@ -24,7 +24,7 @@ from optimal_smoothing.scheme.shifts import Floats, row_keys
 from optimal_smoothing.scheme.voting import Voter
 from optimal_smoothing.scheme.workers import Workers, progress_bar
 
-# With shared noise, at most this many inputs are in work together, and are lost if the run is stopped.
+# With shared noise, at most this many inputs are processed together, and are lost if the run is stopped.
 _GROUP = 32
 
 
@@ -86,7 +86,7 @@ class SmoothedClassifier:
         axis. The class is guessed on n0 draws, and its share is bounded on n others.
         """
         sampling = Sampling(n0, n, alpha, batch_size, seed)
-        _warn_if_hopeless(sampling, sampling.alpha)
+        _warn_if_too_few_draws(sampling, sampling.alpha)
         (outcome,) = procedures.certify(self._voter, self._single(x, sampling))
         return outcome.label, outcome.radius
 
@@ -108,7 +108,7 @@ class SmoothedClassifier:
         radius = positive(radius, "radius", or_zero=True)
         sampling = Sampling(n0, n, alpha, batch_size, seed)
         group = self._single(x, sampling)
-        if _warn_if_hopeless(sampling, sampling.alpha, radius / self.sigma):
+        if _warn_if_too_few_draws(sampling, sampling.alpha, radius / self.sigma):
             return SequentialPrediction(confidence.ABSTAIN, 0)
         return procedures.certify_at_least(self._voter, group, radius)
 
@@ -122,7 +122,7 @@ class SmoothedClassifier:
     ) -> int:
         """The class of x, or ABSTAIN. It is another class with probability at most alpha."""
         sampling = Sampling(1, n, alpha, batch_size, seed)
-        _warn_if_hopeless(sampling, sampling.alpha / 2)
+        _warn_if_too_few_draws(sampling, sampling.alpha / 2)
         return procedures.predict(self._voter, self._single(x, sampling))[0].label
 
     def certify_many(
@@ -145,12 +145,12 @@ class SmoothedClassifier:
         as before, but they no longer fail independently. `progress=None` shows a bar on a terminal.
         """
         sampling = Sampling(n0, n, alpha, batch_size, seed, share_noise)
-        _warn_if_hopeless(sampling, sampling.alpha)
+        _warn_if_too_few_draws(sampling, sampling.alpha)
         batch = self._batch(inputs)
         labels, radii = np.empty(len(batch), dtype=np.int64), np.empty(len(batch))
-        outcomes = self._each(procedures.certify, batch, range(len(batch)), sampling, executor)
-        with closing(outcomes), progress_bar(progress, "Certifying", len(batch), "input") as bar:
-            for position, label, radius, _ in outcomes:
+        predictions = self._each(procedures.certify, batch, range(len(batch)), sampling, executor)
+        with closing(predictions), progress_bar(progress, "Certifying", len(batch), "input") as bar:
+            for position, label, radius, _ in predictions:
                 labels[position], radii[position] = label, radius
                 bar.update()
         return labels, radii
@@ -174,7 +174,7 @@ class SmoothedClassifier:
         stopped run can be resumed. Closing the generator cancels the work that has not begun.
         """
         sampling = Sampling(n0, n, alpha, batch_size, seed, share_noise)
-        _warn_if_hopeless(sampling, sampling.alpha)
+        _warn_if_too_few_draws(sampling, sampling.alpha)
         batch = self._batch(inputs)
         return self._each(procedures.certify, batch, _positions(positions, len(batch)), sampling, executor)
 
@@ -192,7 +192,7 @@ class SmoothedClassifier:
     ) -> Generator[Prediction, None, None]:
         """`predict` in the manner of `certify_each`. Every radius is 0."""
         sampling = Sampling(1, n, alpha, batch_size, seed, share_noise)
-        _warn_if_hopeless(sampling, sampling.alpha / 2)
+        _warn_if_too_few_draws(sampling, sampling.alpha / 2)
         batch = self._batch(inputs)
         return self._each(procedures.predict, batch, _positions(positions, len(batch)), sampling, executor)
 
@@ -274,8 +274,8 @@ class SmoothedClassifier:
         else:
             groups = [InputGroup(rows[p : p + 1], [p], sampling) for p in positions]
         with Workers(executor, self._voter) as workers, closing(workers.map(procedure, groups)) as results:
-            for outcomes in results:
-                yield from outcomes
+            for predictions in results:
+                yield from predictions
 
 
 def gaussian(
@@ -292,7 +292,7 @@ def load(
     return SmoothedClassifier(*files.read(path, net, device))
 
 
-def _warn_if_hopeless(sampling: Sampling, level: float, radius_in_sigmas: float = 0.0) -> bool:
+def _warn_if_too_few_draws(sampling: Sampling, level: float, radius_in_sigmas: float = 0.0) -> bool:
     """Warn, and return True, if even a unanimous vote would not be enough."""
     needed = confidence.fewest_draws(radius_in_sigmas, level)
     if sampling.n < needed:

@@ -43,15 +43,15 @@ class Voter:
         rule = self._rule(inputs[0])
         if rule:
             batch_size = min(batch_size, rule.largest_batch)
-            placed = [rule.place_input(x, without[i] if without else None) for i, x in enumerate(inputs)]
+            projected = [rule.project_input(x, without[i] if without else None) for i, x in enumerate(inputs)]
         votes = np.zeros((len(inputs), 2), dtype=np.int64)
         for done in range(0, n, batch_size):
             noise = stream.normal(min(batch_size, n - done))
             if rule:
-                placed_noise, uniform = rule.place_noise(noise), stream.uniform(len(noise))
+                projected_noise, uniform = rule.project_noise(noise), stream.uniform(len(noise))
             for i, x in enumerate(inputs):
                 if rule:
-                    batch = rule.draw(placed[i], placed_noise, uniform).add_(noise).add_(x)
+                    batch = rule.draw(projected[i], projected_noise, uniform).add_(noise).add_(x)
                 else:
                     batch = noise.add_(x) if i == len(inputs) - 1 else noise + x
                 tally = np.bincount(self.classifier.classes(batch).cpu().numpy())

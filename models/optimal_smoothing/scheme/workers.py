@@ -89,7 +89,7 @@ class Workers(Generic[Shared]):
         try:
             for position in range(len(tasks)):
                 while position not in finished:
-                    # Few tasks wait, so that one which is submitted again is not left far behind.
+                    # Keep the queue short, so that a task that is submitted again does not wait long.
                     window = 2 * max(len(self._threads), os.cpu_count() or 1, declared)
                     while submitted < len(tasks) and len(running) < window:
                         running[self._submit(function, tasks[submitted], 0)] = (submitted, 0)
@@ -116,7 +116,7 @@ class Workers(Generic[Shared]):
         if self._handle is not None:
             return self._executor.submit(_run, function, self._handle, task)
         carried = self._pickled if misses >= _MISSES_BEFORE_CARRYING else None
-        # Dask takes calls with equal arguments for one call, hence the nonce.
+        # Dask merges calls with equal arguments, so each call gets a unique last argument.
         return self._executor.submit(_run_by_token, function, self._token, task, carried, uuid.uuid4().hex)
 
     def _supply(self, process: str) -> None:
