@@ -5,6 +5,7 @@ from pyomo_sip.domains.base import Domain
 from pyomo_sip.domains.composite import Product, Region, Union
 from pyomo_sip.domains.shapes import Ball, Box, Ellipsoid, Interval, Points, Polytope, Simplex
 from pyomo_sip.errors import SipError
+from pyomo_sip.exchange.array_exchange import Exchange
 from pyomo_sip.interface import plugins as _plugins  # noqa: F401
 from pyomo_sip.interface.checking import check_duality
 from pyomo_sip.interface.dualizing import dual_component, dualize, primal_component
@@ -24,6 +25,7 @@ __all__ = [
     "Box",
     "Domain",
     "Ellipsoid",
+    "Exchange",
     "ForAll",
     "Function",
     "Index",

@@ -29,12 +29,18 @@ SMALLEST_BOX = 1e-10
 
 # Share of fit's `tol` that ascent may leave below the bound, and that shortening a shift may lose.
 LOSS_PER_STAGE = 0.5
-# Share of fit's `tol` by which another start must do better, so that near ties keep the first shift.
-RESTART_GAIN = 0.25
+# Share of fit's `tol` by which another start, or a longer shift, must do better to win a near tie.
+TIE_BREAK = 0.25
 # Share of fit's `tol`: ascent stops when its next step promises less, as many such add up to little.
 NEGLIGIBLE_STEP = 0.01
 # Share of the gain so far: where the support is too large to scan, smaller steps are not worth their time.
 NEGLIGIBLE_PROGRESS = 0.02
+# In epsilons of the model's type: reduced costs weigh gradients, and are no more precise than those.
+REDUCED_COST_EPSILONS = 1000
+# Of the gradient bound, or of LEAST_GRADIENT_UNIT / sigma if larger: fit's rows are met to float32 rounding.
+GRADIENT_ROW_SLACK, LEAST_GRADIENT_UNIT = 1e-7, 1e-3
+# Absolute, on the value and the rows of (7) on a grid: ten times what the simplex method resolves.
+GRID_OPTIMUM = 1e-9
 # Share of a scan's largest value: differences this small are rounding, and say nothing about its grid.
 SCAN_ROUNDING = 1e-4
 

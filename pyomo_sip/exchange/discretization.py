@@ -9,14 +9,11 @@ from pyomo_sip import backends
 from pyomo_sip.arrays import Array, Matrix, dense, stack, widen
 from pyomo_sip.backends.base import Answer
 from pyomo_sip.cones import Cone
-from pyomo_sip.errors import SipError
-from pyomo_sip.exchange.master import Master
+from pyomo_sip.exchange.master import Master, require_size
 from pyomo_sip.exchange.scaling import Draft, choose_scaling
 from pyomo_sip.program.points import Point, Sample, Samples
 from pyomo_sip.program.program import Program
 from pyomo_sip.rewrites.bounds import Bounded
-
-MAX_ENTRIES = 60_000_000
 
 
 @dataclass(frozen=True)
@@ -133,11 +130,7 @@ class Discretization:
         pairs = zip([*new.rows, *new.columns], program.rows + program.columns, strict=True)
         count = sum(len(sample) * len(family.support) for sample, family in pairs)
         count += sum(len(new.rows[i]) * len(new.columns[j]) for i, j in program.kernels)
-        if count > MAX_ENTRIES:
-            raise SipError(
-                f"The finite master would have {count:.2g} entries; the limit is {MAX_ENTRIES:.0g}. "
-                "Use fewer grid points, or method='exchange'."
-            )
+        require_size(count, "Use fewer grid points, or method='exchange'.")
         cuts = [self.rows.cuts(i, lines) for i, lines in enumerate(new.rows) if len(lines)]
         return cuts, [self.columns.cuts(j, lines) for j, lines in enumerate(new.columns) if len(lines)]
 

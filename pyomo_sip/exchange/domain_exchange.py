@@ -85,7 +85,8 @@ class DomainExchange(Loop[Candidate]):
         return len(self._finite.rows.owner) * len(self._finite.columns.owner) > _MAX_COUPLED
 
     def add(self, new: Samples) -> None:
-        self._finite.add(new)
+        if self.status != "stalled":  # Else nothing but a restart helps.
+            self._finite.add(new)
 
     def restart(self, new: Samples) -> None:
         """Go on with samples that the first ones gave no hint of, in units that take them into account."""

@@ -16,7 +16,7 @@ class Loop(ABC, Generic[T]):
     """An iterator with one candidate per round. The caller decides when to stop before it ends.
 
     `status` says why it ends: the oracle found nothing ("converged"), what it found no longer helps
-    ("stalled"), or the master has no solution. Unless it has stalled, it goes on if more is added.
+    ("stalled"), or the master has no solution. It goes on if the caller adds more.
     """
 
     status: State
@@ -31,7 +31,7 @@ class Loop(ABC, Generic[T]):
     def __next__(self) -> T:
         if self.status == "running" and self._answer is not None:
             self._extend(self._answer)
-        if self.status == "stalled" or not self._master.changed:
+        if not self._master.changed:
             self.status = "converged" if self.status == "running" else self.status
             raise StopIteration
         before, self._answer = self._answer, self._solve()

@@ -8,10 +8,20 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, largest, reciprocal, scaled, stack
 from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import Cone
+from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.scaling import Scaling
+
+MAX_ENTRIES = 60_000_000
 
 Counts = Mapping[int, int]
 """For rows or columns that sample families: how many are of each family, in order."""
+
+
+def require_size(entries: int, remedy: str) -> None:
+    if entries > MAX_ENTRIES:
+        raise SipError(
+            f"The finite master would have {entries:.2g} entries; the limit is {MAX_ENTRIES:.0g}. {remedy}"
+        )
 
 
 class _Scales:

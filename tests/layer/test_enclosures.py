@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 
+from pyomo_sip.cones import NONNEGATIVE, ZERO, SecondOrder, Semidefinite
 from pyomo_sip.functions.basis import Basis, span
 from pyomo_sip.functions.collapse import collapse
 from pyomo_sip.functions.enclosure import Enclosure
@@ -14,7 +15,6 @@ from pyomo_sip.functions.graph import ONE, Graph, Node, constant, scale
 from pyomo_sip.functions.operations import UNARY
 from pyomo_sip.functions.polynomials import Polynomials
 from pyomo_sip.functions.series import quotients, taylor
-from pyomo_sip.cones import NONNEGATIVE, ZERO, SecondOrder, Semidefinite
 from pyomo_sip.search.bounds import lower_bound
 
 EXACT = {name: getattr(mpmath, name, None) for name in UNARY} | {"abs": abs, "relu": lambda x: max(x, 0)}

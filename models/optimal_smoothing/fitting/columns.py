@@ -1,20 +1,20 @@
 """Column generation for the anchors whose gradient rows bind.
 
-Each anchor's master weighs the shifts found so far. Then one batched ascent on the reduced costs of
-all of them finds more shifts, until none helps.
+Each anchor has an exchange, whose master weighs the shifts found so far. The exchanges advance together: one
+batched ascent on the reduced costs of all of them finds more shifts, until none helps.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from optimal_smoothing import tolerances
 from optimal_smoothing.fitting.ascent import Limits, ascend
-from optimal_smoothing.fitting.master import Mixture, best_mixture
 from optimal_smoothing.fitting.problem import SCAN_POINTS, AnchorSolution, Problems, as_array
+from optimal_smoothing.masses import MassProgram, Mixture
 from optimal_smoothing.scheme.report import SubproblemStatus
 from optimal_smoothing.scheme.shifts import Floats
 
@@ -22,31 +22,45 @@ from optimal_smoothing.scheme.shifts import Floats
 _COLUMN_BUDGET = 2**25
 
 
-@dataclass(frozen=True)
-class _Columns:
-    """K shifts (K, d) of one anchor, with G_y (K,) and the gradients of all classes (K, n d) there."""
+class _Pool:
+    """The K shifts (K, d) found so far for anchor j, with G_y (K,) there, and the program that weighs them."""
 
-    shifts: Floats
-    values: NDArray[np.float64]
-    gradients: Floats
+    def __init__(self, problems: Problems, j: int, shifts: Tensor) -> None:
+        self._problems, self._j, settings = problems, j, problems.settings
+        self.shifts, (self.values, gradients) = as_array(shifts), self.evaluate(shifts)
+        unit = max(settings.gradient_bound, tolerances.LEAST_GRADIENT_UNIT / settings.sigma)
+        worth = self._less_toll(self.values, self.shifts)
+        self.program = MassProgram(
+            worth, gradients, settings.gradient_bound, unit, tolerances.GRADIENT_ROW_SLACK
+        )
 
-    @classmethod
-    def at(cls, problems: Problems, j: int, shifts: Tensor) -> "_Columns":
-        anchor = problems.labels.new_full((len(shifts),), j)
+    def evaluate(self, shifts: Tensor) -> tuple[NDArray[np.float64], Floats]:
+        """G_y, and the gradients of all classes (K, n d)."""
+        problems, anchor = self._problems, self._problems.labels.new_full((len(shifts),), self._j)
         values = problems.smoothed.log_value(anchor, shifts, problems.labels[anchor]).exp().clamp(max=1)
         gradients = problems.smoothed.jacobians(anchor, shifts, problems.settings.classes).flatten(1)
-        return cls(as_array(shifts), values.cpu().numpy(), as_array(gradients))
+        return values.cpu().numpy(), as_array(gradients)
 
-    def joined(self, other: "_Columns", rows: NDArray[np.bool_]) -> "_Columns":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return _Columns(*(np.concatenate([own, new[rows]]) for own, new in pairs))
+    def add(self, shifts: Floats, values: NDArray[np.float64], gradients: Floats) -> None:
+        self.shifts, self.values = np.vstack([self.shifts, shifts]), np.append(self.values, values)
+        self.program.add(self._less_toll(values, shifts), gradients)
+
+    def _less_toll(self, values: NDArray[np.float64], shifts: Floats) -> NDArray[np.float64]:
+        """A toll on movement, well inside the tolerance, breaks ties in favour of short shifts."""
+        lengths = np.sqrt(np.square(shifts / self._problems.width).mean(axis=1))
+        return values - tolerances.TIE_BREAK * self._problems.settings.tol * lengths
+
+    def scan(self, mixture: Mixture, count: int) -> NDArray[np.float64]:
+        """The reduced costs of the first shifts, which are a grid."""
+        return mixture.gains(self.values[:count], self.program.gradients[:count])
 
 
 def generate_columns(
     problems: Problems, anchors: list[int], best: Tensor
 ) -> Iterator[tuple[int, AnchorSolution]]:
     """Each of `anchors` with its solution. `best[j]` is anchor j's best single shift."""
-    columns = SCAN_POINTS if problems.scanned else 2 + 2 * _effort(problems)[0]
+    rounds, _ = _effort(problems)
+    columns = SCAN_POINTS if problems.scanned else 2 + 2 * rounds
     together = max(1, _COLUMN_BUDGET // (columns * problems.settings.classes * problems.size))
     for k in range(0, len(anchors), together):
         yield from _generate(problems, anchors[k : k + together], best)
@@ -61,44 +75,35 @@ def _effort(problems: Problems) -> tuple[int, int]:
 
 def _generate(problems: Problems, anchors: list[int], best: Tensor) -> Iterator[tuple[int, AnchorSolution]]:
     rounds, steps = _effort(problems)
-    # Reduced costs weigh gradients, and cannot be told more finely than the model computes those.
-    tol = max(problems.settings.tol, 1000 * _epsilon(problems))
+    tol = max(problems.settings.tol, tolerances.REDUCED_COST_EPSILONS * _epsilon(problems))
+    limits = Limits(steps, negligible=tolerances.NEGLIGIBLE_STEP * tol)
     grid = problems.grid(problems.settings.sigma / 16) if problems.scanned else problems.no_shift
-    pools = {j: _Columns.at(problems, j, torch.cat([grid, best[j, None]])) for j in anchors}
+    pools = {j: _Pool(problems, j, torch.cat([grid, best[j, None]])) for j in anchors}
     for _ in range(rounds):
-        mixtures = {j: _master(problems, pool) for j, pool in pools.items()}
+        mixtures = {j: pool.program.best() for j, pool in pools.items()}
         starts = {j: _starts(problems, pools[j], mixtures[j], len(grid)) for j in pools}
-        for j, shifts, promised in _price(problems, starts, mixtures, Limits(steps, negligible=tol / 100)):
-            found, mixture = _Columns.at(problems, j, shifts), mixtures[j]
-            gains = mixture.gains(found.values, found.gradients)
-            searched = max(promised, gains.max()) <= (tol if mixture.feasible else mixture.violation / 2)
-            if gains.max() > tol / 2 and not (searched and problems.thorough):
-                pools[j] = pools[j].joined(found, gains > tol / 2)
+        for j, shifts, promised in _price(problems, starts, mixtures, limits):
+            mixture, (values, gradients) = mixtures[j], pools[j].evaluate(shifts)
+            gains = mixture.gains(values, gradients)
+            enough = tol if mixture.feasible else mixture.violation / 2
+            searched, useful = problems.thorough and max(promised, gains.max()) <= enough, gains > tol / 2
+            if useful.any() and not searched:
+                pools[j].add(as_array(shifts)[useful], values[useful], gradients[useful])
             else:
-                pool = pools.pop(j)
-                scan = mixture.gains(pool.values, pool.gradients)[: len(grid)]
-                searched = searched and problems.thorough and problems.resolves(scan)
-                yield j, _solution(problems, pool, mixture, True, searched)
+                searched = searched and problems.resolves(pools[j].scan(mixture, len(grid)))
+                yield j, _solution(problems, pools.pop(j), mixture, settled=True, searched=searched)
         if not pools:
             return
     for j, pool in pools.items():
-        yield j, _solution(problems, pool, _master(problems, pool), False, searched=False)
+        yield j, _solution(problems, pool, pool.program.best(), settled=False, searched=False)
 
 
-def _master(problems: Problems, pool: _Columns) -> Mixture:
-    # A toll on movement, well inside the tolerance, breaks ties in favour of short shifts.
-    toll = problems.settings.tol / 4 * np.sqrt(np.square(pool.shifts / problems.width).mean(axis=1))
-    bound = problems.settings.gradient_bound
-    return best_mixture(pool.values - toll, pool.gradients, bound, max(bound, 1e-3 / problems.settings.sigma))
-
-
-def _starts(problems: Problems, pool: _Columns, mixture: Mixture, scanned: int) -> Floats:
+def _starts(problems: Problems, pool: _Pool, mixture: Mixture, scanned: int) -> Floats:
     """Where pricing begins: the heaviest atoms, and the scan's peaks of reduced cost."""
     atoms = np.argsort(-mixture.masses)[: np.count_nonzero(mixture.masses)]
     if not problems.scanned:
         return pool.shifts[atoms[:2]]
-    peaks = problems.peaks(mixture.gains(pool.values[:scanned], pool.gradients[:scanned]))
-    return pool.shifts[np.union1d(atoms, peaks)]
+    return pool.shifts[np.union1d(atoms, problems.peaks(pool.scan(mixture, scanned)))]
 
 
 def _price(
@@ -139,9 +144,7 @@ def _terms(problems: Problems, j: int, mixture: Mixture) -> list[tuple[int, floa
     differentiates the network only once, and feels the jumps of a ReLU network's gradient.
     """
     spacing = 2 * problems.settings.sigma * _epsilon(problems) ** (1 / 3)
-    terms: list[tuple[int, float, Floats]] = [
-        (int(problems.labels[j]), mixture.value_weight, np.zeros(problems.size))
-    ]
+    terms = [(int(problems.labels[j]), float(mixture.feasible), np.zeros(problems.size))]
     for i, direction in enumerate(mixture.multipliers.reshape(-1, problems.size)):
         if length := float(np.linalg.norm(direction)):
             terms += [(i, -length / (2 * h), h / length * direction) for h in (spacing, -spacing)]
@@ -149,7 +152,7 @@ def _terms(problems: Problems, j: int, mixture: Mixture) -> list[tuple[int, floa
 
 
 def _solution(
-    problems: Problems, pool: _Columns, mixture: Mixture, settled: bool, searched: bool
+    problems: Problems, pool: _Pool, mixture: Mixture, settled: bool, searched: bool
 ) -> AnchorSolution:
     if not mixture.feasible:
         status = SubproblemStatus.INFEASIBLE if searched else SubproblemStatus.UNRESOLVED

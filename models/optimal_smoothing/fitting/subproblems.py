@@ -56,7 +56,7 @@ def _best_shifts(problems: Problems, anchors: Tensor) -> tuple[Maxima, set[int]]
         owners = short.repeat_interleave(short.new_tensor([len(own) for own in peaks]))
         other = _ascend_from(problems, owners, grid[np.concatenate(peaks)])
         for k, j in enumerate(owners.tolist()):
-            if other.values[k] > best.values[j] + tolerances.RESTART_GAIN * tol:
+            if other.values[k] > best.values[j] + tolerances.TIE_BREAK * tol:
                 best.points[j], best.values[j] = other.points[k], other.values[k]
                 best.settled[j] = other.settled[k]
     return best, resolved

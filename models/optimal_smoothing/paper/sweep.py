@@ -1,24 +1,24 @@
 """(7) on Appendix C's grid, for many values of C_b at once: the work behind Figure 5."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import highspy
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 import pyomo_sip as sip
+from optimal_smoothing import tolerances
 from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.masses import Array, MassProgram
 from optimal_smoothing.paper.averaging import batch_rows, float64_classifier, one_input, one_label
 from optimal_smoothing.paper.coefficients import Shifted
 from optimal_smoothing.paper.supports import box_sides, require_dimension, tensor_grid
 
-_TOLERANCE = 1e-9
 _MOST_POINTS = 2**22
 _COLUMNS_PER_ROUND = 4
 
@@ -66,77 +66,33 @@ def grid_optima(
     losses = np.delete(torch.cat([g for g, _ in parts]).numpy(), y, axis=1).sum(axis=1)
     slopes = torch.cat([jacobian.flatten(1) for _, jacobian in parts if jacobian is not None]).numpy()
 
-    master, optima = _Master(losses, slopes), []
-    least = master.least_bound(enough=min(bounds, default=math.inf))
+    optima = dict(_descending(grid, losses, slopes, sorted(set(bounds), reverse=True)))
+    return [optima.get(bound, GridOptimum(-math.inf, None)) for bound in bounds]
+
+
+def _descending(
+    grid: Array, losses: Array, slopes: Array, bounds: list[float]
+) -> Iterator[tuple[float, GridOptimum]]:
+    """Each of the falling bounds with its optimum, until one cannot be met. The whole grid is the oracle."""
+    values, best, tol = 1 - losses, losses.argmin(keepdims=True), tolerances.GRID_OPTIMUM
+    pool, program = best, None
     for bound in bounds:
-        if bound < least - _TOLERANCE:
-            optima.append(GridOptimum(-math.inf, None))
-            continue
-        columns, masses = master.best_measure(max(bound, least))
-        optima.append(GridOptimum(1 / 2 - float(losses[columns] @ masses), sip.Atoms(grid[columns], masses)))
-    return optima
+        used, masses = best, np.ones(1)
+        if np.abs(slopes[best]).max() > bound:
+            if program is None:  # The flattest point is the likeliest to make the first master feasible.
+                pool = np.union1d(best, np.einsum("ij,ij->i", slopes, slopes).argmin())
+                program = MassProgram(values[pool], slopes[pool], bound, unit=1.0, slack=tol)
+            program.tighten(bound)
+            while len(new := _most_gaining((mixture := program.best()).gains(values, slopes), pool)):
+                program.add(values[new], slopes[new])
+                pool = np.append(pool, new)
+            if not mixture.feasible:
+                return
+            used, masses = pool[mixture.masses > 0], mixture.masses[mixture.masses > 0]
+        yield bound, GridOptimum(1 / 2 - float(losses[used] @ masses), sip.Atoms(grid[used], masses))
 
 
-class _Master:
-    """Masses m on some grid points, and a bound t, with +-slopes' m + t >= 0 and sum m = 1."""
-
-    def __init__(self, losses: NDArray[np.float64], slopes: NDArray[np.float64]) -> None:
-        self.losses = losses
-        self.matrix = np.hstack([slopes, -slopes, np.ones((len(losses), 1))])
-        self.steepness = np.abs(slopes).max(axis=1)
-        self.columns = np.zeros(0, dtype=np.intp)
-        self.rows = np.arange(self.matrix.shape[1], dtype=np.int32)
-        self.highs = highspy.Highs()  # type: ignore[no-untyped-call]
-        self.highs.setOptionValue("output_flag", False)
-        self.highs.setOptionValue("presolve", "off")
-        self.highs.setOptionValue("small_matrix_value", 1e-12)
-        for side in ("primal", "dual"):
-            self.highs.setOptionValue(f"{side}_feasibility_tolerance", _TOLERANCE / 10)
-        for lower, upper in [(0, math.inf)] * (len(self.rows) - 1) + [(1, 1)]:
-            self.highs.addRow(lower, upper, 0, self.rows[:0], np.zeros(0))
-        self.highs.addCol(1, 0, math.inf, len(self.rows) - 1, self.rows[:-1], np.ones(len(self.rows) - 1))
-        self._add(np.unique([self.steepness.argmin(), losses.argmin()]), np.zeros(len(losses)))
-
-    def least_bound(self, enough: float) -> float:
-        """The least feasible t, or any feasible t that is at most `enough`."""
-        if self.steepness.min() <= enough:
-            return float(self.steepness.min())
-        return float(self._minimise(np.zeros(len(self.losses)), enough)[0])
-
-    def best_measure(self, bound: float) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-        """The grid points and masses of an optimal measure for t = `bound`, which must be feasible."""
-        best = np.array([self.losses.argmin()])
-        if self.steepness[best] <= bound:
-            return best, np.ones(1)
-        count = len(self.columns) + 1
-        self.highs.changeColBounds(0, bound, bound)
-        self.highs.changeColsCost(
-            count, np.arange(count, dtype=np.int32), np.r_[0, self.losses[self.columns]]
-        )
-        masses = self._minimise(self.losses, -math.inf)[1:]
-        return self.columns[masses > 0], masses[masses > 0]
-
-    def _minimise(self, costs: NDArray[np.float64], enough: float) -> NDArray[np.float64]:
-        """Add the grid points of most negative reduced cost until there are none, or t <= `enough`."""
-        while True:
-            self.highs.run()
-            if (status := self.highs.getModelStatus()) != highspy.HighsModelStatus.kOptimal:
-                raise SmoothingError(
-                    f"HiGHS ended with {status.name} on the grid, so a gradient bound lies within rounding "
-                    "of the least feasible one. Use sip.solve(primal_model(...)) for this input."
-                )
-            solution = self.highs.getSolution()
-            reduced = costs - self.matrix @ np.array(solution.row_dual)
-            reduced[self.columns] = 0
-            candidates = np.flatnonzero(reduced < -_TOLERANCE)
-            if not len(candidates) or solution.col_value[0] <= enough:
-                return np.array(solution.col_value)
-            if len(candidates) > _COLUMNS_PER_ROUND:
-                order = np.argpartition(reduced[candidates], _COLUMNS_PER_ROUND)
-                candidates = candidates[order[:_COLUMNS_PER_ROUND]]
-            self._add(candidates, costs)
-
-    def _add(self, points: NDArray[np.intp], costs: NDArray[np.float64]) -> None:
-        for point in points:
-            self.highs.addCol(costs[point], 0, math.inf, len(self.rows), self.rows, self.matrix[point])
-        self.columns = np.r_[self.columns, points]
+def _most_gaining(gains: Array, known: NDArray[np.intp]) -> NDArray[np.intp]:
+    gains[known] = 0
+    new = np.flatnonzero(gains > tolerances.GRID_OPTIMUM)
+    return new[np.argpartition(-gains[new], min(_COLUMNS_PER_ROUND, len(new) - 1))[:_COLUMNS_PER_ROUND]]
