@@ -3,7 +3,6 @@
 import contextlib
 import math
 import pickle
-import warnings
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from optimal_smoothing import exported, modules, tolerances
 from optimal_smoothing.checks import squeezed
-from optimal_smoothing.errors import SmoothingError, SmoothingWarning, first_line
+from optimal_smoothing.errors import SmoothingError, first_line, warn
 
 Outputs = Literal["logits", "probabilities"]
 
@@ -113,10 +112,9 @@ class Classifier:
         epsilon = torch.finfo(alone.dtype).eps
         rounding = max(tolerances.BATCH_ROUNDING, tolerances.BATCH_ROUNDING_EPSILONS * epsilon) * scale
         if torch.equal(together, again) and not torch.allclose(together, alone, rtol=0, atol=rounding):
-            warnings.warn(
+            warn(
                 "The model's output for one input depends on the rest of its batch, so its radii are not "
                 "certificates. Look for a mean, a maximum or a softmax over the batch axis in forward().",
-                SmoothingWarning,
                 stacklevel=3,
             )
 
@@ -180,11 +178,9 @@ class Classifier:
             self._may_be_probabilities = False
         elif len(scores) >= (1 if scores.shape[1] > 1 else _ROWS_TO_SUSPECT_A_SIGMOID):
             self._may_be_probabilities = False
-            warnings.warn(
+            warn(
                 "The model's outputs look like probabilities, but are taken for logits. "
-                'If it ends in a softmax or a sigmoid, pass outputs="probabilities".',
-                SmoothingWarning,
-                stacklevel=2,
+                'If it ends in a softmax or a sigmoid, pass outputs="probabilities".'
             )
 
     @staticmethod
@@ -272,10 +268,8 @@ def _one_row_per_input(result: Any, given: torch.Size) -> Tensor:
     dropped = scores.ndim <= 1 and count in (1, scores.numel())
     padded = scores.ndim > 2 and len(scores) == count and len(squeezed(scores.shape[1:])) <= 1
     # A dense layer maps (k, rows, d) to (k, rows, 1). Those are scores of rows, not of classes.
-    rowwise = (
-        scores.ndim > 2 and scores.shape == (*given[:-1], 1) and given[-1] > 1 and scores.numel() > count
-    )
-    if scores.numel() and (dropped or padded) and not rowwise:
+    rowwise = scores.shape == (*given[:-1], 1) and given[-1] > 1 and scores.numel() > count
+    if scores.numel() and (dropped or padded) and not (rowwise and scores.ndim > 2):
         return scores.reshape(count, -1)
     raise SmoothingError(
         f"The model returned shape {tuple(scores.shape)} for a batch of shape {tuple(given)}. It must return "

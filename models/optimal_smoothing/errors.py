@@ -1,5 +1,7 @@
 """The errors and warnings of `optimal_smoothing`. Importing them loads neither torch nor Pyomo."""
 
+import warnings
+
 
 class SmoothingError(ValueError):
     """A classifier, an input or an option cannot be used. The message names the cause and the remedy."""
@@ -7,6 +9,11 @@ class SmoothingError(ValueError):
 
 class SmoothingWarning(UserWarning):
     """The work goes on, but its result is probably not what the caller meant."""
+
+
+def warn(message: str, stacklevel: int = 2) -> None:
+    """`stacklevel` counts from the caller, as if it had called `warnings.warn` itself."""
+    warnings.warn(message, SmoothingWarning, stacklevel=stacklevel + 1)
 
 
 def first_line(error: Exception) -> str:

@@ -83,11 +83,13 @@ class MassProgram:
         self._add_columns(self._values, self.gradients)
         return self
 
+    def _rows(self, gradients: Gradients, which: slice) -> Array:
+        """The coefficients (K, rows) of some shifts in some of the gradient rows, t - sign * mean >= 0."""
+        return -self._signs[which] * gradients[:, self._entries[which]] / self._unit
+
     def _add_columns(self, values: Array, gradients: Gradients) -> None:
         # Costs of 2 - value lie in [1, 2], so that values far below 1 are not resolved for nothing.
-        entries = np.column_stack(
-            [np.ones(len(values)), -self._signs * gradients[:, self._entries] / self._unit]
-        )
+        entries = np.column_stack([np.ones(len(values)), self._rows(gradients, slice(None))])
         self._exchange.add_columns(entries, self._feasible * (2 - values))
 
     def _add_violated_rows(self, t: float, masses: Array) -> None:
@@ -99,7 +101,7 @@ class MassProgram:
             entries = entries[np.argsort(-excess[entries])[:_ROWS_AT_A_TIME]]
             signs = np.sign(means[entries])
             self._entries, self._signs = np.append(self._entries, entries), np.append(self._signs, signs)
-            rows = (-signs * self.gradients[:, entries] / self._unit).T
+            rows = self._rows(self.gradients, slice(-len(entries), None)).T
             self._exchange.add_rows(np.column_stack([np.ones(len(rows)), rows]), 0)
 
     def _settle(self) -> Mixture | None:
@@ -113,6 +115,5 @@ class MassProgram:
         masses = np.append(x[1:], np.zeros(len(self._values) + 1 - len(x))) / x[1:].sum()
         signed = self._signs[: len(prices)] * prices / self._unit
         multipliers = np.bincount(self._entries[: len(prices)], signed, self.gradients.shape[1])
-        return Mixture(
-            masses, multipliers, 2 * self._feasible - price, self._feasible, max(x[0] - self._bound, 0)
-        )
+        violation = max(x[0] - self._bound, 0)
+        return Mixture(masses, multipliers, 2 * self._feasible - price, self._feasible, violation)

@@ -54,10 +54,8 @@ class PyomoSolver(Stored):
     def _multipliers(self, seconds: float) -> Array | None:
         """For a solver that reports no duals: solve the dual."""
         (bounds, ends), dual = self.bound_rows(), copy.copy(self)
-        dual.matrix, dual.cost = (
-            sparse.csr_array(sparse.vstack([self.matrix, bounds]).T),
-            -np.append(self.rhs, ends),
-        )
+        dual.matrix = sparse.csr_array(sparse.vstack([self.matrix, bounds]).T)
+        dual.cost = -np.append(self.rhs, ends)
         dual.rhs, dual.equal = self.cost, np.ones(len(self.cost), bool)
         dual.lower = np.append(np.where(self.equal, -np.inf, 0.0), np.zeros(len(ends)))
         dual.upper = np.full(len(dual.cost), np.inf)

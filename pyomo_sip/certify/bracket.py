@@ -14,18 +14,20 @@ from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
 from pyomo_sip.program.outcome import Bound, Outcome
-from pyomo_sip.program.points import Point, Samples
+from pyomo_sip.program.points import Minima, Point, Samples
 from pyomo_sip.program.program import Program
 
 BETTER_BASIS = "Use a better conditioned basis, such as sip.chebyshev, rescale the model, or raise tol"
 _CONDITIONING = f"rounding errors exceed the tolerance: the model is ill-conditioned. {BETTER_BASIS}"
+_NO_PROGRESS = "the rounds stopped making progress, which suggests that the optimum is not attained or the data are noisy"
 
 
 @dataclass(frozen=True)
 class _Incumbent:
-    """A candidate's point, the feasible one that was restored from it, and what rounding may add to its value."""
+    """A searched point, the feasible one restored from it, and what rounding may add to that one's value."""
 
-    source: Searched
+    point: Point
+    minima: list[Minima]
     feasible: Searched
     error: float
     proof_tried: bool = False
@@ -55,22 +57,19 @@ class _Side:
 
     def restored(self, candidate: Candidate) -> _Incumbent | None:
         point, oracle = candidate.point, self.restorer.oracle
-        source = Searched(
-            point, math.nan, candidate.rows if candidate.exact else oracle.search(point, candidate.rows)
-        )
-        feasible = self.restorer.restore(point, source.minima)
-        return feasible and _Incumbent(
-            source, feasible, _error(oracle.program, feasible, candidate.multipliers)
-        )
+        minima = candidate.rows if candidate.exact else oracle.search(point, candidate.rows)
+        if (feasible := self.restorer.restore(point, minima)) is None:
+            return None
+        return _Incumbent(point, minima, feasible, _error(oracle.program, feasible, candidate.multipliers))
 
     def shift_cost(self, candidate: Candidate) -> float:
         """What it would cost to make the point feasible by shifts; infinite if a violated row has none."""
         pairs = zip(candidate.rows, self.restorer.shifts.moves, strict=True)
         return sum(-m.least * moves[0].price if moves else math.inf for m, moves in pairs if m.least < 0)
 
-    def bound(self, last: Point | None) -> Bound:
+    def bound(self, last: Candidate | None) -> Bound:
         if self.best is None:
-            return Bound(point=last)
+            return Bound(point=last.point if last else None)
         found = self.best.feasible
         strict = self.restorer.margins.shows_witness(found)
         return Bound(_bound(self.best), found.point, found.proved, minima=found.minima, strict=strict)
@@ -110,17 +109,15 @@ class Bracket:
 
     def suggested_by(self, candidate: Candidate) -> tuple[float, float]:
         """The lower and upper bound that the candidate would give after shifts alone. They are not checked."""
-        return candidate.value - self.dual.shift_cost(
-            candidate.dual
-        ), candidate.value + self.primal.shift_cost(candidate)
+        value = candidate.value
+        return value - self.dual.shift_cost(candidate.dual), value + self.primal.shift_cost(candidate)
 
     def estimated_gap(self, candidate: Candidate) -> float:
         """A cheap guess at the gap that certifying the candidate would leave, in units of the allowed one."""
         violation, guess = candidate.relative_violation / self._tol, 0.0
         if violation > tols.NEAR_MISS:
             return violation
-        measures = candidate.multipliers.measures + candidate.point.measures
-        for minima, measure in zip(candidate.rows + candidate.columns, measures, strict=True):
+        for minima, measure in candidate.contacts:
             if minima.least < 0:
                 usual = minima.relative_violation * (minima.typical or math.inf)
                 guess += min(-minima.least, usual) * measure.total
@@ -132,10 +129,7 @@ class Bracket:
         data = program.dual.cost_terms(candidate.multipliers)
         if program.columns or not program.rows:
             data = max(data, program.cost_terms(candidate.point))
-        measures = candidate.multipliers.measures + candidate.point.measures
-        rows = sum(
-            m.typical * a.total for m, a in zip(candidate.rows + candidate.columns, measures, strict=True)
-        )
+        rows = sum(minima.typical * measure.total for minima, measure in candidate.contacts)
         scale = rows if data < tols.STRICT_MARGIN * rows else max(data, tols.SIZE_FLOOR * rows)
         return self._tol * max(abs(candidate.value), min(scale or 1.0, 1.0))
 
@@ -155,29 +149,25 @@ class Bracket:
         for side in (self.primal, self.dual):
             if (best := side.best) is not None and not best.proof_tried:
                 spare = 0.9 * (self.allowed - self.gap if self.closed else self.allowed)
-                proof = prove(side.restorer, best.source, best.feasible, spare, final)
-                side.best = proof.feasible and replace(
-                    best, feasible=proof.feasible, proof_tried=not proof.refuted
-                )
-                refuted |= proof.refuted
+                found, wrong = prove(side.restorer, best.point, best.minima, best.feasible, spare, final)
+                side.best = replace(best, feasible=found, proof_tried=not wrong) if found else None
+                refuted |= wrong
         return refuted
 
     def _merge_atoms(self, side: _Side, candidate: Candidate, other: _Side) -> None:
         """Merge the split atoms of an unpolished answer, as long as the bracket stays closed."""
         best, restorer = side.best, side.restorer
-        if best is None or not (measures := best.source.point.measures) or not self.closed:
+        if best is None or not (measures := best.point.measures) or not self.closed:
             return
         for least in (tols.VANISHING, tols.IDLE_MASS):
             parts = zip(other.restorer.oracle.searchers, measures, candidate.columns, strict=True)
             merged = tuple(merge(s, a, m, least * a.sizes.max(initial=0.0)).measure for s, a, m in parts)
             if sum(map(len, merged)) == sum(map(len, measures)):
                 return
-            point = repair(restorer.program, Point(best.source.point.x, merged), move_atoms=True)
-            feasible = point and restorer.restore(point)
+            point = repair(restorer.program, Point(best.point.x, merged), move_atoms=True)
+            feasible = restorer.restore(point) if point else None
             if point and feasible and self.gap - best.feasible.value + feasible.value <= 0.9 * self.allowed:
-                side.best = _Incumbent(
-                    Searched(point, math.nan, restorer.oracle.search(point)), feasible, best.error
-                )
+                side.best = _Incumbent(point, restorer.oracle.search(point), feasible, best.error)
                 return
 
     def finish(self) -> Outcome:
@@ -186,27 +176,19 @@ class Bracket:
         if not self.closed and last is not None:
             self._offer(last)
             self._prove(final=True)
-        primal, dual = self.primal.bound(last and last.point), self.dual.bound(last and last.multipliers)
+        primal, dual = self.primal.bound(last), self.dual.bound(last.dual if last else None)
         trouble = "" if self.closed else self._trouble(last)
         if self.gap < -self.allowed - tols.CROSSED_BOUNDS * abs(primal.value):
-            primal, dual, trouble = (
-                replace(primal, value=math.inf),
-                replace(dual, value=math.inf),
-                _CONDITIONING,
-            )
+            primal, dual = replace(primal, value=math.inf), replace(dual, value=math.inf)
+            trouble = _CONDITIONING
         return Outcome(primal, dual, allowed=self.allowed, trouble=trouble, samples=self._exchange.samples)
 
     def _trouble(self, last: Candidate | None) -> str:
         if self._exchange.scaling.amplification > tols.ILL_CONDITIONED:
             return _CONDITIONING
         for name, side in (("the point", self.primal), ("the multipliers", self.dual)):
-            if side.best is None and side.restorer.trouble:
-                return (
-                    f"{name} could not be made feasible: {side.restorer.trouble}. A duality gap is possible"
-                )
+            if side.best is None and (cause := side.restorer.trouble):
+                return f"{name} could not be made feasible: {cause}. A duality gap is possible"
         if last is not None and last.relative_violation > tols.GAP:
-            return (
-                "the rounds stopped making progress, which suggests that the optimum is not attained or "
-                "the data are noisy"
-            )
+            return _NO_PROGRESS
         return _CONDITIONING

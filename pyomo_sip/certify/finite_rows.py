@@ -25,9 +25,8 @@ class Residuals(NamedTuple):
 
 def residuals(program: Program, point: Point) -> Residuals:
     slacks = program.totals(point).rows
-    return Residuals(
-        np.where(program.equal, np.abs(slacks), np.maximum(-slacks, 0.0)), program.terms(point).rows
-    )
+    missed = np.where(program.equal, np.abs(slacks), np.maximum(-slacks, 0.0))
+    return Residuals(missed, program.terms(point).rows)
 
 
 def met(program: Program, point: Point) -> bool:
@@ -44,9 +43,7 @@ def placement_error(program: Program, point: Point) -> Totals:
     total = np.zeros(len(program.rhs) + 1)
     for family, measure in zip(program.columns, point.measures, strict=True):
         here, (lower, upper) = family.at(measure), _walls(family, measure)
-        step = tols.NOISE * np.minimum(
-            upper - lower, np.maximum(np.abs(measure.points), tols.UNBOUNDED_WIDTH)
-        )
+        step = tols.NOISE * np.minimum(upper - lower, np.maximum(abs(measure.points), tols.UNBOUNDED_WIDTH))
         size = abs(family.coefficients).sum(1)[:, None] * measure.sizes
         for sign in (1.0, -1.0) if measure.points.shape[1] else ():
             # The cosines tilt the step, so that it is along no axis and no diagonal.
@@ -99,8 +96,8 @@ def rounded(program: Program, point: Point, digits: int) -> Point:
     for family, measure in zip(program.columns, point.measures, strict=True):
         points = measure.points
         if pieces := family.geometry.pieces:
-            width = np.clip(
-                max((p.upper - p.lower).max() for p in pieces), tols.SAFE_DIVISOR, tols.UNBOUNDED_WIDTH
+            width = min(
+                max(tols.SAFE_DIVISOR, *((p.upper - p.lower).max() for p in pieces)), tols.UNBOUNDED_WIDTH
             )
             points = points.round(digits - int(np.log10(width))) + 0.0
         usable = family.geometry.contains(points) & family.basis.is_finite(points)
@@ -137,9 +134,8 @@ def linearized(program: Program, point: Point, move: bool) -> Linearization:
     missed = np.where(program.equal, slacks, np.minimum(slacks, 0.0))
     # A variable at 0 may move too, by as much as it would take to mend a row alone.
     mending = largest(scaled(program.matrix, np.where(missed != 0, 1 / np.abs(missed), 0.0)), 0)
-    reach = np.where(
-        (point.x == 0) & (mending > 0) & program.free, tols.MENDING_REACH / mending, np.abs(point.x)
-    )
+    at_zero = (point.x == 0) & (mending > 0) & program.free
+    reach = np.where(at_zero, tols.MENDING_REACH / mending, np.abs(point.x))
     blocks: list[Matrix] = [scaled(program.matrix, columns=reach)]
     freedoms = [_freedom(*pair, move) for pair in zip(program.columns, point.measures, strict=True)]
     for family, freedom in zip(program.columns, freedoms, strict=True):
@@ -170,9 +166,8 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
         masses[np.abs(masses).max(1) < tols.VANISHING * measure.sizes] = 0.0
         points = measure.points
         if len(travel):
-            points = np.clip(
-                points + freedom.lengths * travel.reshape(points.shape), *_walls(family, measure)
-            )
+            moved = points + freedom.lengths * travel.reshape(points.shape)
+            points = np.clip(moved, *_walls(family, measure))
         measures.append(Sample(points, family.cone.dual.project(masses)).pooled())
     return Point(x, tuple(measures))
 
@@ -180,18 +175,14 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
 def _freedom(family: Family, measure: Sample, move: bool) -> _Freedom:
     (count, size), points, d = measure.masses.shape, measure.points, measure.points.shape[1]
     tangents = family.cone.dual.tangents(measure.masses)
-    effect = -family.at(Sample(np.repeat(points, size, 0), tangents.transpose(0, 2, 1).reshape(-1, size)))[
-        :-1
-    ]
+    changes = Sample(np.repeat(points, size, 0), tangents.transpose(0, 2, 1).reshape(-1, size))
+    effect = -family.at(changes)[:-1]
     if not move or not 0 < d <= LOW_DIMENSION or not count:
         return _Freedom(effect, tangents, np.zeros((count, d)))
     lower, upper = _walls(family, measure)
-    lengths = 0.1 * np.minimum(
-        np.minimum(points - lower, upper - points), np.abs(points) + tols.UNBOUNDED_WIDTH
-    )
+    lengths = 0.1 * np.min([points - lower, upper - points, np.abs(points) + tols.UNBOUNDED_WIDTH], 0)
     corners = [end for piece in family.geometry.pieces for end in (piece.lower, piece.upper)] or points[:1]
-    slopes = finite_or_zero(
-        family.basis.curvature(points, np.min(corners, 0), np.max(corners, 0))[:, 1 : 1 + d]
-    )
+    jets = family.basis.curvature(points, np.min(corners, 0), np.max(corners, 0))
+    slopes = finite_or_zero(jets[:, 1 : 1 + d])
     mixed = np.einsum("nk,ain,ni->kani", measure.masses, slopes, lengths).reshape(-1, count * d)
     return _Freedom(np.hstack([effect, -(family.coefficients @ mixed)[:-1]]), tangents, lengths)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array, dense, finite_or_zero
+from pyomo_sip.arrays import EPS, Array, dense, finite_or_zero, largest
 from pyomo_sip.certify.finite_rows import linearized, residuals
 from pyomo_sip.exchange.context import Context
 from pyomo_sip.exchange.oracle import Oracle
@@ -76,12 +76,10 @@ def full_support(program: Program, context: Context, kept: Sequence[int] = ()) -
         table = family.at(Sample.product(points, family.cone.dual.center[None]))[:-1]
         # Any positive weights give full support. These let each point use up about one right-hand side.
         rhs = np.abs(program.rhs[family.support])
-        use = (np.abs(table[rhs > 0]) / rhs[rhs > 0, None] if rhs.any() else np.abs(table)).max(
-            0, initial=0.0
-        )
+        shares = table[rhs > 0] / rhs[rhs > 0, None] if rhs.any() else table
+        use = largest(shares, 0)
         table /= np.maximum(use, tols.SMALL_SHARE * np.median(use) or use.max() or 1.0)
         column[family.support] -= table.mean(1)
         effect[family.support] += np.abs(table).mean(1)
-    everything = np.arange(len(program.cost)), np.arange(len(program.rhs))
-    rest = editing.restricted(program, *everything, kept, range(len(program.columns)))
-    return FullSupport(editing.maximizing_new_variable(rest, column, [None] * len(kept), free=False), effect)
+    rest = editing.with_families(program, kept, range(len(program.columns)))
+    return FullSupport(editing.maximizing_new_variable(rest, column=column), effect)

@@ -74,9 +74,8 @@ class Margins:
         minima, wanted = found.minima, {}
         for i, m in enumerate(minima):
             if not self.settled(i, found):
-                least = np.minimum(
-                    tols.LEAST_MARGIN * m.typical, np.where(m.sizes > 0, tols.ROUNDING * m.sizes, np.inf)
-                )
+                rounded = np.where(m.sizes > 0, tols.ROUNDING * m.sizes, np.inf)
+                least = np.minimum(tols.LEAST_MARGIN * m.typical, rounded)
                 wanted[i] = 2 * EPS * m.sizes + least + tols.UNDERFLOW
         # Intervals round outward, so a proof needs more margin than floating point does.
         for group in self.oracle.groups if for_proof else ():

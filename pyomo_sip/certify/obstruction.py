@@ -39,9 +39,8 @@ def forced_zeros(program: Program, context: Context) -> Reduction | None:
     """An equivalent program that is one step nearer to having a witness, or None."""
     oracle, rows = Oracle(program, context), program.rows
     equalities = [i for i, f in enumerate(rows) if f.cone.equality and i not in program.coupled]
-    if identities := [
-        i for i in equalities if abs(rows[i].coefficients).sum() and independent(oracle.searchers[i])
-    ]:
+    equalities = [i for i in equalities if abs(rows[i].coefficients).sum()]
+    if identities := [i for i in equalities if independent(oracle.searchers[i])]:
         return match_coefficients(program, identities)
     if len(program.cost) > _MAX_VARIABLES or (found := obstruction(oracle)) is None:
         return None
@@ -80,9 +79,7 @@ def _gathered(family: Family, measure: Sample) -> Sample:
     if family.geometry.dimension != 1 or not family.cone.inequality or len(measure) < 2:
         return measure
     line, masses, pieces = measure.points[:, 0], measure.masses[:, 0], family.geometry.locate(measure.points)
-    width = min(
-        [tols.UNBOUNDED_WIDTH, *(piece.upper[0] - piece.lower[0] for piece in family.geometry.pieces)]
-    )
+    width = min([tols.UNBOUNDED_WIDTH, *(p.upper[0] - p.lower[0] for p in family.geometry.pieces)])
     apart = (np.diff(line) > tols.CLUSTER * width) | (np.diff(pieces) != 0) | (pieces[1:] < 0)
     starts = np.flatnonzero(np.append(True, apart))
     totals, ends = np.add.reduceat(masses, starts), np.append(starts[1:], len(line)) - 1
@@ -93,12 +90,10 @@ def _gathered(family: Family, measure: Sample) -> Sample:
 def _with_value_zero(dual: Program, multipliers: Point) -> Point | None:
     """Nearby multipliers that are feasible and have the value 0, with atoms at the roundest points that do."""
     zero = replace(editing.with_objective_row(dual, 1.0, 0.0), equal=np.append(dual.equal, True))
-    x, gathered = (
-        np.append(multipliers.x[:-1], 0.0),
-        tuple(map(_gathered, dual.columns, multipliers.measures)),
-    )
+    measures = tuple(map(_gathered, dual.columns, multipliers.measures))
+    gathered = Point(np.append(multipliers.x[:-1], 0.0), measures)
     for digits in (1, 2, 3, 5, 8, 12, None):
-        point = Point(x, gathered) if digits is None else rounded(dual, Point(x, gathered), digits)
+        point = gathered if digits is None else rounded(dual, gathered, digits)
         if (found := repair(zero, point.pruned(tols.IDLE_MASS), move_atoms=digits is None)) is not None:
             # Two atoms on either side of a forced point meet the rows too, to second order, yet neither is forced.
             count = sum(map(len, map(_gathered, dual.columns, found.measures)))
@@ -112,19 +107,13 @@ def _vanishes_everywhere(oracle: Oracle, i: int) -> bool:
     points = oracle.searchers[i].first_points(4 * len(family.basis) + 20)
     if len(points) < len(family.basis) or not np.abs(family.basis.values(points)).max(1).min() > tols.VISIBLE:
         return False
-    mean, size = (
-        family.at(Sample.product(points, family.cone.first_cuts())).mean(1),
-        typical_size(family, points),
-    )
+    mean = family.at(Sample.product(points, family.cone.first_cuts())).mean(1)
     cost = np.zeros(len(program.cost))
     cost[family.support] = -mean[:-1]
-    probe = editing.with_objective_row(
-        replace(program, cost=cost, offset=-float(mean[-1])), 1.0, float(mean[-1]) - size
-    )
+    probe, size = replace(program, cost=cost, offset=-float(mean[-1])), typical_size(family, points)
+    probe = editing.with_objective_row(probe, 1.0, -size - probe.offset)
     best = next(DomainExchange(probe, oracle.context), None)
     if best is None or best.value < -tols.STRICT_MARGIN * size:
         return False
-    exact = repair(probe.dual, best.multipliers)
-    return (
-        exact is not None and probe.dual.value(exact) <= tols.INTEGRAL_ROW * probe.dual.terms(exact).objective
-    )
+    exact = repair(dual := probe.dual, best.multipliers)
+    return exact is not None and dual.value(exact) <= tols.INTEGRAL_ROW * dual.terms(exact).objective

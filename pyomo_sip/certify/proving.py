@@ -45,10 +45,8 @@ def cover(
             for place in verdict.singular:
                 if (np.abs(contacts - place) <= tols.SAME_PLACE * scan.piece.units(place[None])).all(1).any():
                     raise family.not_finite(place)
-            tails = (
-                () if scan.whole.bounded else (tail(oracle.margin([i], point), scan) for i in group.members)
-            )
-            proved = proved and verdict.proved and all(kind == "proved" for kind in tails)
+            tails = [] if scan.whole.bounded else (oracle.margin([i], point) for i in group.members)
+            proved = proved and verdict.proved and all(tail(own, scan) == "proved" for own in tails)
             stuck = stuck or verdict.stuck
     return max(failures, key=lambda verdict: verdict.violated, default=Verdict(proved, stuck=stuck))
 
@@ -97,8 +95,10 @@ class Proof(NamedTuple):
     """Whether a real violation was found. The point is then a costlier one, if there is any."""
 
 
-def prove(restorer: Restorer, source: Searched, found: Searched, spare: float, final: bool) -> Proof:
-    """Try to prove `found`, which was restored from `source`, at a cost of at most `spare` in the objective.
+def prove(
+    restorer: Restorer, point: Point, minima: list[Minima], found: Searched, spare: float, final: bool
+) -> Proof:
+    """Try to prove `found`, which was restored from `point` with its `minima`, at a cost of at most `spare` in the objective.
 
     The first attempt keeps the margin at rounding level, and so keeps every digit. If it runs out of work,
     the next buys a margin that takes far fewer boxes. After a refutation the caller should add cuts, so only
@@ -107,18 +107,14 @@ def prove(restorer: Restorer, source: Searched, found: Searched, spare: float, f
     oracle = restorer.oracle
     if not oracle.program.rows or not oracle.context.settings.prove:
         return Proof(replace(found, proved=oracle.exact))
-    whole, trial = (
-        oracle.context.budget(),
-        restorer.restore(source.point, source.minima, for_proof=True) or found,
-    )
+    whole = oracle.context.budget()
+    trial = restorer.restore(point, minima, for_proof=True) or found
     brief, first_value = Budget(min(whole.work, AUTO_WORK) / 4, whole.deadline), trial.value
     spend, too_dear = 0.4 * max(spare - (first_value - found.value), 0.0), first_value - found.value > spare
     refuted, widened = False, False
     for attempt in range(_ATTEMPTS):
-        budget, floors = (
-            whole if widened else brief,
-            [restorer.margins.floor(i, trial) for i in range(len(trial.minima))],
-        )
+        budget = whole if widened else brief
+        floors = [restorer.margins.floor(i, trial) for i in range(len(minima))]
         verdict = cover(oracle, trial.point, trial.minima, floors, budget)
         if verdict.proved:  # A closed bracket without a proof is preferred to an open one with a proof.
             return Proof(found if too_dear and not final else replace(trial, proved=True), refuted)
@@ -129,13 +125,11 @@ def prove(restorer: Restorer, source: Searched, found: Searched, spare: float, f
         else:
             widened = True
         share = 1.0 if widened else min(1.0, tols.FIRST_MARGIN * 30**attempt) * (attempt > 0)
-        minima = oracle.search(source.point, trial.minima)
-        retried = restorer.restore(source.point, minima, for_proof=True, spend=share * spend)
+        minima = oracle.search(point, trial.minima)
+        retried = restorer.restore(point, minima, for_proof=True, spend=share * spend)
         if verdict.violated:
-            plain, most = (
-                restorer.restore(source.point, minima),
-                first_value + 2 * spend + tols.SMALL_SHARE * spare,
-            )
+            plain = restorer.restore(point, minima)
+            most = first_value + 2 * spend + tols.SMALL_SHARE * spare
             if retried is None or plain is None or (retried.value > most and not final):
                 return Proof(plain, refuted=True)
             refuted, found = refuted or not plain.value <= found.value + spare, plain

@@ -8,7 +8,6 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.certify.finite_rows import repair
-from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.obstruction import forced_zeros
 from pyomo_sip.certify.proving import misses_violation, prove
 from pyomo_sip.certify.restoration import Restorer
@@ -49,12 +48,11 @@ def find_ray(program: Program, context: Context, seeds: Samples) -> Rays:
 def _search(directions: Program, context: Context, seeds: Samples | None) -> Rays:
     exchange = DomainExchange(directions, context, seeds)
     rays = _rounds(directions, exchange)
-    if exchange.status not in ("infeasible", "unbounded", "failed"):
+    if not exchange.unsolved:
         return rays
     # A ray that gains very little is too long for the back end, so look for short ones instead.
-    return _rounds(
-        directions, DomainExchange(_shortened(directions, exchange.scaling.units), context, exchange.samples)
-    )
+    short = _shortened(directions, exchange.scaling.units)
+    return _rounds(directions, DomainExchange(short, context, exchange.samples))
 
 
 def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
@@ -62,11 +60,8 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
     oracle, control = Oracle(directions, exchange.context), exchange.context.control
     restorer, promising = Restorer(oracle, exchange, exchange.scaling.units), tols.ROUGH
     for candidate in islice(exchange, _ROUNDS):
-        least_gain = (
-            0.5
-            if exchange.program is directions
-            else tols.NEGLIGIBLE * directions.cost_terms(candidate.point)
-        )
+        rounding = tols.NEGLIGIBLE * directions.cost_terms(candidate.point)
+        least_gain = 0.5 if exchange.program is directions else rounding
         if not candidate.value < -least_gain:
             return Rays(exchange.samples)
         last = exchange.status != "running"
@@ -74,10 +69,9 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
             promising *= tols.ROUGH
             ray = directions.origin().blend(candidate.point, -1 / candidate.value)
             ray = repair(directions, ray.pruned(tols.NEGLIGIBLE), move_atoms=False) or ray
-            source = Searched(ray, -1.0, oracle.search(ray, candidate.rows))
-            restored = restorer.restore(ray, source.minima)
+            restored = restorer.restore(ray, minima := oracle.search(ray, candidate.rows))
             if restored is not None and restored.value < -tols.SMALL_SHARE:
-                feasible, refuted = prove(restorer, source, restored, -0.5 * restored.value, final=False)
+                feasible, refuted = prove(restorer, ray, minima, restored, -0.5 * restored.value, final=False)
                 if feasible is not None and not refuted:
                     return Rays(exchange.samples, Bound(ray=feasible.point, proved=feasible.proved))
             else:
@@ -96,4 +90,4 @@ def _shortened(directions: Program, units: Array) -> Program:
     """The directions within a box of these units, and with a total mass of at most 1."""
     directions = editing.with_bounds(directions, np.arange(len(units)), -units, units)
     masses = [np.outer(family.cone.center, np.eye(1, len(family.basis))) for family in directions.columns]
-    return editing.with_variable(directions.dual, 1.0, np.zeros(len(units)), masses, free=False).dual
+    return editing.with_variable(directions.dual, 1.0, parts=masses).dual

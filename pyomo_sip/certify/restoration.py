@@ -61,10 +61,8 @@ class Restorer:
     def _shift(self, start: Searched, wanted: dict[int, Array], spend: float) -> Searched | None:
         point, minima, chosen = Point(start.point.x.copy(), start.point.measures), list(start.minima), {}
         for i, margins in wanted.items():
-            need, size = (
-                max(float((margins - minima[i].margins).max()), 0.0),
-                self.margins.sizes(i, minima[i])[0],
-            )
+            need = max(float((margins - minima[i].margins).max()), 0.0)
+            size = self.margins.sizes(i, minima[i])[0]
             for move in self.shifts.moves[i]:
                 extra = min(spend / len(wanted) / (move.price or tols.TINY), self.tol * (size or 1.0))
                 done = move.sign * (point.x - start.point.x)[move.variable]

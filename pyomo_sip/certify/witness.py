@@ -30,8 +30,7 @@ def margin_program(program: Program, sizes: Sequence[Form | None]) -> Program:
             family = editing.extended(family, [size])
         rows.append(family)
         parts.append(None if size is None else -np.outer(family.cone.center, family.basis.weights([size])))
-    program = replace(program, rows=tuple(rows))
-    return editing.maximizing_new_variable(program, np.zeros(len(program.rhs)), parts, free=True)
+    return editing.maximizing_new_variable(replace(program, rows=tuple(rows)), parts=parts, free=True)
 
 
 def typical_size(family: Family, points: Array) -> float:
@@ -74,11 +73,8 @@ def find_witness(program: Program, context: Context, seeds: Samples | None = Non
 
 def is_wide(program: Program, found: Searched) -> bool:
     """Whether some row's terms span many orders of magnitude, so that no constant margin suits it."""
-    return any(
-        not family.geometry.bounded
-        or m.sizes.max() > tols.WIDE_ROW * m.sizes[m.sizes > 0].min(initial=np.inf)
-        for family, m in zip(program.rows, found.minima, strict=True)
-    )
+    spreads = (m.sizes.max() / m.sizes[m.sizes > 0].min(initial=np.inf) for m in found.minima)
+    return not all(f.geometry.bounded for f in program.rows) or max(spreads, default=0.0) > tols.WIDE_ROW
 
 
 class Witnesses:
@@ -123,7 +119,7 @@ class Witnesses:
         samples = self._exchange.samples
         seeds = samples.dual if self._oracle is self._exchange.dual else samples
         found = find_witness(margin_program(program, sizes), self._oracle.context, seeds)
-        return found and Point(found.x[:-1], found.measures)
+        return Point(found.x[:-1], found.measures) if found else None
 
     def _size(self, i: int, start: Searched, units: Array, pointwise: bool) -> Form | None:
         """The function that a witness' margin in this family is measured in; None if it needs no margin."""
@@ -148,9 +144,7 @@ class Witnesses:
 
 def _pointwise_size(family: Family, units: Array) -> Form:
     """A positive function that grows as the family's terms do, for variables of these sizes."""
-    weights = family.term(units).magnitudes.sum((0, 2)).tolist()
-    graph, top = Graph(), max(weights) or 1.0
-    squares = [
-        graph.power({f: w / top}, 2.0) for f, w in zip(family.basis.functions, weights, strict=True) if w
-    ]
+    (weights,) = family.basis.forms(family.term(units).magnitudes.sum((0, 2))[None])
+    graph, top = Graph(), max(weights.values(), default=1.0)
+    squares = [graph.power({f: w / top}, 2.0) for f, w in weights.items()]
     return {node: top * w for node, w in graph.apply("sqrt", graph.add(squares)).items()} or {ONE: 1.0}

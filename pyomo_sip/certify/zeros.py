@@ -58,9 +58,8 @@ def _zeros(column: Family, y: Array, context: Context) -> list[float] | None:
     pieces = replace(geometry, points=geometry.points[:0])
     family = replace(column, geometry=pieces, support=column.support[:0], coefficients=weights[None])
     # The objective's basis functions play no part, and may have a kink just at a zero.
-    family = editing.rebased(
-        family, [{f: 1.0} if w else {} for f, w in zip(column.basis.functions, weights, strict=True)]
-    )
+    pairs = zip(column.basis.functions, weights, strict=True)
+    family = editing.rebased(family, [{function: 1.0} if w else {} for function, w in pairs])
     at_points = family.at(Sample.product(geometry.points, family.cone.first_cuts()))[0]
     if (at_points < 0).any():
         return None
@@ -74,14 +73,11 @@ def _zeros(column: Family, y: Array, context: Context) -> list[float] | None:
         if minima.least < -tols.SOLVE_NOISE * minima.scales[0] or context.control.limit:
             return None
         lowest = Point(none, (minima.cuts(slice(1)),))
-        places = (
-            rounded(oracle.program.dual, lowest, digits).measures[0].points.item() for digits in (5, 17)
-        )
-        quotients = (divide(nothing, family, place) for place in places)
+        places = (rounded(oracle.program.dual, lowest, digits).measures[0].points for digits in (5, 17))
+        quotients = (divide(nothing, family, place.item()) for place in places)
         # A division that adds a finite row has found a place where the function is not 0.
-        if (
-            exact := next((found for found in quotients if found and not len(found.program.rhs)), None)
-        ) is None:
+        exact = next((found for found in quotients if found and not len(found.program.rhs)), None)
+        if exact is None:
             return None
         zeros.append(exact.place)
         family = exact.quotient

@@ -64,16 +64,16 @@ class Cone(ABC):
     def tangents(self, members: Array) -> Array:
         """A matrix (size, size) per member. Small steps in its range stay in the cone to second order."""
 
-    @abstractmethod
     def for_clarabel(self) -> Any:
-        """Clarabel's object for this cone."""
+        """Clarabel's object for a cone that is not `linear`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def sides(self, entries: Sequence[Any], terms: Any) -> tuple[Any, Any]:
         """Expressions with left <= right just if the entries, without their `factors`, are in the cone.
 
-        `terms` offers the modelling language's functions, such as `norm`.
+        `terms` offers the modelling language's functions, such as `norm`. A `linear` cone needs none.
         """
+        raise NotImplementedError
 
     def margin_error(self, centres: Array, radii: Array) -> Array:
         """How far the computed margin of a centre can be from the true one of any vector within the radii.

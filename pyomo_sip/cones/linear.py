@@ -1,9 +1,5 @@
 """The three cones of the line: an inequality, an equality, and the free multiplier of an equality."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import clarabel
 import numpy as np
 
 from pyomo_sip.arrays import Array
@@ -12,6 +8,8 @@ from pyomo_sip.functions.enclosure import Enclosure
 
 
 class _OfTheLine(Cone):
+    """The numbers v with s * v >= 0 for each s of `signs`."""
+
     linear = True
 
     @property
@@ -25,14 +23,14 @@ class _OfTheLine(Cone):
     def first_cuts(self) -> Array:
         return np.ones((1, 1))
 
+    def deepest_cuts(self, vectors: Array) -> Array:
+        return np.where(self.equality & (vectors > 0), -1.0, 1.0)
+
+    def project(self, vectors: Array) -> Array:
+        return vectors.clip(0.0 if self.signs else -np.inf, 0.0 if self.equality else np.inf)
+
     def tangents(self, members: Array) -> Array:
         return np.abs(members)[:, :, None]
-
-    def for_clarabel(self) -> Any:
-        return (clarabel.ZeroConeT if self.equality else clarabel.NonnegativeConeT)(self.size)
-
-    def sides(self, entries: Sequence[Any], terms: Any) -> tuple[Any, Any]:
-        return 0, entries[0]
 
 
 class Nonnegative(_OfTheLine):
@@ -48,31 +46,19 @@ class Nonnegative(_OfTheLine):
     def least_margin(self, vectors: Enclosure) -> Array:
         return vectors.lo[:, 0]
 
-    def deepest_cuts(self, vectors: Array) -> Array:
-        return np.ones_like(vectors)
-
-    def project(self, vectors: Array) -> Array:
-        return np.maximum(vectors, 0.0)
-
 
 class Zero(_OfTheLine):
     name, equality, signs = "zero", True, (1.0, -1.0)
 
     @property
     def dual(self) -> Cone:
-        return _FREE
+        return Free()
 
     def margin(self, vectors: Array) -> Array:
         return -np.abs(vectors[..., 0])
 
     def least_margin(self, vectors: Enclosure) -> Array:
         return -vectors.magnitude()[:, 0]
-
-    def deepest_cuts(self, vectors: Array) -> Array:
-        return np.where(vectors > 0, -1.0, 1.0)
-
-    def project(self, vectors: Array) -> Array:
-        return np.zeros_like(vectors)
 
 
 class Free(_OfTheLine):
@@ -87,11 +73,5 @@ class Free(_OfTheLine):
     def margin(self, vectors: Array) -> Array:
         return np.full(vectors.shape[:-1], np.inf)
 
-    def deepest_cuts(self, vectors: Array) -> Array:
-        return np.zeros_like(vectors)
 
-    def project(self, vectors: Array) -> Array:
-        return vectors
-
-
-NONNEGATIVE, ZERO, _FREE = Nonnegative(), Zero(), Free()
+NONNEGATIVE, ZERO = Nonnegative(), Zero()

@@ -78,6 +78,10 @@ class Domain(ABC):
     dimension: int
     scalar = False
     """Whether an index on it is one symbol rather than a vector of coordinates."""
+    _shown: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return self._show(*(getattr(self, name) for name in self._shown))
 
     @abstractmethod
     def _parts(self, reader: Reader) -> list[Piece | Array]:

@@ -23,6 +23,8 @@ def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:
 class Box(Domain):
     """The points u with lo <= u[k] <= hi for the k-th pair (lo, hi). An end may be None or infinite."""
 
+    _shown = ("sides",)
+
     def __init__(self, sides: Any) -> None:
         self.sides = held(sides, "The sides of a Box", 2)
         if self.sides.shape[1] != 2:
@@ -31,9 +33,6 @@ class Box(Domain):
             side[0], side[1] = -np.inf if side[0] is None else side[0], np.inf if side[1] is None else side[1]
         self.dimension = len(self.sides)
         self._check()
-
-    def __repr__(self) -> str:
-        return self._show(self.sides)
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         lower, upper = reader.array(self.sides, repr(self), finite=False).T
@@ -82,9 +81,8 @@ class Ball(Domain):
         offsets = [graph.add(({u: 1.0}, constant(-c))) for u, c in zip(inputs, center.tolist(), strict=True)]
         if self.norm == 2:
             rim = graph.add([constant(-(radius**2)), *(graph.power(offset, 2.0) for offset in offsets)])
-            return [
-                Piece(lower, upper, inputs, (rim,), (False,), partial(support.of_ellipsoid, center, radius))
-            ]
+            maximizer = partial(support.of_ellipsoid, center, radius)
+            return [Piece(lower, upper, inputs, (rim,), (False,), maximizer)]
         if self.dimension <= 4:  # Facets are smooth, which suits Newton steps and proofs.
             signs = np.array(list(itertools.product((1.0, -1.0), repeat=self.dimension)))
             faces = tuple(_affine(inputs, sign, -sign @ center - radius) for sign in signs)
@@ -100,6 +98,8 @@ class Ellipsoid(Domain):
     For (u - center)' inv(S) (u - center) <= 1, pass the Cholesky factor of S.
     """
 
+    _shown = ("center", "matrix")
+
     def __init__(self, center: Any, matrix: Any) -> None:
         self.center = held(center, "The center of an Ellipsoid", 1)
         self.matrix = held(matrix, "The matrix of an Ellipsoid", 2)
@@ -109,9 +109,6 @@ class Ellipsoid(Domain):
                 f"An Ellipsoid in {self.dimension} dimensions needs a square matrix of that order."
             )
         self._check()
-
-    def __repr__(self) -> str:
-        return self._show(self.center, self.matrix)
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         center, matrix = reader.array(self.center, repr(self)), reader.array(self.matrix, repr(self))
@@ -127,23 +124,23 @@ class Ellipsoid(Domain):
 class Simplex(Domain):
     """The vectors of `dimension` nonnegative numbers that add up to 1."""
 
+    _shown = ("dimension",)
+
     def __init__(self, dimension: int) -> None:
         if not isinstance(dimension, (int, np.integer)) or dimension < 1:
             raise SipError(f"A Simplex takes its number of coordinates, at least 1, not {dimension!r}.")
         self.dimension = int(dimension)
 
-    def __repr__(self) -> str:
-        return self._show(self.dimension)
-
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         ones, inputs = np.ones(self.dimension), coordinates(self.dimension)
-        return [
-            Piece(0 * ones, ones, inputs, (_affine(inputs, ones, -1.0),), (True,), support.of_simplex, True)
-        ]
+        total = _affine(inputs, ones, -1.0)
+        return [Piece(0 * ones, ones, inputs, (total,), (True,), support.of_simplex, polyhedral=True)]
 
 
 class Polytope(Domain):
     """The points u with matrix @ u <= bounds."""
+
+    _shown = ("matrix", "bounds")
 
     def __init__(self, matrix: Any, bounds: Any) -> None:
         self.matrix = held(matrix, "A Polytope's matrix", 2)
@@ -154,9 +151,6 @@ class Polytope(Domain):
             )
         self.dimension = self.matrix.shape[1]
         self._check()
-
-    def __repr__(self) -> str:
-        return self._show(self.matrix, self.bounds)
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         matrix, bounds = reader.array(self.matrix, repr(self)), reader.array(self.bounds, repr(self))
@@ -174,14 +168,13 @@ class Polytope(Domain):
 class Points(Domain):
     """A finite set: a list of numbers, or of points with d coordinates each."""
 
+    _shown = ("points",)
+
     def __init__(self, points: Any) -> None:
         self.points = held(points, "The list of Points", 1, 2)
         self.scalar = self.points.ndim == 1
         self.dimension = 1 if self.scalar else self.points.shape[1]
         self._check()
-
-    def __repr__(self) -> str:
-        return self._show(self.points)
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         return [reader.array(self.points, repr(self)).reshape(-1, self.dimension)]

@@ -35,18 +35,11 @@ def of_polytope(matrix: Array, bounds: Array, directions: Array) -> Array:
     """For matrix @ u <= bounds. The result is infinite in a direction in which the set has no end."""
     from scipy.optimize import linprog
 
-    options = {f"{side}_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY for side in ("primal", "dual")}
-    points = []
+    tight = {f"{side}_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY for side in ("primal", "dual")}
+    points, options = [], tight | {"presolve": False}
     for direction in directions:
         cost = -direction / max(np.abs(direction).max(), tols.TINY)
-        found = linprog(
-            cost,
-            matrix,
-            bounds,
-            bounds=(None, None),
-            method="highs-ds",
-            options=options | {"presolve": False},
-        )
+        found = linprog(cost, matrix, bounds, bounds=(None, None), method="highs-ds", options=options)
         if found.status == 2:
             raise SipError("The Polytope is empty: no point satisfies all its rows. Check their signs.")
         if found.status not in (0, 3):
@@ -62,9 +55,8 @@ def of_product(parts: Sequence[tuple[int, Callable[[Array], Array]]], directions
 
 
 def of_user(maximizer: Callable[[Array], Array], directions: Array) -> Array:
-    found = np.asarray(
-        maximizer(np.where(directions.any(1, keepdims=True), directions, 1.0)), dtype=np.float64
-    )
+    nonzero = np.where(directions.any(1, keepdims=True), directions, 1.0)
+    found = np.asarray(maximizer(nonzero), dtype=np.float64)
     if found.shape != directions.shape or not np.isfinite(found).all():
         raise SipError(
             "A Region's maximizer must return finite points of the directions' shape "

@@ -42,10 +42,8 @@ def check(program: Program, sense: float, context: Context, variable: Namer, row
 
     if bounded:
         attained, sides = ("both", "both sides") if len(closed) == 2 else (closed[0], f"the {closed[0]}")
-        conclusion = (
-            f"The cone is closed for {sides}, so there is no gap, and the optimum is attained for {sides}."
-        )
-        return report(True, True, conclusion, attained)
+        so = f"so there is no gap, and the optimum is attained for {sides}"
+        return report(True, True, f"The cone is closed for {sides}, {so}.", attained)
     if closed:
         needs = "the theorem also needs a feasible model with a finite value"
         return report(None, True, f"The cone is closed for the {closed[0]}, but {needs}.")

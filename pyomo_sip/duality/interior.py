@@ -50,12 +50,11 @@ def _strict(oracle: Oracle, feasible: Point | None, variable: Namer) -> Finding:
     program, context, curved = oracle.program, oracle.context, oracle.curved
     if feasible is not None:
         shifts = Shifts(program)
-        moves = [
-            next((m for m in shifts.moves[i] if shifts.room(feasible, m) == np.inf), None) for i in curved
-        ]
-        if all(moves):
+        endless = ([m for m in shifts.moves[i] if shifts.room(feasible, m) == np.inf] for i in curved)
+        moves = [own[0] for own in endless if own]
+        if len(moves) == len(curved):
             steps = sorted(
-                {f"{'raising' if m.sign > 0 else 'lowering'} {variable(m.variable)}" for m in moves if m}
+                {f"{'raising' if m.sign > 0 else 'lowering'} {variable(m.variable)}" for m in moves}
             )
             how = " and ".join(steps[:3]) + " and so on" * (len(steps) > 3)
             return Finding(True, "proved", f"{how} makes every for-all strict")
@@ -73,9 +72,8 @@ def _strict(oracle: Oracle, feasible: Point | None, variable: Namer) -> Finding:
             where = f", at {shown}{', ...' * (len(point.x) > 5)}" if shown else ""
             reason = f"every for-all and cone holds with a margin of {least:.2g}{where}"
             return Finding(True, "proved" if verdict.proved else "searched", reason)
-    return _forced(oracle) or Finding(
-        None, None, "no feasible point was found that is strict in every for-all and cone"
-    )
+    unknown = "no feasible point was found that is strict in every for-all and cone"
+    return _forced(oracle) or Finding(None, None, unknown)
 
 
 def _forced(oracle: Oracle) -> Finding | None:
@@ -85,9 +83,8 @@ def _forced(oracle: Oracle) -> Finding | None:
         if len(measure) and not family.cone.equality:
             table = family.at(Sample.product(measure.points[:1], np.eye(family.cone.size)))
             size = typical_size(family, oracle.context.searcher(family).first_points(9))
-            reads = (
-                "reads 0 >= 0" if np.abs(table).max() <= tols.NOISE * size else "is forced onto its boundary"
-            )
+            empty = np.abs(table).max() <= tols.NOISE * size
+            reads = "reads 0 >= 0" if empty else "is forced onto its boundary"
             place = family.place(measure.points[0]).strip() or "everywhere"
             return Finding(False, "searched", f"{place} the row of {family.name} {reads}")
     return None
@@ -103,6 +100,5 @@ def _full_support(oracle: Oracle, row: Namer) -> Finding:
     weights = np.abs(found.dual.point.x[:-1] * search.effect) if found.dual.point else np.zeros(0)
     names = [row(i) for i in np.argsort(-weights)[:3] if weights[i] > tols.SMALL_SHARE * weights.max()]
     cause = f"{' with '.join(names)} keeps" if names else "the finite rows keep"
-    return Finding(
-        None, None, f"{cause} a measure off part of its domain, so none with full support was found"
-    )
+    reason = f"{cause} a measure off part of its domain, so none with full support was found"
+    return Finding(None, None, reason)

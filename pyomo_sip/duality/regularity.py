@@ -29,17 +29,15 @@ def compactness(program: Program) -> Finding:
 def continuity(program: Program) -> Finding:
     parts = [(family, family.basis, family.geometry) for family in program.rows + program.columns]
     for (i, j), kernel in program.kernels.items():
-        parts.append(
-            (program.rows[i], kernel.basis, product([program.rows[i].geometry, program.columns[j].geometry]))
-        )
+        both = product([program.rows[i].geometry, program.columns[j].geometry])
+        parts.append((program.rows[i], kernel.basis, both))
     findings = [_continuity(*part) for part in parts if part[2].pieces]
     for basis in (None, "declared", "searched"):
         for finding in findings:
             if finding.basis == basis:
                 return finding
-    return Finding(
-        True, "proved", "the coefficients are made of continuous functions, with no pole on the domains"
-    )
+    reason = "the coefficients are made of continuous functions, with no pole on the domains"
+    return Finding(True, "proved", reason)
 
 
 def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
@@ -52,30 +50,24 @@ def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
     jumps = [node for node in basis.nodes if node.op in JUMPS]
     if jumps:
         located = geometry.dimension == 1 and basis is family.basis
-        if not located or any(
-            n.op != "where" or n.args[0].keys() - {ONE} != set(basis.inputs) for n in jumps
-        ):
+        simple = all(n.op == "where" and n.args[0].keys() - {ONE} == set(basis.inputs) for n in jumps)
+        if not (located and simple):
             return unknown("it holds Expr_if, floor or ceil, and may jump")
         for beside in basis.breaks(-np.inf, np.inf).jumps[:, :, None]:
             beside = beside[geometry.locate(beside) >= 0]
             if len(beside) > 1:
-                values = family.coefficients.reshape(-1, len(basis)) @ basis.values(beside)
-                sizes = (
-                    abs(family.coefficients).reshape(-1, len(basis)).sum(1)
-                    * np.abs(basis.values(beside)).max()
-                )
+                values = (table := family.coefficients.reshape(-1, len(basis))) @ basis.values(beside)
+                sizes = abs(table).sum(1) * np.abs(basis.values(beside)).max()
                 if not (np.ptp(values, axis=1) <= tols.NEGLIGIBLE * sizes).all():
                     return Finding(False, None, f"{family.name} jumps{family.place(beside[0])}")
     poles = Basis([node for node in basis.nodes if _may_have_pole(node)], basis.inputs)
     if len(poles) > 1 and not (poles.enclosable and all(_bounded(poles, piece) for piece in geometry.pieces)):
         return unknown("a quotient, logarithm or tangent in it may have a pole")
     if basis.black_boxes:
-        return Finding(
-            True, "declared", f"Function '{basis.black_boxes[0].name}' is declared continuous by its author"
-        )
-    return Finding(
-        True, "searched" if jumps else "proved", f"the branches of each Expr_if in {family.name} meet"
-    )
+        reason = f"Function '{basis.black_boxes[0].name}' is declared continuous by its author"
+        return Finding(True, "declared", reason)
+    reason = f"the branches of each Expr_if in {family.name} meet"
+    return Finding(True, "searched" if jumps else "proved", reason)
 
 
 def _may_have_pole(node: Node) -> bool:

@@ -96,9 +96,8 @@ class Exchange(Loop[Iterate]):
         missed = np.where(self._equal | (y != 0), np.abs(slacks), -slacks)
         gain = np.maximum(reduced * (x > self._lower), -reduced * (x < self._upper))
         feasible = (missed <= tols.SIMPLEX_FEASIBILITY * (sizes @ np.abs(x) + np.abs(self._rhs))).all()
-        return (
-            feasible and (gain <= tols.SIMPLEX_FEASIBILITY * (np.abs(y) @ sizes + np.abs(self._cost))).all()
-        )
+        optimal = (gain <= tols.SIMPLEX_FEASIBILITY * (np.abs(y) @ sizes + np.abs(self._cost))).all()
+        return feasible and optimal
 
     def _examine(self, answer: Answer) -> Iterate:
         assert answer.x is not None and answer.y is not None

@@ -177,9 +177,8 @@ class Discretization:
         for part in atoms:
             block, cone = -self.columns.append([part], self.rows), self.columns.whole_cone(part.family)
             free, counts = self.program.columns[part.family].cone.equality, {part.family: len(part.rhs)}
-            self.master.add_columns(
-                -part.rhs, block[:, :0] if first else block, free, counts, cone and cone.dual
-            )
+            block = block[:, :0] if first else block
+            self.master.add_columns(-part.rhs, block, free, counts, cone and cone.dual)
 
     def drop(self, dropped: Array) -> None:
         """Remove the marked sampled rows."""
@@ -198,6 +197,5 @@ class Discretization:
         assert answer.y is not None and answer.reduced is not None
         finite = len(self.rows.program.rhs)
         y = self._bounded.map_back(answer.y[:finite], answer.reduced)
-        return Point(
-            np.where(self.program.equal, y, np.maximum(y, 0.0)), self.rows.measures(answer.y[finite:])
-        )
+        y = np.where(self.program.equal, y, np.maximum(y, 0.0))
+        return Point(y, self.rows.measures(answer.y[finite:]))

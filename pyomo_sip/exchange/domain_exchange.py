@@ -1,6 +1,7 @@
 """The loop on a program, with searches of its domains as the oracle. Every search of the solver is this."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from pyomo_sip.exchange.context import Context
 from pyomo_sip.exchange.discretization import Discretization
 from pyomo_sip.exchange.loop import Loop
 from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program.points import Minima, Point, Samples
+from pyomo_sip.program.points import Minima, Point, Sample, Samples
 from pyomo_sip.program.program import Program
 
 _IDLE_ROUNDS = 4
@@ -35,6 +36,11 @@ class Candidate:
     @property
     def dual(self) -> "Candidate":
         return Candidate(self.multipliers, self.point, -self.value, self.columns, self.rows, self.exact)
+
+    @property
+    def contacts(self) -> Iterator[tuple[Minima, Sample]]:
+        """Each family of either side, by its minima and its multipliers."""
+        return zip(self.rows + self.columns, self.multipliers.measures + self.point.measures, strict=True)
 
     @property
     def violation(self) -> float:

@@ -25,6 +25,11 @@ class Loop(ABC, Generic[T]):
         self._master, self.status = master, "running"
         self._answer: Answer | None = None
 
+    @property
+    def unsolved(self) -> bool:
+        """Whether the master has no solution, for another reason than time."""
+        return self.status in ("infeasible", "unbounded", "failed")
+
     def __iter__(self) -> Self:
         return self
 
@@ -54,10 +59,6 @@ class Loop(ABC, Generic[T]):
 
 def _same(a: Answer, b: Answer) -> bool:
     """Whether the rows and columns that were added between two answers changed nothing."""
-    return all(
-        old is not None
-        and new is not None
-        and np.array_equal(old, new[: len(old)])
-        and not new[len(old) :].any()
-        for old, new in ((a.x, b.x), (a.y, b.y))
-    )
+    if a.x is None or a.y is None or b.x is None or b.y is None:
+        return False
+    return all(np.array_equal(*(np.trim_zeros(v, "b") for v in pair)) for pair in ((a.x, b.x), (a.y, b.y)))

@@ -42,9 +42,7 @@ class _Scales:
             for family, count in counts.items():
                 own, start = slice(start, start + count), start + count
                 if family not in self._floors:
-                    usual = (
-                        np.sort(sizes[own])[count // 2] or sizes[own].max() or np.abs(constants[own]).max()
-                    )
+                    usual = np.sort(sizes[own])[count // 2] or sizes[own].max() or abs(constants[own]).max()
                     self._floors[family] = tols.ROW_FLOOR * usual
             sizes = np.maximum(sizes, np.repeat([self._floors[k] for k in counts], list(counts.values())))
         self.factors = np.append(self.factors, new := reciprocal(sizes))
@@ -99,13 +97,11 @@ class Master:
         """A variable per row of the block. They are >= 0, unless they are `free` or are vectors in a `cone`."""
         block, done = scaled(block, columns=self._rows.factors), len(self._columns.factors)
         planned = self.scaling.atom_units[done : done + len(cost)]
-        factors = self._columns.extend(
-            0.5 / planned if len(planned) else largest(block, 1), cost, counts, cone
-        )
+        sizes = 0.5 / planned if len(planned) else largest(block, 1)
+        factors = self._columns.extend(sizes, cost, counts, cone)
         lower, upper = np.full(len(cost), -np.inf if free or cone else 0.0), np.full(len(cost), np.inf)
-        self.backend.add_columns(
-            cost * factors * self._cost_factor, scaled(block, factors), lower, upper, cone
-        )
+        cost = cost * factors * self._cost_factor
+        self.backend.add_columns(cost, scaled(block, factors), lower, upper, cone)
         self.changed = True
 
     def drop_rows(self, dropped: Array) -> None:

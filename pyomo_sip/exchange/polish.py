@@ -97,10 +97,8 @@ class Newton:
         weights = [m.typical or 1.0 for m in candidate.rows]
         work = sum(w * measure.total for w, measure in zip(weights, measures, strict=True))
         for group in oracle.groups:
-            idle, searcher = tols.IDLE_MASS * work, group.searcher
-            found = [
-                merge(searcher, measures[i], candidate.rows[i], idle / weights[i]) for i in group.members
-            ]
+            idle, searcher, minima = tols.IDLE_MASS * work, group.searcher, candidate.rows
+            found = [merge(searcher, measures[i], minima[i], idle / weights[i]) for i in group.members]
             family = np.repeat(group.members, [len(c.measure) for c in found])
             points = np.concatenate([c.measure.points for c in found])
             amounts = np.concatenate([c.measure.masses[:, 0] for c in found])
@@ -109,9 +107,8 @@ class Newton:
             for piece in sorted(set(pieces.tolist())):
                 mine = pieces == piece
                 edges = np.searchsorted(family[mine], [*group.members, len(measures)]).tolist()
-                spans = {
-                    i: slice(a, b) for i, a, b in zip(group.members, edges, edges[1:], strict=False) if b > a
-                }
+                ranges = zip(group.members, edges, edges[1:], strict=False)
+                spans = {i: slice(start, end) for i, start, end in ranges if end > start}
                 self.batches.append(_Batch(group, piece, family[mine], points[mine], smooth[mine], spans))
                 masses.append(amounts[mine])
         self.contacts = sum(map(len, masses))

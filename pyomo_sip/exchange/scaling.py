@@ -115,9 +115,8 @@ def _row_factors(draft: Draft, guide: Array | None) -> Array | None:
     if guide is not None:
         sizes = np.append(np.abs(guide), np.zeros(len(draft.cost) - len(guide)))
         terms = abs(draft.matrix) @ sizes + np.abs(draft.rhs)
-        return reciprocal(
-            np.maximum(terms, tols.ROW_FLOOR * np.median(terms[terms > 0]) if terms.any() else 0.0)
-        )
+        floor = tols.ROW_FLOOR * np.median(terms[terms > 0]) if terms.any() else 0.0
+        return reciprocal(np.maximum(terms, floor))
     if not draft.far:
         return None
     # Far samples dwarf the rest, so the units come from the row that looks most like the objective.

@@ -114,9 +114,7 @@ class Basis:
         d = len(lower)
         if not self.black_boxes:
             return self.jets(points, d, 2)
-        step = tols.SECOND_DIFFERENCE * np.minimum(
-            upper - lower, 100 * np.maximum(np.abs(points[:, :d]), 1.0)
-        )
+        step = tols.SECOND_DIFFERENCE * _scales(points, lower, upper)
         centre = np.clip(points[:, :d], lower + step, upper - step)
         rows, columns = pairs(d)
         unit, mixed = np.eye(d), rows != columns
@@ -129,9 +127,8 @@ class Basis:
         h = np.where(step > 0, step, 1.0).T
         bend = up + down - 2 * middle
         second = bend[:, rows]
-        second[:, mixed] = (
-            far_up + far_down - 2 * middle - bend[:, rows[mixed]] - bend[:, columns[mixed]]
-        ) / 2
+        diagonal = bend[:, rows[mixed]] + bend[:, columns[mixed]]
+        second[:, mixed] = (far_up + far_down - 2 * middle - diagonal) / 2
         second /= h[rows] * h[columns]
         first, moved = (up - down) / (2 * h), (points[:, :d] - centre).T
         for k, (i, j) in enumerate(zip(rows, columns, strict=True)):
@@ -155,9 +152,7 @@ class Basis:
             return adjoints[1 : 1 + d].T
         result = np.zeros((len(points), d))
         for k in np.flatnonzero(upper > lower):
-            h = tols.FIRST_DIFFERENCE * np.minimum(
-                upper[k] - lower[k], 100 * np.maximum(np.abs(points[:, k]), 1.0)
-            )
+            h = tols.FIRST_DIFFERENCE * _scales(points, lower, upper)[:, k]
             a, b = points.copy(), points.copy()
             a[:, k], b[:, k] = np.maximum(a[:, k] - h, lower[k]), np.minimum(b[:, k] + h, upper[k])
             result[:, k] = (weights * (self.values(b) - self.values(a))).sum(0) / (b[:, k] - a[:, k])
@@ -173,11 +168,15 @@ class Basis:
                 if node.op in ("floor", "ceil"):
                     low, high = sorted((slope * lower + offset, slope * upper + offset))
                     levels = np.arange(np.floor(low), high + 1).tolist() if high - low <= _MAX_STEPS else []
-                (kinks if node.op in KINKS else jumps).extend(
-                    (level - offset) / slope + 0.0 for level in levels
-                )
+                places = [(level - offset) / slope + 0.0 for level in levels]
+                (kinks if node.op in KINKS else jumps).extend(places)
         steps = np.maximum(np.spacing(np.abs(jumps)), tols.LEAST_STEP)[:, None] * np.arange(-2, 3)
         return Breaks(np.array(kinks), np.array(jumps)[:, None] + steps)
+
+
+def _scales(points: Array, lower: Array, upper: Array) -> Array:
+    """The length (N, d) that a finite difference is a share of: the domain's width, if that is moderate."""
+    return np.minimum(upper - lower, 100 * np.maximum(np.abs(points[:, : len(lower)]), 1.0))
 
 
 def span(forms: Sequence[Form], inputs: Sequence[Node]) -> tuple[Basis, Array]:

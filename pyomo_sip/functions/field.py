@@ -106,9 +106,8 @@ class Field:
 
     def curvature(self, points: Array, lower: Array, upper: Array) -> Array:
         """(outputs, J, N) second-order jets, also through black boxes."""
-        parts = [
-            t.combine(t.basis.curvature(t.arguments(points), lower, upper), t.weights) for t in self.terms
-        ]
+        jets = [term.basis.curvature(term.arguments(points), lower, upper) for term in self.terms]
+        parts = [term.combine(own, term.weights) for term, own in zip(self.terms, jets, strict=True)]
         return sum(parts[1:], parts[0])
 
     def gradient(self, points: Array, mix: Array, lower: Array, upper: Array) -> Array:

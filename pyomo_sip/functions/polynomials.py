@@ -64,14 +64,10 @@ class Polynomials:
         result[0] = Enclosure(np.maximum(result[0].lo, -size), np.minimum(result[0].hi, size))
         return result
 
-    def recurrence(self, x: Any, one: Any, ratio: Any) -> list[Any]:
-        """The polynomials of any algebraic object x; `ratio(a, b)` is that algebra's number a / b."""
+    def recurrence(self, x: Any, one: Any) -> list[Any]:
+        """The polynomials of x, in any algebra whose numbers are intervals, such as a Taylor series."""
         terms = [one, x]
         for k in range(1, self.degree):
-            a, b = (
-                (ratio(2, 1), ratio(-1, 1))
-                if self.kind == "chebyshev"
-                else (ratio(2 * k + 1, k + 1), ratio(-k, k + 1))
-            )
-            terms.append(x * terms[-1] * a + terms[-2] * b)
+            a, b, divisor = (2, -1, 1) if self.kind == "chebyshev" else (2 * k + 1, -k, k + 1)
+            terms.append(x * terms[-1] * around(a / divisor, 0.0) + terms[-2] * around(b / divisor, 0.0))
         return terms

@@ -86,9 +86,8 @@ def taylor(basis: Basis, at: Enclosure, order: int) -> Enclosure:
         if node.op == "output":
             known[node] = known[next(iter(node.args[0]))].get(node.param, unknown)
         elif node.op != "input":
-            args = [
-                sum((known[n] if w == 1 else known[n] * w for n, w in a.items()), zero) for a in node.args
-            ]
+            forms = node.args
+            args = [sum((known[n] if w == 1 else known[n] * w for n, w in a.items()), zero) for a in forms]
             known[node] = _apply(node, args, zero) or ({} if node.op == "call" else unknown)
     found = [known[function].terms for function in basis.functions]
     return Enclosure(np.array([terms.lo for terms in found]), np.array([terms.hi for terms in found]))
@@ -108,9 +107,7 @@ def _apply(node: Node, args: list[Series], zero: Series) -> Any:
         case "where":
             return {1: args[2], -1: args[2] if node.param == "==" else args[1]}.get(sign)
         case "call" if isinstance(node.param, Polynomials):
-            return dict(
-                enumerate(node.param.recurrence(args[0], zero + 1.0, lambda a, b: around(a / b, 0.0)))
-            )
+            return dict(enumerate(node.param.recurrence(args[0], zero + 1.0)))
         case "call" | "floor" | "ceil":
             return None
     return UNARY[node.op].value(args[0])

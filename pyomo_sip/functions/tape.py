@@ -177,9 +177,8 @@ def multiply(out: Any, a: Any, b: Any, d: int, order: int) -> None:
         out[:, 2] = out[:, 2] + 2.0 * (a[:, 1] * b[:, 1])
     elif order > 1:
         rows, columns = pairs(d)
-        out[:, 1 + d :] = (
-            out[:, 1 + d :] + a[:, 1 + rows] * b[:, 1 + columns] + a[:, 1 + columns] * b[:, 1 + rows]
-        )
+        bends = out[:, 1 + d :] + a[:, 1 + rows] * b[:, 1 + columns]
+        out[:, 1 + d :] = bends + a[:, 1 + columns] * b[:, 1 + rows]
 
 
 _RELATIONS = {"<=": np.less_equal, "<": np.less, "==": np.equal}

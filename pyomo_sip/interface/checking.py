@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyomo.environ as pyo
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.duality.checker import check
@@ -23,7 +22,7 @@ def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityRepo
 
     def row(i: int) -> str:
         source = compiled.finite[i]
-        if source.component.ctype is not pyo.Constraint:
+        if source.is_bound:
             return f"the {source.side} bound of '{source.component.name}'"
         for family in program.columns:
             weights = family.coefficients[np.flatnonzero(family.support == i)]

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyomo.environ as pyo
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
@@ -24,6 +25,10 @@ class Source:
     component: Any
     side: Literal["", "lower", "upper"]
     sign: float
+
+    @property
+    def is_bound(self) -> bool:
+        return self.component.ctype is not pyo.Constraint
 
 
 class Place(NamedTuple):

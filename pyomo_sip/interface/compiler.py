@@ -97,30 +97,13 @@ class _Compiler:
         free = [self._bounds(j, variable) for j, variable in enumerate(variables)]
         offset, cost = costs.pop(ONE, 0.0), np.zeros(len(variables))
         cost[list(costs)] = list(costs.values())
-        program = Program(
-            cost,
-            offset,
-            matrix(*self.entries, (len(self.rhs), len(variables))),
-            np.array(self.rhs),
-            np.array(self.equal, bool),
-            np.array(free, bool),
-            tuple(self.rows),
-            tuple(self._column(j, m) for j, m in enumerate(measures)),
-            self.kernels,
-        )
+        finite = matrix(*self.entries, (len(self.rhs), len(variables))), np.array(self.rhs)
+        flags = np.array(self.equal, bool), np.array(free, bool)
+        columns = tuple(self._column(j, measure) for j, measure in enumerate(measures))
+        program = Program(cost, offset, *finite, *flags, tuple(self.rows), columns, self.kernels)
         integer = np.array([not variable.is_continuous() for variable in variables], bool)
-        return Compiled(
-            self.model,
-            program,
-            self.sense,
-            objective,
-            variables,
-            integer,
-            measures,
-            self._caps(),
-            self.finite,
-            self.families,
-        )
+        unknowns = variables, integer, measures, self._caps()
+        return Compiled(self.model, program, self.sense, objective, *unknowns, self.finite, self.families)
 
     @staticmethod
     def _collect(component: Any, found: dict[Any, list[Any]]) -> None:
@@ -143,9 +126,9 @@ class _Compiler:
             return self.translator.add([linear(a), times(linear(b), -1.0)])
 
         def beyond(end: Any, infinity: float) -> bool:
-            return end is None or (
-                not is_potentially_variable(end) and number(self.translator.function(end)) == infinity
-            )
+            if end is None or is_potentially_variable(end):
+                return end is None
+            return number(self.translator.function(end)) == infinity
 
         if isinstance(relation, RangedExpression):
             lower, body, upper = relation.args
@@ -303,9 +286,7 @@ class _Compiler:
     def _family(self, source: Source, indices: Sequence[Index], cone: Cone, entries: list[Linear]) -> None:
         geometry = self.reader.geometry(indices) if indices else NOWHERE
         inputs = self.translator.inputs(indices)
-        support = sorted(
-            {key for entry in entries for key, form in entry.items() if key.__class__ is int and form}
-        )
+        support = sorted({j for entry in entries for j, form in entry.items() if j.__class__ is int and form})
         local: dict[Any, int] = {key: k for k, key in enumerate([*support, ONE])}
         cells, coupled = [], dict[int, list[tuple[int, int, Form]]]()
         for k, entry in enumerate(entries):
@@ -321,9 +302,8 @@ class _Compiler:
             weights = dense(weights).reshape(cone.size, size, -1)
             self.kernels[len(self.rows), j] = Kernel(both, weights, len(inputs))
         name = f"constraint '{source.component.name}'"
-        self.rows.append(
-            Family(name, _variable(indices), geometry, cone, basis, np.array(support, np.intp), table)
-        )
+        columns = np.array(support, np.intp)
+        self.rows.append(Family(name, _variable(indices), geometry, cone, basis, columns, table))
         self.families.append(source)
 
     def _column(self, j: int, measure: Any) -> Family:
@@ -338,12 +318,9 @@ class _Compiler:
         basis, table = self._tabulate(cells, len(local), parent.cone.size, self._measure_inputs(j), sign=-1.0)
         geometry = self.reader.geometry(parent.indices)
         users = [self.finite[row].component.name for row in support[:4]]
-        name = f"measure '{measure.name}'" + (
-            f" (in {', '.join(map(repr, users))}{', ...' * (len(support) > 4)})" if users else ""
-        )
-        return Family(
-            name, _variable(parent.indices), geometry, parent.cone, basis, np.array(support, np.intp), table
-        )
+        where = f" (in {', '.join(map(repr, users))}{', ...' * (len(support) > 4)})" if users else ""
+        name, rows = f"measure '{measure.name}'{where}", np.array(support, np.intp)
+        return Family(name, _variable(parent.indices), geometry, parent.cone, basis, rows, table)
 
     def _caps(self) -> dict[int, float]:
         caps = {}

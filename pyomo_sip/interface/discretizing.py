@@ -34,9 +34,8 @@ def _sample(family: Family, points: int | Sequence[int]) -> Sample:
 
 def _in_cones(packed: list[Any], cone: Cone) -> list[Any]:
     """A relation for each of the vectors that follow one another in the list."""
-    return [
-        in_cone(unscaled(packed[k : k + cone.size], cone), cone) for k in range(0, len(packed), cone.size)
-    ]
+    vectors = (packed[k : k + cone.size] for k in range(0, len(packed), cone.size))
+    return [in_cone(unscaled(vector, cone), cone) for vector in vectors]
 
 
 def _beside(
@@ -78,9 +77,7 @@ class _GridWriter:
         if count + sum(len(self.cuts[i]) * len(self.atoms[j]) for i, j in program.kernels) > MAX_TERMS:
             raise SipError(f"The discretised model would have more than {MAX_TERMS} terms. Use fewer points.")
         self.tables = {family: family.at(sample) for family, sample in pairs}
-        self.kernels = {
-            (i, j): kernel.at(self.cuts[i], self.atoms[j]) for (i, j), kernel in program.kernels.items()
-        }
+        self.kernels = {(i, j): k.at(self.cuts[i], self.atoms[j]) for (i, j), k in program.kernels.items()}
         for (i, _), table in self.kernels.items():
             program.rows[i].require_finite(table.T, self.cuts[i].points)
 
@@ -97,9 +94,8 @@ class _GridWriter:
     def _relation(self, source: Source, weights: Array, unknowns: list[Any], rhs: float, equal: bool) -> Any:
         """weights . unknowns >= rhs, turned as the source was written, so that duals keep their signs."""
         flip = source.sign * self.compiled.sense
-        return relation(
-            _linear(flip * weights, unknowns), "==" if equal else ">=" if flip > 0 else "<=", flip * rhs
-        )
+        sign = "==" if equal else ">=" if flip > 0 else "<="
+        return relation(_linear(flip * weights, unknowns), sign, flip * rhs)
 
     def _write_family(self, i: int) -> None:
         source, family = self.compiled.families[i], self.compiled.program.rows[i]

@@ -91,9 +91,8 @@ class _DualWriter:
             place = {sources[k][0].index(): k for k in group}
             positions = [place[key] for key in parent if key in place]
             keys = [sources[k][0].index() for k in positions]
-            component = self._add(
-                parent, f"_{side}" * bool(side), make(kind, positions, [keys] * parent.is_indexed())
-            )
+            made = make(kind, positions, [keys] * parent.is_indexed())
+            component = self._add(parent, f"_{side}" * bool(side), made)
             self.sources[str(ComponentUID(parent)), side] = component.name
             for k, key in zip(positions, keys, strict=True):
                 members[k] = component[key]
@@ -102,10 +101,8 @@ class _DualWriter:
 
     def write(self) -> pyo.ConcreteModel:
         compiled, program, sense = self.compiled, self.program, self.compiled.sense
-        self.variables = self._mirror(
-            [(source.component, source.side, None) for source in compiled.finite],
-            lambda _, positions, sets: pyo.Var(*sets),
-        )
+        sources = [(source.component, source.side, None) for source in compiled.finite]
+        self.variables = self._mirror(sources, lambda _, positions, sets: pyo.Var(*sets))
         for variable, free in zip(self.variables, program.free.tolist(), strict=True):
             variable.domain = pyo.Reals if free else pyo.NonNegativeReals
         self._write_measures()
@@ -113,19 +110,15 @@ class _DualWriter:
         terms: list[list[Any]] = [[] for _ in program.rhs]
         for i, j, weight in zip(*(part.tolist() for part in entries(program.matrix)), strict=True):
             terms[i].append((-sense * weight, self.variables[j]))
-        goal = [
-            (-sense * float(c), variable) for c, variable in zip(program.cost, self.variables, strict=True)
-        ]
+        goal = list(zip((-sense * program.cost).tolist(), self.variables, strict=True))
         for j, family in enumerate(program.columns):
             writer = Writer(family.basis, self._symbols(j))
             tables = dense(family.coefficients).reshape(-1, family.cone.size, len(family.basis))
             for i, table in zip(family.support.tolist(), tables, strict=False):
                 terms[i].append(self._paired(j, writer, sense * table))
             goal.append(self._paired(j, writer, -sense * tables[-1]))
-        objective = pyo.Objective(
-            expr=total(goal) + tidy(-sense * program.offset),
-            sense=pyo.maximize if sense > 0 else pyo.minimize,
-        )
+        direction = pyo.maximize if sense > 0 else pyo.minimize
+        objective = pyo.Objective(expr=total(goal) + tidy(-sense * program.offset), sense=direction)
         if compiled.objective is None:
             self.model.add_component(unique_component_name(self.model, "objective"), objective)
         else:
@@ -135,10 +128,8 @@ class _DualWriter:
             relation(total(row), "==" if equal else self.sign, tidy(-sense * rhs + 0.0))
             for row, equal, rhs in zip(terms, program.equal.tolist(), program.rhs.tolist(), strict=True)
         ]
-        self._mirror(
-            [(variable, "", None) for variable in compiled.variables],
-            lambda _, k, sets: _holding(pyo.Constraint, [], sets, k, rows),
-        )
+        sources = [(variable, "", None) for variable in compiled.variables]
+        self._mirror(sources, lambda _, k, sets: _holding(pyo.Constraint, [], sets, k, rows))
         self._write_for_alls()
         setattr(self.model, _SOURCES, self.sources)
         return self.model
@@ -154,10 +145,7 @@ class _DualWriter:
             for index in compiled.measures[j].parent_component().indices
         }
         self.over = [
-            [
-                self._index(index, (id(parent), id(index)) in shared)
-                for index in getattr(parent, "indices", ())
-            ]
+            [self._index(t, (id(parent), id(t)) in shared) for t in getattr(parent, "indices", ())]
             for parent in parents
         ]
 
@@ -205,14 +193,9 @@ class _DualWriter:
             sides = []
             for entry in range(family.cone.size):
                 part = sign * dense(table[:, entry * len(family.basis) : (entry + 1) * len(family.basis)])
-                terms = [
-                    (1.0, writer.combination(w) * self.variables[j])
-                    for j, w in zip(family.support, part, strict=False)
-                    if w.any()
-                ]
-                terms += [
-                    self._paired(j, inner, sign * kernel.weights[entry]) for j, inner, kernel in couplings
-                ]
+                used = [(j, w) for j, w in zip(family.support, part, strict=False) if w.any()]
+                terms = [(1.0, writer.combination(w) * self.variables[j]) for j, w in used]
+                terms += [self._paired(j, inner, sign * k.weights[entry]) for j, inner, k in couplings]
                 sides.append((total(terms), writer.combination(-part[-1])))
             if family.cone.linear:
                 ((left, right),) = sides

@@ -38,10 +38,8 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
 
     def slack(points: Array) -> Array:
         with np.errstate(all="ignore"):
-            found = np.min(
-                [program.rows[k].cone.margin(program.field(k, point).values(points).T) for k in rows], 0
-            )
-            return np.where(geometry.contains(points), found, np.nan)
+            margins = [program.rows[k].cone.margin(program.field(k, point).values(points).T) for k in rows]
+            return np.where(geometry.contains(points), np.min(margins, 0), np.nan)
 
     # An unbounded side is shown as far as the contact points suggest.
     reach = 3 * max(np.abs(contacts[np.abs(contacts) < tols.SAMPLED_REACH]).max(initial=0.0), 3.0)
@@ -55,9 +53,8 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
     contacts = contacts[(np.abs(contacts) < tols.SAMPLED_REACH).all(1)] if not geometry.bounded else contacts
     if geometry.dimension == 1:
         for lower, upper in boxes:
-            line = np.union1d(
-                axis(lower[0], upper[0], 2001), contacts[((contacts >= lower) & (contacts <= upper))]
-            )
+            inside = contacts[(contacts >= lower) & (contacts <= upper)]
+            line = np.union1d(axis(lower[0], upper[0], 2001), inside)
             ax.plot(line, slack(line[:, None]), color="C0")
         ax.plot(geometry.points[:, 0], slack(geometry.points), ".", color="C0")
         ax.axhline(0.0, color="0.6", linewidth=0.8)
@@ -86,9 +83,8 @@ def plot_atoms(measure: Any, ax: Any = None) -> Any:
     if masses.ndim > 1:
         masses = np.sqrt((masses**2).sum(tuple(range(1, masses.ndim))))
     if atoms.points.shape[1:] == (2,):
-        dots = ax.scatter(
-            *atoms.points.T, s=20 + 300 * np.abs(masses) / np.abs(masses).max(initial=tols.TINY), c=masses
-        )
+        areas = 20 + 300 * np.abs(masses) / np.abs(masses).max(initial=tols.TINY)
+        dots = ax.scatter(*atoms.points.T, s=areas, c=masses)
         ax.figure.colorbar(dots, ax=ax, label="mass")
     else:
         ax.vlines(atoms.points.ravel(), 0.0, masses)

@@ -5,6 +5,7 @@ Pyomo has no entry point for plug-ins, so importing this module registers them.
 
 import datetime
 import inspect
+import math
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
@@ -34,6 +35,7 @@ _CONDITIONS = {
     Status.LIMIT: TerminationCondition.iterationLimit,
     Status.UNRESOLVED: TerminationCondition.unknown,
 }
+_LIMITS = {"interrupted": TerminationCondition.interrupted, "time limit": TerminationCondition.maxTimeLimit}
 
 
 class _Config(SolverConfig):
@@ -61,17 +63,18 @@ class _Loader(SolutionLoader):
         readout = self._result._readout
         if readout.point is None:
             raise NoSolutionError
-        values = readout.values(readout.point)
-        return values if vars_to_load is None else ComponentMap((v, values[v]) for v in vars_to_load)
+        return _only(vars_to_load, readout.values(readout.point))
 
     def get_duals(self, cons_to_load: Sequence[Any] | None = None) -> dict[Any, Any]:
-        return (
-            self._result._duals() if cons_to_load is None else {c: self._result.dual(c) for c in cons_to_load}
-        )
+        result = self._result
+        return result._duals() if cons_to_load is None else {c: result.dual(c) for c in cons_to_load}
 
     def get_reduced_costs(self, vars_to_load: Sequence[Any] | None = None) -> ComponentMap:
-        found = self._result._reduced_costs()
-        return found if vars_to_load is None else ComponentMap((v, found[v]) for v in vars_to_load)
+        return _only(vars_to_load, self._result._reduced_costs())
+
+
+def _only(variables: Sequence[Any] | None, values: ComponentMap) -> ComponentMap:
+    return values if variables is None else ComponentMap((v, values[v]) for v in variables)
 
 
 class SipSolver(SolverBase):
@@ -96,20 +99,15 @@ class SipSolver(SolverBase):
         results.timing_info.start_timestamp = datetime.datetime.now(datetime.UTC)
         result = solve(model, tee=config.tee, load_solutions=False, **chosen)
         minimizing = result._readout.compiled.sense > 0
-        feasible = result.objective is not None and abs(result.upper if minimizing else result.lower) < float(
-            "inf"
+        feasible = result.status is Status.UNBOUNDED or math.isfinite(
+            result.upper if minimizing else result.lower
         )
         results.termination_condition = _CONDITIONS[result.status]
-        if result.status is Status.LIMIT and (
-            "time limit" in result.message or "interrupted" in result.message
-        ):
-            timed = "time limit" in result.message
-            results.termination_condition = (
-                TerminationCondition.maxTimeLimit if timed else TerminationCondition.interrupted
-            )
+        for cause, condition in _LIMITS.items():
+            if result.status is Status.LIMIT and cause in result.message:
+                results.termination_condition = condition
         results.solution_status = SolutionStatus.noSolution
         if result.objective is not None:
-            feasible |= result.status is Status.UNBOUNDED
             results.solution_status = SolutionStatus.feasible if feasible else SolutionStatus.infeasible
         if result.status is Status.OPTIMAL:
             results.solution_status = SolutionStatus.optimal
@@ -142,11 +140,7 @@ class LegacySipSolver(LegacySolverWrapper, SipSolver):
         for old, new in (("timelimit", "time_limit"), ("options", "solver_options")):
             if (value := options.pop(old, None)) is not None:
                 options[new] = value
-        for name in (
-            "keepfiles",
-            "report_timing",
-            "suffixes",
-        ):  # There are no files; suffixes are the model's.
+        for name in ("keepfiles", "report_timing", "suffixes"):  # No files; the suffixes are the model's.
             options.pop(name, None)
         options = {name: value for name, value in options.items() if value is not None or name in self.config}
         for name in options.keys() - self.config.keys():

@@ -43,10 +43,8 @@ class Readout:
     def values(self, point: Point) -> ComponentMap:
         compiled = self.compiled
         found = ComponentMap(zip(compiled.variables, (point.x + 0.0).tolist(), strict=True))
-        for measure, sample, family in zip(
-            compiled.measures, point.measures, compiled.program.columns, strict=True
-        ):
-            found[measure] = to_atoms(sample, family)
+        for j, measure in enumerate(compiled.measures):
+            found[measure] = to_atoms(point.measures[j], compiled.program.columns[j])
         return found
 
     def multiplier(self, component: Any, multipliers: Point, sign: float = 1.0) -> Any:
@@ -106,12 +104,8 @@ class Result:
             raise SipError(f"There is no dual for '{constraint.name}': {readout.no_duals}.")
         if id(constraint) in readout.compiled.places:
             return readout.multiplier(constraint, readout.multipliers)
-        if (
-            constraint.active
-            and constraint.model() is readout.compiled.model.model()
-            and not constraint.has_lb()
-            and not constraint.has_ub()
-        ):
+        ours = constraint.active and constraint.model() is readout.compiled.model.model()
+        if ours and not constraint.has_lb() and not constraint.has_ub():
             return 0.0
         raise SipError(f"'{constraint.name}' was not an active constraint of the model that was solved.")
 
@@ -127,12 +121,11 @@ class Result:
         if readout.point is None:
             raise SipError(f"The status is '{self.status}', and there is no point to load.")
         StaleFlagManager.mark_all_as_stale()
-        for variable, value in zip(compiled.variables, (readout.point.x + 0.0).tolist(), strict=True):
-            variable.set_value(value, skip_validation=True)
+        for unknown, value in readout.values(readout.point).items():
+            unknown.set_value(value, skip_validation=True)
         StaleFlagManager.mark_all_as_stale(delayed=True)
-        for j, (measure, family) in enumerate(zip(compiled.measures, compiled.program.columns, strict=True)):
-            measure.atoms = to_atoms(readout.point.measures[j], family)
-            measure.density = readout.densities.get(j)
+        for j, density in readout.densities.items():
+            compiled.measures[j].density = density
         self._load_suffixes()
 
     def _load_suffixes(self) -> None:
@@ -147,16 +140,14 @@ class Result:
 
     def _duals(self) -> dict[Any, Any]:
         compiled = self._readout.compiled
-        sources = (
-            s.component for s in compiled.finite + compiled.families if s.component.ctype is pyo.Constraint
-        )
+        sources = (s.component for s in compiled.finite + compiled.families if not s.is_bound)
         return {} if self._readout.multipliers is None else {c: self.dual(c) for c in sources}
 
     def _reduced_costs(self) -> ComponentMap:
         readout, compiled = self._readout, self._readout.compiled
         if readout.multipliers is None:
             return ComponentMap()
-        bounds = np.array([source.component.ctype is not pyo.Constraint for source in compiled.finite], bool)
+        bounds = np.array([source.is_bound for source in compiled.finite], bool)
         without_bounds = Point(readout.multipliers.x * ~bounds, readout.multipliers.measures)
         with np.errstate(all="ignore"):
             reduced = compiled.program.dual.totals(without_bounds).rows
@@ -174,6 +165,5 @@ class Result:
             lines.append(f"  bracket    [{self.lower:.15g}, {self.upper:.15g}]" + f" ({basis})" * known)
         if self._readout.violations is not None and self._readout.compiled.program.rows:
             lines.append(f"  violation  {self._readout.violations.of_families()}")
-        return "\n".join(
-            [*lines, f"  effort     {self.rounds} round{'s' * (self.rounds != 1)}, {self.seconds:.3g} s"]
-        )
+        lines.append(f"  effort     {self.rounds} round{'s' * (self.rounds != 1)}, {self.seconds:.3g} s")
+        return "\n".join(lines)

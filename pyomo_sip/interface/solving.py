@@ -28,6 +28,7 @@ from pyomo_sip.program.task import Task
 from pyomo_sip.solver import pipeline
 
 _METHODS = ("exchange", "cutting_plane", "grid")
+_ROUND = "{:5d} {:22.14g} {:10.2e} {:22.14g} {:22.14g}"
 
 
 def solve(
@@ -76,9 +77,7 @@ def solve(
         backend = default_backend(compiled.program)
     elif backend not in ("highs", "clarabel"):
         backends.create(backend)
-    streams = (
-        [sys.stdout] if tee is True else list(tee) if isinstance(tee, Sequence) else [tee] if tee else []
-    )
+    streams = list(tee) if isinstance(tee, Sequence) else [sys.stdout if tee is True else tee] * bool(tee)
     settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
     seconds -= time.perf_counter() - start
     context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
@@ -114,9 +113,7 @@ def _printer(streams: list[Any]) -> Callable[[Round], None]:
             print(line, file=stream, flush=True)
 
     write(f"{'round':>5} {'master':>22} {'violation':>10} {'lower':>22} {'upper':>22}")
-    return lambda r: write(
-        f"{r.number:5d} {r.value:22.14g} {r.violation:10.2e} {r.lower:22.14g} {r.upper:22.14g}"
-    )
+    return lambda r: write(_ROUND.format(r.number, r.value, r.violation, r.lower, r.upper))
 
 
 def _task(compiled: Compiled, executor: Executor | None) -> Task:
@@ -147,13 +144,11 @@ def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float
     (status, message), program, sense = _verdict(outcome), compiled.program, compiled.sense
     point = None if status is Status.INFEASIBLE else outcome.primal.point
     multipliers, no_duals = outcome.dual.point, f"the status is '{status}'"
+    attained = outcome.upper + outcome.dual.value <= tols.NEAR_MISS * outcome.allowed
     if compiled.integer.any():
         multipliers, no_duals = None, "a model with integer variables has no duals. Fix them, and solve again"
         message += f"; {no_duals}" * (compiled.model.component("dual") is not None)
-    elif (
-        status is Status.OPTIMAL
-        and not outcome.upper + outcome.dual.value <= tols.NEAR_MISS * outcome.allowed
-    ):
+    elif status is Status.OPTIMAL and not attained:
         multipliers, no_duals = None, "the optimum rests on an exact reduction, and no multipliers attain it"
     objective = violations = None
     with np.errstate(all="ignore"):
@@ -167,25 +162,13 @@ def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float
     if status is Status.INFEASIBLE:
         lower = upper = math.inf
         if (ray := outcome.dual.ray) is not None:
-            weights = (
-                (s.component, readout.multiplier(s.component, ray, sense))
-                for s in compiled.finite + compiled.families
-            )
+            sources = (source.component for source in compiled.finite + compiled.families)
+            weights = ((component, readout.multiplier(component, ray, sense)) for component in sources)
             certificate = ComponentMap((c, w) for c, w in weights if np.any(getattr(w, "masses", w)))
     elif outcome.primal.ray is not None:
         lower, upper, certificate = -math.inf, -math.inf, readout.values(outcome.primal.ray)
     lower, upper = (lower, upper) if sense > 0 else (-upper, -lower)
-    return Result(
-        status,
-        objective,
-        float(lower) + 0.0,
-        float(upper) + 0.0,
-        violations.of_families().amount if violations else None,
-        bool(outcome.proved),
-        message,
-        context.control.rounds,
-        time.perf_counter() - start,
-        certificate,
-        tuple(context.control.history),
-        readout,
-    )
+    bracket, control = (float(lower) + 0.0, float(upper) + 0.0), context.control
+    claim = violations.of_families().amount if violations else None, bool(outcome.proved), message
+    effort = control.rounds, time.perf_counter() - start
+    return Result(status, objective, *bracket, *claim, *effort, certificate, tuple(control.history), readout)

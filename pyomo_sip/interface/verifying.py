@@ -36,10 +36,8 @@ class Verification:
         return self._rows.worst(constraint)
 
     def __repr__(self) -> str:
-        lines = [
-            f"objective {self.objective:.15g}, worst violation {self.violation:.3g} "
-            f"({'proved' if self.proved else 'by search, not proved'})"
-        ]
+        basis = "proved" if self.proved else "by search, not proved"
+        lines = [f"objective {self.objective:.15g}, worst violation {self.violation:.3g} ({basis})"]
         lines += [f"  {violation}" for violation in self.violations[:10]]
         return "\n".join(lines + [f"  and {len(self.violations) - 10} more"] * (len(self.violations) > 10))
 
@@ -59,27 +57,23 @@ def verify(
         minima, proved, _ = worst_points(Oracle(compiled.program, context), point)
         rows = Violations(compiled, point, minima)
         objective = compiled.sense * compiled.program.value(point)
-        found = sorted(
-            (v for v in rows.each() + _of_unknowns(compiled, point) if v.amount), key=lambda v: v.slack
-        )
+        every = rows.each() + _of_unknowns(compiled, point)
+        found = sorted((violation for violation in every if violation.amount), key=lambda v: v.slack)
     return Verification(objective + 0.0, found[0].amount if found else 0.0, tuple(found), proved, rows)
 
 
 def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:
     """Signs and integrality; mass that is negative or outside its domain; a density above its cap."""
     program = compiled.program
-    slacks = np.minimum(
-        np.where(program.free, 0.0, point.x), -np.abs(point.x - point.x.round()) * compiled.integer
-    )
+    fractional = np.abs(point.x - point.x.round()) * compiled.integer
+    slacks = np.minimum(np.where(program.free, 0.0, point.x), -fractional)
     found = [Violation(compiled.variables[j], float(slacks[j])) for j in np.flatnonzero(slacks < 0)]
-    for j, (measure, family, sample) in enumerate(
-        zip(compiled.measures, program.columns, point.measures, strict=True)
-    ):
+    for j, measure in enumerate(compiled.measures):
+        family, sample = program.columns[j], point.measures[j]
         slacks = family.cone.dual.margin(sample.masses)
         slacks = np.where(family.geometry.contains(sample.points), slacks, -sample.sizes)
-        found += [
-            Violation(measure, float(slacks[k]), measure.atoms.points[k]) for k in np.argsort(slacks)[:1]
-        ]
+        for k in np.argsort(slacks)[:1]:
+            found.append(Violation(measure, float(slacks[k]), measure.atoms.points[k]))
         if j in compiled.caps and len(sample):
             highest = np.inf if measure.density is None else float(measure.density.values.max())
             found.append(Violation(measure, compiled.caps[j] - highest))

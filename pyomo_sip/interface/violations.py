@@ -27,11 +27,8 @@ class Violation:
     def __repr__(self) -> str:
         if self.component is None:
             return "none"
-        place = (
-            ""
-            if self.point is None
-            else f" at {np.array2string(np.asarray(self.point), precision=10, threshold=8)}"
-        )
+        shown = np.array2string(np.asarray(self.point), precision=10, threshold=8)
+        place = "" if self.point is None else f" at {shown}"
         if self.amount:
             return f"{self.amount:.3g}, of '{self.component.name}'{place}"
         return f"none; the least slack is {self.slack + 0.0:.3g}, of '{self.component.name}'{place}"
@@ -48,10 +45,7 @@ class Violations:
         with np.errstate(all="ignore"):
             slacks = program.totals(self.point).rows
         slacks = np.where(program.equal, -np.abs(slacks), slacks).tolist()
-        return [
-            Violation(source.component, slack)
-            for source, slack in zip(self.compiled.finite, slacks, strict=True)
-        ]
+        return list(map(Violation, (source.component for source in self.compiled.finite), slacks))
 
     def _family(self, k: int) -> Violation:
         geometry, minima = self.compiled.program.rows[k].geometry, self.minima[k]
@@ -69,10 +63,8 @@ class Violations:
         if not places:
             raise SipError(f"'{constraint.name}' was not an active constraint of the model.")
         finite = [] if all(is_family for is_family, _ in places) else self._finite()
-        return min(
-            (self._family(k) if is_family else finite[k] for is_family, k in places),
-            key=lambda found: found.slack,
-        )
+        found = (self._family(k) if is_family else finite[k] for is_family, k in places)
+        return min(found, key=lambda violation: violation.slack)
 
     def of_families(self) -> Violation:
         """The worst among the ForAlls and cones."""

@@ -21,9 +21,7 @@ def tidy(number: float) -> float:
 
 def total(parts: Sequence[tuple[float, Any]]) -> Any:
     """The sum of weight * expression."""
-    return sum(
-        expression if weight == 1 else tidy(weight) * expression for weight, expression in parts if weight
-    )
+    return sum(term if weight == 1 else tidy(weight) * term for weight, term in parts if weight)
 
 
 class Writer:
@@ -60,11 +58,8 @@ class Writer:
             case "relu":
                 return (args[0] + abs(args[0])) / 2
             case "where":
-                test = (
-                    args[0] == 0
-                    if node.param == "=="
-                    else relational.InequalityExpression((args[0], 0), node.param == "<")
-                )
+                below = relational.InequalityExpression((args[0], 0), node.param == "<")
+                test = args[0] == 0 if node.param == "==" else below
                 return pyo.Expr_if(test, args[1], args[2])
         return getattr(pyo, node.op)(args[0])
 

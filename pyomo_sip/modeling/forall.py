@@ -43,12 +43,8 @@ class ForAll(Constraint):
     def _pprint(self) -> tuple[Any, ...]:
         header, items, *_ = super()._pprint()
         over = ", ".join(index.name for index in self.indices)
-        return (
-            [*header, ("For all", over)],
-            items,
-            ("Holds", "Active"),
-            lambda key, row: [row.expr, row.active],
-        )
+        header = [*header, ("For all", over)]
+        return header, items, ("Holds", "Active"), lambda key, row: [row.expr, row.active]
 
 
 class ScalarForAll(ScalarConstraint, ForAll):

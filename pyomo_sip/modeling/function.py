@@ -88,9 +88,7 @@ class Function:
         if widths not in self._boxes:
             size, tensors = self._size, self._tensors
             if size is None or tensors is None:
-                points = np.hstack(
-                    [np.zeros((_PROBES, 0)), *(ordinary_points(index, _PROBES) for index in indices)]
-                )
+                points = np.hstack([np.zeros((_PROBES, 0)), *(ordinary_points(t, _PROBES) for t in indices)])
                 with translating(f"an argument of Function '{self.name}'"):
                     size, tensors = self._probe(widths, evaluate(flat, indices, points))
             if self._lipschitz is not None and self._lipschitz.shape not in ((), (size,)):
@@ -106,9 +104,8 @@ class Function:
         return outputs[0] if box.size == 1 and self._size is None else outputs
 
     def _probe(self, widths: tuple[int | None, ...], arguments: Array) -> tuple[int, bool]:
-        kinds = (
-            [self._tensors] if self._tensors is not None else [False, True][: 1 + ("torch" in sys.modules)]
-        )
+        either = [False, True] if "torch" in sys.modules else [False]
+        kinds = either if self._tensors is None else [self._tensors]
         shapes = ", ".join(str((_PROBES,) if width is None else (_PROBES, width)) for width in widths)
         errors = []
         for tensors in kinds:
@@ -147,11 +144,8 @@ def _polynomials(kind: str, t: Any, degree: int, interval: tuple[Any, Any] | Non
             raise SipError(
                 f"The range of '{t.name}' is not a bounded interval. Pass `interval` to sip.{kind}."
             )
-        interval = (
-            tuple(index.domain.sides[k])
-            if isinstance(index.domain, Box)
-            else (float(ends.min()), float(ends.max()))
-        )
+        hull = float(ends.min()), float(ends.max())
+        interval = tuple(index.domain.sides[k]) if isinstance(index.domain, Box) else hull
     lo, hi = interval or (-1, 1)
     arguments, function = ((2 * t - (lo + hi)) / (hi - lo),), Polynomials(kind, int(degree))
     return [1, *(Output(arguments, (function, k)) for k in range(1, degree + 1))]

@@ -137,9 +137,8 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
         self._rule, self.domain = rule, domain and domain._bind(_symbols)
         if domain is not None:
             dimension = None if domain.scalar else domain.dimension
-        IndexedComponent.__init__(
-            self, *([] if dimension is None else [range(dimension)]), ctype=Index, **options
-        )
+        sets = [] if dimension is None else [range(dimension)]
+        IndexedComponent.__init__(self, *sets, ctype=Index, **options)
 
     def construct(self, data: Any = None) -> None:
         if self._constructed:
@@ -192,11 +191,9 @@ def split_arguments(owner: str, arguments: tuple[Any, ...]) -> tuple[tuple[Index
     """The indices, given singly or in a list, and the Pyomo sets among a component's arguments."""
     indices, sets = list[Index](), []
     for argument in arguments:
-        several = (
-            isinstance(argument, (tuple, list)) and argument and all(isinstance(a, Index) for a in argument)
-        )
-        if several or isinstance(argument, Index):
-            indices.extend(argument if several else [argument])
+        given = list(argument) if isinstance(argument, (tuple, list)) and argument else [argument]
+        if all(isinstance(item, Index) for item in given):
+            indices.extend(given)
         elif isinstance(argument, (Domain, IndexData)):
             raise SipError(
                 f"A {owner} takes a whole Index, not {argument}. Write m.t = sip.Index(domain), and pass m.t."

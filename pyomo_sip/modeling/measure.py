@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -43,10 +44,8 @@ class Atoms:
         return len(self.points)
 
     def __repr__(self) -> str:
-        points, masses = (
-            " ".join(np.array2string(a, separator=", ", threshold=24).split())
-            for a in (self.points, self.masses)
-        )
+        texts = (np.array2string(a, separator=", ", threshold=24) for a in (self.points, self.masses))
+        points, masses = (" ".join(text.split()) for text in texts)
         return f"Atoms(points={points}, masses={masses})"
 
 
@@ -86,9 +85,8 @@ class MeasureData(ActiveComponentData):
             "and is >= 0 already."
         )
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = __le__ = __ge__ = (
-        _no_number
-    )
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _no_number
+    __neg__ = __le__ = __ge__ = _no_number
 
 
 @ModelComponentFactory.register("A measure, as a decision variable.")
@@ -122,9 +120,7 @@ class Measure(ActiveIndexedComponent):
         if cone not in (None, *BY_NAME) or (cone is None) != (size is None) or (size or 1) < 1:
             names = " or ".join(map(repr, BY_NAME))
             raise SipError(f"A Measure's `cone` is {names}, and comes with a positive `size`.")
-        self.cone: Cone = (
-            ZERO if signed else NONNEGATIVE
-        )  # That of its reduced cost; its values lie in the dual.
+        self.cone: Cone = ZERO if signed else NONNEGATIVE  # of its reduced cost; its values are in the dual
         if cone is not None and size is not None:
             self.cone = BY_NAME[cone].of_length(size).dual
         self._cap = (max_density,)  # In a tuple, a Param stays plain data.
@@ -180,13 +176,10 @@ class Integral(IntegralNode):
     def create_node_with_local_data(self, args: Any, classtype: Any = None) -> Any:
         changes = {id(old): new for old, new in zip(self.args[1:], args[1:], strict=True) if new is not old}
         if args[0] is not self.args[0]:
-            old, new = (
-                [c for index in m.parent_component().indices for c in index] for m in (self.args[0], args[0])
-            )
+            old, new = (chain(*measure.parent_component().indices) for measure in (self.args[0], args[0]))
             changes.update({id(a): b for a, b in zip(old, new, strict=True) if a is not b})
-        return _integral(
-            [replace_expressions(entry, changes) if changes else entry for entry in self.detail], args[0]
-        )
+        entries = [replace_expressions(entry, changes) if changes else entry for entry in self.detail]
+        return _integral(entries, args[0])
 
     def _apply_operation(self, values: Any) -> float:
         measure = self.args[0]
@@ -197,9 +190,8 @@ class Integral(IntegralNode):
         indices, atoms = measure.parent_component().indices, measure.atoms
         with translating(f"the integral over '{measure.name}'"):
             numbers = {id(leaf): found for leaf, found in zip(self.args[1:], values[1:], strict=True)}
-            table = evaluate(
-                self.detail, indices, atoms.points.reshape(len(atoms), sum(map(len, indices))), numbers
-            )
+            points = atoms.points.reshape(len(atoms), sum(map(len, indices)))
+            table = evaluate(self.detail, indices, points, numbers)
         return math.fsum((table.T * atoms.masses.reshape(table.T.shape)).ravel())
 
 
@@ -230,13 +222,11 @@ def integral(expr: Any, measure: Any) -> Any:
             f"sip.integral takes an expression and then one Measure, such as m.mu or m.mu[i], not {measure}."
         )
     shape = measure.parent_component().shape
-    entries = (
-        listed(expr, f"The integrand for '{measure.name}'", len(shape))
-        if shape or not hasattr(expr, "args")
-        else None
-    )
-    if entries is not None and entries.shape != shape:
+    if not shape and hasattr(expr, "args"):
+        return _integral([expr], measure)
+    entries = listed(expr, f"The integrand for '{measure.name}'", len(shape))
+    if entries.shape != shape:
         raise SipError(
             f"The integrand for '{measure.name}' must have the shape {shape}, not {entries.shape}."
         )
-    return _integral([expr] if entries is None else list(entries.ravel()), measure)
+    return _integral(list(entries.ravel()), measure)

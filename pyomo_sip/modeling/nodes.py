@@ -12,6 +12,7 @@ class _Expression(NumericExpression):
     # Pyomo 6.11 changed where nodes keep their arguments; a slot of our own works on either side of that.
     __slots__ = ("_args_", "detail")
     PRECEDENCE = None
+    _NAME: str
 
     def __init__(self, args: Any, detail: Any = None) -> None:
         self._args_, self.detail = tuple(args), detail
@@ -25,6 +26,9 @@ class _Expression(NumericExpression):
 
     def create_node_with_local_data(self, args: Any, classtype: Any = None) -> Any:
         return type(self)(args, self.detail)
+
+    def getname(self, *args: Any, **options: Any) -> str:
+        return self._NAME
 
 
 class Output(_Expression):
@@ -50,9 +54,7 @@ class Output(_Expression):
 
 class Norm(_Expression):
     __slots__ = ()
-
-    def getname(self, *args: Any, **options: Any) -> str:
-        return "norm"
+    _NAME = "norm"
 
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
         return f"norm([{', '.join(values)}])"
@@ -65,9 +67,7 @@ class MinEigenvalue(_Expression):
     """The arguments are the matrix's entries, row by row, and `detail` is its order."""
 
     __slots__ = ()
-
-    def getname(self, *args: Any, **options: Any) -> str:
-        return "min_eigenvalue"
+    _NAME = "min_eigenvalue"
 
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
         return f"min_eigenvalue({_nested(np.reshape(values, (self.detail, -1)))})"
@@ -84,9 +84,7 @@ class IntegralNode(_Expression):
     """
 
     __slots__ = ()
-
-    def getname(self, *args: Any, **options: Any) -> str:
-        return "integral"
+    _NAME = "integral"
 
     def _is_fixed(self, values: Any) -> bool:
         return False

@@ -18,6 +18,8 @@ from pyomo_sip.functions.graph import Form, Node, ancestors, number
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.translate import Translator, UnsupportedError, translating
 
+_INEQUALITIES = relational.InequalityExpression, relational.RangedExpression
+
 
 class ModelReader(Reader):
     """`numbers` collects the value of every Param that was read, by id."""
@@ -40,9 +42,7 @@ class ModelReader(Reader):
         translator.bind(symbols, inputs)
         for relation in relations:
             equal = isinstance(relation, relational.EqualityExpression)
-            if not equal and not isinstance(
-                relation, (relational.InequalityExpression, relational.RangedExpression)
-            ):
+            if not equal and not isinstance(relation, _INEQUALITIES):
                 raise UnsupportedError(
                     f"has the condition {relation!r}. Each must be a Pyomo <=, >= or == on the point."
                 )
@@ -52,10 +52,8 @@ class ModelReader(Reader):
                 )
             sides = [translator.function(side) for side in relation.args]
             found += [(translator.graph.subtract(a, b), equal) for a, b in pairwise(sides)]
-        if any(
-            node.op == "input" and node not in inputs
-            for node in ancestors(a for form, _ in found for a in form)
-        ):
+        nodes = ancestors(node for form, _ in found for node in form)
+        if any(node.op == "input" and node not in inputs for node in nodes):
             raise UnsupportedError("has a condition on another index. Use one Region for both.")
         return found
 

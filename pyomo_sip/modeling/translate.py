@@ -222,13 +222,11 @@ class Translator:
         elif isinstance(test, relational.EqualityExpression):
             return graph.where(graph.subtract(*map(function, test.args)), "==", then, otherwise)
         else:
-            return graph.where(
-                function(float(test) if isinstance(test, bool) else test), "==", otherwise, then
-            )
+            number_or_node = float(test) if isinstance(test, bool) else test
+            return graph.where(function(number_or_node), "==", otherwise, then)
         for low, high, strict in ends:
-            then = graph.where(
-                graph.subtract(function(low), function(high)), "<" if strict else "<=", then, otherwise
-            )
+            excess = graph.subtract(function(low), function(high))
+            then = graph.where(excess, "<" if strict else "<=", then, otherwise)
         return then
 
     def linear(self, e: Any) -> Linear:
@@ -258,9 +256,7 @@ class Translator:
                     f"multiplies unknowns in '{_brief(e)}'. It must be linear in variables and measures."
                 )
             factor = left[ONE]
-            return {
-                key: factor if form is _UNIT else graph.multiply(factor, form) for key, form in right.items()
-            }
+            return {k: factor if form is _UNIT else graph.multiply(factor, form) for k, form in right.items()}
         if isinstance(e, numeric.NegationExpression):
             return times(linear(args[0]), -1.0)
         if isinstance(e, numeric.DivisionExpression):
@@ -273,19 +269,15 @@ class Translator:
             return {(position, k): entry[ONE] for k, entry in enumerate(self._packed(entries, measure.cone))}
         if isinstance(e, numeric.Expr_ifExpression):
             then, otherwise = linear(args[1]), linear(args[2])
-            return {
-                key: self._choose(args[0], then.get(key, {}), otherwise.get(key, {}))
-                for key in then | otherwise
-            }
+            return {k: self._choose(args[0], then.get(k, {}), otherwise.get(k, {})) for k in then | otherwise}
         if isinstance(e, MinEigenvalue):
             cone = Semidefinite.of_length(e.detail)
             return {ConeTerm(cone, self._packed([linear(entry) for entry in args], cone)): _UNIT}
         if isinstance(e, (Norm, numeric.AbsExpression)) and any(linear(a).keys() - {ONE} for a in args):
             term = ConeTerm(SecondOrder(1 + len(args)), [{}, *map(linear, args)], not isinstance(e, Norm))
             return {term: constant(-1.0)}
-        if e.is_named_expression_type() or (
-            isinstance(e, numeric.PowExpression) and self.function(args[1]) == _UNIT
-        ):
+        first_power = isinstance(e, numeric.PowExpression) and self.function(args[1]) == _UNIT
+        if first_power or e.is_named_expression_type():
             return linear(args[0])
         return {ONE: self.function(e)}
 

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from pyomo_sip.arrays import Array, matrix, stack, transposed, widen
+from pyomo_sip.arrays import Array, matrix, transposed, widen
 from pyomo_sip.exchange.context import Context
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.graph import ONE, Graph
@@ -45,34 +45,22 @@ def _with_means(family: Family, kernel: Kernel, cells: Cells, first: int) -> Fam
     else:
         functions, values = [family.basis.position[ONE]], cells.means(kernel, np.zeros((1, 0)))[0]
     block = matrix(rows, entries * len(family.basis) + functions, values, (count, size * len(family.basis)))
-    coefficients = stack([family.coefficients[:-1], block, family.coefficients[-1:]])
-    support = np.append(family.support, first + np.arange(count))
-    return replace(family, support=support, coefficients=coefficients)
+    return editing.with_coefficients(family, first + np.arange(count), block)
 
 
 def _on_cells(program: Program, cells: Mapping[int, Cells]) -> Program:
     """The program with a bounded variable per cell, after the others, in place of each capped measure."""
-    n, m = len(program.cost), len(program.rhs)
     kept = [j for j in range(len(program.columns)) if j not in cells]
-    rest = editing.restricted(program, np.arange(n), np.arange(m), range(len(program.rows)), kept)
-    rows, costs, blocks, first = list(rest.rows), [rest.cost], [rest.matrix], n
+    rest = editing.with_families(program, range(len(program.rows)), kept)
     for j, part in cells.items():
-        table = part.table()
-        costs.append(table[-1])
-        blocks.append(transposed(widen(-table[:-1].T, part.family.support, m)))
+        first, table, rows = len(rest.cost), part.table(), list(rest.rows)
         for i in (i for i, column in program.kernels if column == j):
             rows[i] = _with_means(rows[i], program.kernels[i, j], part, first)
-        first += len(part)
-    extended = replace(
-        rest,
-        cost=np.concatenate(costs),
-        offset=program.offset,
-        matrix=stack(blocks, axis=1),
-        free=np.append(rest.free, np.zeros(first - n, bool)),
-        rows=tuple(rows),
-    )
+        block = transposed(widen(-table[:-1].T, part.family.support, len(program.rhs)))
+        rest = editing.with_columns(replace(rest, rows=tuple(rows)), table[-1], block)
     room = np.concatenate([part.room for part in cells.values()])
-    return editing.with_bounds(extended, np.arange(n, first), np.full(len(room), -np.inf), room)
+    masses = np.arange(len(program.cost), len(rest.cost))
+    return editing.with_bounds(rest, masses, np.full(len(room), -np.inf), room)
 
 
 def refine_cells(task: Task, context: Context) -> Method:
@@ -92,14 +80,11 @@ def refine_cells(task: Task, context: Context) -> Method:
         if not total > 0.1 * outcome.allowed and not control.limit:
             return best  # The cells are not what keeps the bracket open.
         least = 0.2 * total / max(sum(map(np.count_nonzero, errors)), 1)
-        cells = {
-            j: part.split(error > least) for (j, part), error in zip(cells.items(), errors, strict=False)
-        }
+        cells = {j: cells[j].split(error > least) for j, error in zip(cells, errors, strict=False)}
         if control.limit or sum(map(len, cells.values())) > most:
             break
-    return replace(
-        best or Outcome(), limit=control.limit or "a capped density needs too many cells; raise tol"
-    )
+    limit = control.limit or "a capped density needs too many cells; raise tol"
+    return replace(best or Outcome(), limit=limit)
 
 
 def _map_back(program: Program, cells: Mapping[int, Cells], found: Outcome) -> tuple[Outcome, list[Array]]:
@@ -117,9 +102,7 @@ def _map_back(program: Program, cells: Mapping[int, Cells], found: Outcome) -> t
     ray = found.primal.ray and with_measures(found.primal.ray, {})
     primal = replace(found.primal, point=point and with_measures(point, masses), ray=ray, proved=False)
     densities = {j: cells[j].density(amounts) for j, amounts in masses.items()}
-    found = replace(
-        found, primal=primal, floor=-math.inf, infeasible=False, samples=None, densities=densities
-    )
+    found = replace(found, primal=primal, floor=-math.inf, infeasible=False, densities=densities)
     if multipliers is None:
         return found, []
     multipliers = Point(multipliers.x[: len(program.rhs)], multipliers.measures)

@@ -95,19 +95,13 @@ class _Tree:
     def step(self) -> Generator[Task, Outcome, None]:
         """Raise the bound of the lowest branch, close it, or split it."""
         branch = self._open[0]
-        single = (branch.lower == branch.upper).all()
-        proposal = (
-            Proposal("optimal", branch.lower)
-            if single
-            else self._relaxation.propose(branch.lower, branch.upper)
-        )
-        if proposal.status == "infeasible":
+        lower, upper, single = branch.lower, branch.upper, (branch.lower == branch.upper).all()
+        proposal = Proposal("optimal", lower) if single else self._relaxation.propose(lower, upper)
+        if (status := proposal.status) == "infeasible":
             return self._close(math.inf)
         if proposal.values is None:
-            trouble = (
-                f"the mixed-integer master is {proposal.status}; bound the integer variables, or rescale"
-            )
-            limit = "the time limit was reached" if proposal.status == "limit" else None
+            trouble = f"the mixed-integer master is {status}; bound the integer variables, or rescale"
+            limit = "the time limit was reached" if status == "limit" else None
             return self._close(proposal.bound, Outcome(limit=limit, trouble=trouble))
         values = proposal.values.round() + 0.0
         repeated = values.tobytes() in self._solved
@@ -117,10 +111,9 @@ class _Tree:
         own = math.inf if fixed.refuted else fixed.lower
         # If the master, which has an assignment's cuts, still picks it at about its true value, then no
         # other is better, and that assignment's own bound, which is checked, holds for the whole branch.
-        agrees = (
-            abs(own - proposal.value) <= 10 * fixed.allowed and proposal.bound >= own - 10 * fixed.allowed
-        )
-        if single or (proposal.status == "optimal" and agrees and (repeated or own <= proposal.value)):
+        close = 10 * fixed.allowed
+        agrees = abs(own - proposal.value) <= close and proposal.bound >= own - close
+        if single or (status == "optimal" and agrees and (repeated or own <= proposal.value)):
             return self._close(own, fixed)
         bound = max(branch.bound, proposal.bound - tols.INTEGER_BOUND * abs(proposal.bound))
         if not repeated:
@@ -131,7 +124,7 @@ class _Tree:
             trouble = fixed.trouble or "the mixed-integer master's tolerances keep the bracket open"
             self._close(bound, Outcome(trouble=trouble))
         else:
-            k = int(np.where(branch.lower < branch.upper, np.abs(proposal.values - values), -1.0).argmax())
+            k = int(np.where(lower < upper, np.abs(proposal.values - values), -1.0).argmax())
             self._split(bound, k, values[k])
 
     def _learn(self, values: Array, fixed: Outcome) -> None:

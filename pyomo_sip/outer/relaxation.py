@@ -36,14 +36,10 @@ class Relaxation:
         self._program, self._context, self._integer = program, context, integer
         self.on_grid = context.settings.method == "grid"
         self._kept = [i for i in range(len(program.rows)) if i not in program.coupled]
-        variables, rows = np.arange(len(program.cost)), np.flatnonzero(~program.integral_rows)
-        self._part = replace(
-            editing.restricted(program, variables, rows, self._kept, []), offset=program.offset
-        )
+        part = editing.with_families(program, self._kept, [])
+        self._part = editing.with_finite_rows(part, np.flatnonzero(~program.integral_rows))
         if program.columns:
-            self._part = editing.with_variable(
-                self._part, 1.0, np.zeros(len(rows)), [None] * len(self._kept), True
-            )
+            self._part = editing.with_variable(self._part, 1.0, free=True)
             self._integer = np.append(integer, False)
         self._cuts = Oracle(self._part, context).first_cuts(on_grid=self.on_grid)
         for k, i in enumerate(self._kept):
@@ -54,11 +50,8 @@ class Relaxation:
 
     def learn(self, outcome: Outcome) -> None:
         """Take cuts from a solve of the program, with the integers relaxed or fixed."""
-        program, multipliers, minima = (
-            self._program,
-            outcome.dual.ray or outcome.dual.point,
-            outcome.primal.minima,
-        )
+        program, minima = self._program, outcome.primal.minima
+        multipliers = outcome.dual.ray or outcome.dual.point
         if multipliers is None:
             return
         for k, i in enumerate(self._kept):
@@ -72,17 +65,14 @@ class Relaxation:
             dual = editing.without_rhs(replace(program.dual, offset=0.0))
             summed = dual.totals(Point(multipliers.x * program.integral_rows, measures))
             row = np.append(-summed.rows, 0.0 if outcome.dual.ray else 1.0)
-            self._part = editing.with_constraints(
-                self._part, row[None], np.array([-summed.objective]), equal=False
-            )
+            self._part = editing.with_constraints(self._part, row[None], [-summed.objective], equal=False)
             self.proved &= outcome.dual.proved
 
     def propose(self, lower: Array, upper: Array) -> Proposal:
         """The best assignment between these ends."""
         part = editing.with_bounds(self._part, np.flatnonzero(self._integer), lower, upper)
-        finite = Discretization(
-            part, self._context.settings.simplex_backend, Samples(self._cuts, []), self._integer
-        )
+        backend = self._context.settings.simplex_backend
+        finite = Discretization(part, backend, Samples(self._cuts, []), self._integer)
         answer = finite.master.solve(0.8 * self._context.control.seconds)
         if finite.scaling.lost:
             return Proposal("failed")

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, dense, entries, matrix, scaled, stack, transposed
+from pyomo_sip.arrays import Array, Matrix, dense, entries, matrix, scaled, stack
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.graph import Form
 from pyomo_sip.program.program import Family, Program
+
+Parts = Sequence[Array | None]
 
 
 def without_rhs(program: Program) -> Program:
@@ -26,28 +31,31 @@ def without_cost(program: Program) -> Program:
 
 
 def with_variable(
-    program: Program, cost: float, column: Array, parts: Sequence[Array | None], free: bool
+    program: Program, cost: float, column: Array | None = None, parts: Parts = (), free: bool = False
 ) -> Program:
     """One more variable, with this column in the finite rows and these coefficients in the families."""
-    rows, last = [], len(program.cost)
-    for family, part in zip(program.rows, parts, strict=True):
+    rows, column = list(program.rows), np.zeros(len(program.rhs)) if column is None else column
+    for i, part in enumerate(parts):
         if part is not None:
-            block = stack([family.coefficients[:-1], part.reshape(1, -1), family.coefficients[-1:]])
-            family = replace(family, support=np.append(family.support, last), coefficients=block)
-        rows.append(family)
-    return replace(
-        program,
-        cost=np.append(program.cost, cost),
-        matrix=stack([program.matrix, column[:, None]], axis=1),
-        free=np.append(program.free, free),
-        rows=tuple(rows),
-    )
+            rows[i] = with_coefficients(rows[i], np.array([len(program.cost)]), part.reshape(1, -1))
+    return with_columns(replace(program, rows=tuple(rows)), [cost], column[:, None], free)
 
 
-def with_constraints(program: Program, block: Matrix, rhs: Array, equal: bool) -> Program:
+def with_columns(program: Program, cost: ArrayLike, block: Matrix, free: bool = False) -> Program:
+    """More variables, which stand in the objective and the finite rows alone."""
+    costs, flags = np.append(program.cost, cost), np.append(program.free, np.full(block.shape[1], free))
+    return replace(program, cost=costs, matrix=stack([program.matrix, block], axis=1), free=flags)
+
+
+def with_coefficients(family: Family, variables: Array, block: Matrix) -> Family:
+    """The family with a row of coefficients for each of these new variables."""
+    coefficients = stack([family.coefficients[:-1], block, family.coefficients[-1:]])
+    return replace(family, support=np.append(family.support, variables), coefficients=coefficients)
+
+
+def with_constraints(program: Program, block: Matrix, rhs: ArrayLike, equal: bool) -> Program:
     """More finite rows, on the finite variables alone."""
-    flags = np.append(program.equal, np.full(len(rhs), equal))
-    rhs = np.append(program.rhs, rhs)
+    rhs, flags = np.append(program.rhs, rhs), np.append(program.equal, np.full(block.shape[0], equal))
     return replace(program, matrix=stack([program.matrix, block]), rhs=rhs, equal=flags)
 
 
@@ -63,59 +71,47 @@ def with_bounds(program: Program, variables: Array, lower: Array, upper: Array) 
 def with_objective_row(program: Program, sign: float, rhs: float) -> Program:
     """One more finite row: sign * (objective - offset) >= rhs."""
     parts = [-sign * dense(family.coefficients[-1:]) for family in program.columns]
-    return with_variable(program.dual, -rhs, -sign * program.cost, parts, free=False).dual
+    return with_variable(program.dual, -rhs, -sign * program.cost, parts).dual
 
 
 def with_fixed(program: Program, chosen: Array, values: Array) -> Program:
     """The program without the variables marked in `chosen`, which take these values."""
-    x, kept = np.zeros(len(chosen)), np.flatnonzero(~chosen)
+    x, rows = np.zeros(len(chosen)), []
     x[chosen] = values
-    rows = []
     for family in program.rows:
         stay = np.flatnonzero(~chosen[family.support])
         last = np.append(x[family.support], 1.0) @ family.coefficients
         block = stack([family.coefficients[stay], last[None]])
-        rows.append(replace(family, support=np.searchsorted(kept, family.support[stay]), coefficients=block))
-    rhs = program.rhs - program.matrix @ x
+        rows.append(replace(family, support=family.support[stay], coefficients=block))
+    rhs, offset = program.rhs - program.matrix @ x, program.offset + float(program.cost @ x)
     # What the fixed variables leave of a row may be nothing but rounding.
     rhs[np.abs(rhs) <= tols.ROUNDING * (abs(program.matrix) @ np.abs(x))] = 0.0
-    return replace(
-        program,
-        cost=program.cost[kept],
-        offset=program.offset + float(program.cost @ x),
-        matrix=transposed(transposed(program.matrix)[kept]),
-        rhs=rhs,
-        free=program.free[kept],
-        rows=tuple(rows),
-    )
+    return with_variables(replace(program, offset=offset, rhs=rhs, rows=tuple(rows)), np.flatnonzero(~chosen))
 
 
-def restricted(
-    program: Program, variables: Array, constraints: Array, rows: Sequence[int], columns: Sequence[int]
-) -> Program:
-    """The part with these (increasing) members. Its families must involve nothing outside it."""
-    block = program.matrix[constraints]
-    at, where, values = entries(block)
-    local = np.searchsorted(variables, where)
-    inside = np.append(variables, -1)[local] == where
-    pairs = (
-        [(a, i, b, j) for a, i in enumerate(rows) for b, j in enumerate(columns)] if program.kernels else []
-    )
+def with_families(program: Program, rows: Sequence[int], columns: Sequence[int]) -> Program:
+    """The program with only these for-alls and measures, in increasing order."""
+    pairs = product(enumerate(rows), enumerate(columns)) if program.kernels else ()
+    kernels = {(a, b): program.kernels[i, j] for (a, i), (b, j) in pairs if (i, j) in program.kernels}
+    program = replace(program, rows=tuple(program.rows[i] for i in rows), kernels=kernels)
+    return replace(program, columns=tuple(program.columns[j] for j in columns))
 
-    def moved(family: Family, members: Array) -> Family:
-        return replace(family, support=np.searchsorted(members, family.support))
 
-    return Program(
-        program.cost[variables],
-        0.0,
-        matrix(at[inside], local[inside], values[inside], (len(constraints), len(variables))),
-        program.rhs[constraints],
-        program.equal[constraints],
-        program.free[variables],
-        tuple(moved(program.rows[i], variables) for i in rows),
-        tuple(moved(program.columns[j], constraints) for j in columns),
-        {(a, b): program.kernels[i, j] for a, i, b, j in pairs if (i, j) in program.kernels},
-    )
+def with_finite_rows(program: Program, kept: Array) -> Program:
+    """The program with only these finite rows, in increasing order. The others must hold no integral."""
+    columns = tuple(replace(f, support=np.searchsorted(kept, f.support)) for f in program.columns)
+    rest = replace(program, matrix=program.matrix[kept], rhs=program.rhs[kept], equal=program.equal[kept])
+    return replace(rest, columns=columns)
+
+
+def with_variables(program: Program, kept: Array) -> Program:
+    """The program with only these variables, in increasing order. The others must be in no for-all."""
+    at, where, values = entries(program.matrix)
+    local = np.searchsorted(kept, where)
+    inside = np.append(kept, -1)[local] == where
+    block = matrix(at[inside], local[inside], values[inside], (len(program.rhs), len(kept)))
+    rows = tuple(replace(f, support=np.searchsorted(kept, f.support)) for f in program.rows)
+    return replace(program, cost=program.cost[kept], matrix=block, free=program.free[kept], rows=rows)
 
 
 def rebased(family: Family, forms: Sequence[Form], extra: Sequence[Form] = ()) -> Family:
@@ -130,9 +126,7 @@ def extended(family: Family, extra: Sequence[Form]) -> Family:
     return rebased(family, [{function: 1.0} for function in family.basis.functions], extra)
 
 
-def maximizing_new_variable(
-    program: Program, column: Array, parts: Sequence[Array | None], free: bool
-) -> Program:
-    """The program with one more variable s <= 1, as in `with_variable`, and the sole aim to raise it."""
-    program = with_variable(without_cost(program), -1.0, column, parts, free)
-    return with_constraints(program, program.cost[None], np.array([-1.0]), equal=False)
+def maximizing_new_variable(program: Program, **placement: Any) -> Program:
+    """The program with one more variable s <= 1, placed by `with_variable`, and the sole aim to raise it."""
+    program = with_variable(without_cost(program), -1.0, **placement)
+    return with_constraints(program, program.cost[None], [-1.0], equal=False)

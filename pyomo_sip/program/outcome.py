@@ -89,18 +89,15 @@ class Outcome:
         if self.floor > -self.dual.value + self.allowed or self.infeasible:
             trouble = "the model and its dual seem to have different values, a duality gap"
         samples = self.samples and self.samples.dual
-        return Outcome(
-            self.dual, self.primal, allowed=self.allowed, limit=self.limit, trouble=trouble, samples=samples
-        )
+        mirrored = replace(self, primal=self.dual, dual=self.primal, trouble=trouble, samples=samples)
+        return replace(mirrored, floor=-math.inf, infeasible=False)
 
 
 def unbounded(program: Program, ray: Bound, without_cost: Outcome) -> Outcome:
     """A program with an improving ray is unbounded only if it has a point, as its solve without cost tells."""
     found = without_cost.primal
     if without_cost.refuted or found.point is None or math.isinf(found.value):
-        return replace(
-            without_cost, dual=without_cost.dual if without_cost.refuted else Bound(), floor=-math.inf
-        )
-    return Outcome(
-        replace(found, value=program.value(found.point), ray=ray.ray, proved=found.proved and ray.proved)
-    )
+        dual = without_cost.dual if without_cost.refuted else Bound()
+        return replace(without_cost, dual=dual, floor=-math.inf)
+    proved = found.proved and ray.proved
+    return Outcome(replace(found, value=program.value(found.point), ray=ray.ray, proved=proved))

@@ -24,16 +24,16 @@ class Sample:
         return Sample(self.points[chosen], self.masses[chosen])
 
     def __add__(self, other: "Sample") -> "Sample":
-        return Sample(
-            np.concatenate([self.points, other.points]), np.concatenate([self.masses, other.masses])
-        )
+        points = np.concatenate([self.points, other.points])
+        return Sample(points, np.concatenate([self.masses, other.masses]))
 
     def __sub__(self, other: "Sample") -> "Sample":
         """The entries that the other does not have."""
-        known = {row.tobytes() for row in np.hstack([other.points, other.masses])}
-        return self[
-            np.array([row.tobytes() not in known for row in np.hstack([self.points, self.masses])], bool)
-        ]
+        known = set(other._keys())
+        return self[np.array([key not in known for key in self._keys()], bool)]
+
+    def _keys(self) -> list[bytes]:
+        return [row.tobytes() for row in np.hstack([self.points, self.masses])]
 
     @staticmethod
     def product(points: Array, vectors: Array) -> "Sample":
@@ -84,9 +84,8 @@ class Samples:
         return self._combined(Sample.__sub__, other)
 
     def _combined(self, operation: Any, other: "Samples") -> "Samples":
-        return Samples(
-            [*map(operation, self.rows, other.rows)], [*map(operation, self.columns, other.columns)]
-        )
+        rows = list(map(operation, self.rows, other.rows))
+        return Samples(rows, list(map(operation, self.columns, other.columns)))
 
     @property
     def dual(self) -> "Samples":

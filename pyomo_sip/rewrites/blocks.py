@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from pyomo_sip.arrays import Array, entries
-from pyomo_sip.program.editing import restricted
+from pyomo_sip.program import editing
 from pyomo_sip.program.outcome import Bound, Outcome
 from pyomo_sip.program.points import Point, Sample, Samples
 from pyomo_sip.program.program import Program
@@ -31,9 +31,8 @@ class Block:
 
     def part_of(self, task: Task) -> Task:
         integer, seeds = None if task.integer is None else task.integer[self.variables], task.seeds
-        seeds = seeds and Samples(
-            [seeds.rows[i] for i in self.rows], [seeds.columns[j] for j in self.columns]
-        )
+        if seeds is not None:
+            seeds = Samples([seeds.rows[i] for i in self.rows], [seeds.columns[j] for j in self.columns])
         return Task(self.program, integer, seeds=seeds)
 
 
@@ -56,13 +55,12 @@ class Blocks:
         feasible, unclosed = math.isfinite(primal.value), [o for o in outcomes if not o.closed]
         rows = self.dual._measures([o.samples.rows if o.samples else None for o in outcomes])
         columns = self._measures([o.samples.columns if o.samples else None for o in outcomes])
+        allowed = min(sum(outcome.allowed for outcome in outcomes), tol * max(abs(primal.value), 1.0))
         return Outcome(
             primal if feasible else replace(primal, ray=None),
             dual,
             floor=math.fsum(outcome.lower for outcome in outcomes) + self.whole.offset,
-            allowed=min(sum(o.allowed for o in outcomes), tol * max(abs(primal.value), 1.0))
-            if feasible
-            else 0.0,
+            allowed=allowed if feasible else 0.0,
             limit=next((outcome.limit for outcome in unclosed if outcome.limit), None),
             trouble=unclosed[0].trouble if unclosed else "the values of independent blocks cancel; raise tol",
             samples=Samples(rows, columns),
@@ -76,7 +74,7 @@ class Blocks:
             math.fsum(bound.value for bound in bounds) + self.whole.offset,
             self._point(points) if all(points) else None,
             all(bound.proved for bound in bounds),
-            first_ray and self._point([bound.ray if bound is first_ray else None for bound in bounds]),
+            self._point([b.ray if b is first_ray else None for b in bounds]) if first_ray else None,
             [minima[i] for i in range(len(minima))] if len(minima) == len(self.whole.rows) else None,
         )
 
@@ -102,7 +100,7 @@ def split(program: Program) -> Blocks | None:
     if one_holds_all or len(program.rows) + len(program.columns) < 2:
         return None
     # The graph's vertices are the variables, the finite rows, the for-alls and the measures, in that order.
-    starts = np.cumsum([0, *map(len, (program.cost, program.rhs, program.rows, program.columns))]).tolist()
+    starts = np.cumsum([0, len(program.cost), len(program.rhs), len(sizes), len(program.columns)]).tolist()
     graph = nx.empty_graph(starts[-1])
     at, where, _ = entries(program.matrix)
     graph.add_edges_from(zip((at + starts[1]).tolist(), where.tolist(), strict=True))
@@ -122,6 +120,7 @@ def split(program: Program) -> Blocks | None:
     for part in parts + ([sorted(finite)] if finite else []):
         groups = np.split(np.array(part), np.searchsorted(part, starts[1:4]))
         variables, constraints, rows, columns = (g - s for g, s in zip(groups, starts, strict=False))
-        members_of = variables, constraints, rows.tolist(), columns.tolist()
-        blocks.append(Block(restricted(program, *members_of), *members_of))
+        own = editing.with_families(replace(program, offset=0.0), rows.tolist(), columns.tolist())
+        own = editing.with_variables(editing.with_finite_rows(own, constraints), variables)
+        blocks.append(Block(own, variables, constraints, rows.tolist(), columns.tolist()))
     return Blocks(program, blocks)

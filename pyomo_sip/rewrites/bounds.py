@@ -1,10 +1,9 @@
 """Takes the finite rows with one entry out of a program, since a simplex method prefers them as bounds."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from pyomo_sip.arrays import Array, entries
+from pyomo_sip.program.editing import with_finite_rows
 from pyomo_sip.program.program import Program
 
 
@@ -31,27 +30,16 @@ class Bounded:
         self._row, self._entry = np.full((2, len(low)), -1), np.ones((2, len(low)))
         for side, (chosen, best) in enumerate(((below, low), (above, high))):
             tightest = chosen & boxed[column] & (ends == best[column])
-            self._row[side, column[tightest]], self._entry[side, column[tightest]] = (
-                row[tightest],
-                value[tightest],
-            )
-        self._kept = kept = np.delete(np.arange(self._count), row[boxed[column]])
-        columns = tuple(replace(f, support=np.searchsorted(kept, f.support)) for f in original.columns)
-        self.program = replace(
-            original,
-            matrix=original.matrix[kept],
-            rhs=original.rhs[kept],
-            equal=original.equal[kept],
-            columns=columns,
-        )
+            self._row[side, column[tightest]] = row[tightest]
+            self._entry[side, column[tightest]] = value[tightest]
+        self._kept = np.delete(np.arange(self._count), row[boxed[column]])
+        self.program = with_finite_rows(original, self._kept)
 
     def map_back(self, multipliers: Array, reduced_costs: Array) -> Array:
         """The multipliers of the original's finite rows. That of a bound is its variable's reduced cost."""
         if len(multipliers) == self._count:
             return multipliers
-        y, pushing = (
-            np.zeros(self._count),
-            np.stack([reduced_costs > 0, reduced_costs < 0]) & (self._row >= 0),
-        )
+        y = np.zeros(self._count)
+        pushing = np.stack([reduced_costs > 0, reduced_costs < 0]) & (self._row >= 0)
         y[self._row[pushing]], y[self._kept] = (reduced_costs / self._entry)[pushing], multipliers
         return y

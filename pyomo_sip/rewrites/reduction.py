@@ -24,11 +24,6 @@ class Reduction:
         if math.isinf(reduced.upper) and not reduced.primal.ray and not (reduced.refuted and self.exact):
             return before
         # The reduced program's multipliers are none of the original's, so only their bound is kept.
-        return replace(
-            reduced,
-            primal=replace(reduced.primal, minima=None),
-            dual=replace(before.dual, proved=reduced.dual.proved),
-            floor=reduced.lower,
-            infeasible=reduced.refuted,
-            samples=before.samples,
-        )
+        primal, dual = replace(reduced.primal, minima=None), replace(before.dual, proved=reduced.dual.proved)
+        bounded = replace(reduced, floor=reduced.lower, infeasible=reduced.refuted)
+        return replace(bounded, primal=primal, dual=dual, samples=before.samples)

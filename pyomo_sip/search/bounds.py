@@ -21,9 +21,8 @@ def lower_bound(cone: Cone, over: Enclosure, at: Enclosure, offsets: Enclosure) 
     if not cone.linear:
         return _conic(cone, over, at, offsets)
     over, at = over[:, 0], at[:, 0]
-    return np.min(
-        [_scalar(over, at, offsets) if s > 0 else _scalar(-over, -at, offsets) for s in cone.signs], 0
-    )
+    sides = [(over, at) if sign > 0 else (-over, -at) for sign in cone.signs]
+    return np.min([_scalar(*side, offsets) for side in sides], 0)
 
 
 def _scalar(over: Enclosure, at: Enclosure, offsets: Enclosure) -> Array:
@@ -39,15 +38,12 @@ def _scalar(over: Enclosure, at: Enclosure, offsets: Enclosure) -> Array:
         scale = reach[:, :, None] * reach[:, None]
         form, form_error = hessians(bend[usable].T, d) * scale, hessians(bend_error[usable].T, d) * scale
         gradient = slope[usable] * reach
-        rounding = (
-            4 * (d + 4) ** 2 * EPS * (np.abs(gradient).sum(1) + (np.abs(form) + form_error).sum((1, 2)))
-        )
+        terms = np.abs(gradient).sum(1) + (np.abs(form) + form_error).sum((1, 2))
         # In the scaled offsets s, |s_i s_j| <= (s_i^2 + s_j^2) / 2 moves all of that error onto the diagonal.
         form -= form_error.sum(2)[:, :, None] * np.eye(d)
         second = _least_quadratic(gradient, form, a / unit, b / unit)
-        change[usable] = np.fmax(
-            change[usable], second - rounding - 1.001 * (slope_error[usable] * reach).sum(1)
-        )
+        error = 4 * (d + 4) ** 2 * EPS * terms + 1.001 * (slope_error[usable] * reach).sum(1)
+        change[usable] = np.fmax(change[usable], second - error)
     return np.maximum(over.lo[:, 0], (at[:, 0] + change).lo)
 
 
@@ -64,9 +60,8 @@ def _least_quadratic(g: Array, form: Array, a: Array, b: Array) -> Array:
     free = b > a
     # Subtracting shift (s - a)(b - s) / 2 makes it convex, and then any tangent plane bounds it.
     inner = np.nan_to_num(form * free[:, :, None] * free[:, None], posinf=0.0, neginf=0.0)
-    shift = free * (
-        np.maximum(-np.linalg.eigvalsh(inner)[:, :1], 0.0) + 4 * d * EPS * swing.max(1, keepdims=True)
-    )
+    concavity = np.maximum(-np.linalg.eigvalsh(inner)[:, :1], 0.0)
+    shift = free * (concavity + 4 * d * EPS * swing.max(1, keepdims=True))
     convex, g = form + shift[:, :, None] * np.eye(d), g - shift * (a + b) / 2
     s = np.clip(0.0, a, b)
     for _, k in itertools.product(range(6), range(d)):

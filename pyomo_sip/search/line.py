@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.search.margin import Margin
+from pyomo_sip.search.margin import Margin, least_gain
 from pyomo_sip.search.scan import Scan
 
 _ZOOM = np.linspace(-1, 1, 17)
@@ -13,10 +12,7 @@ _ZOOM = np.linspace(-1, 1, 17)
 def refine(
     margin: Margin, scan: Scan, margins: Array, channel: Array, position: Array, noise: Array, rough: float
 ) -> tuple[Array, Array]:
-    """The minimisers (N, 1) near these scan points, and which of them are smooth interior minima.
-
-    A search ends when it can gain no more than `noise`, or than the share `rough` of a violation.
-    """
+    """The minimisers (N, 1) near these scan points, and which of them are smooth interior minima."""
     line = scan.points[:, 0]
     points, smooth = line[position], ~scan.pinned[position]
     pending = np.flatnonzero(smooth)
@@ -36,9 +32,7 @@ def refine(
         target = t - slope / bend
         fits = (bend > 0) & (target >= left) & (target <= right)
         gain = np.where(fits, slope * (t - target) / 2, np.abs(slope) * (right - left))
-        settled = better & (
-            gain <= np.maximum(noise, np.where(value > 0, tols.ROUGH * value, -rough * value))
-        )
+        settled = better & (gain <= least_gain(value, noise, rough))
         best = np.where(better, np.where(settled & fits, target, t), best)
         lowest = np.where(better, value, lowest)
         done |= settled

@@ -8,7 +8,7 @@ from scipy import optimize
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
-from pyomo_sip.search.margin import Margin
+from pyomo_sip.search.margin import Margin, least_gain
 from pyomo_sip.search.tangent import tangent
 
 _LENGTHS = np.array([1.0, 0.3, 0.03, 2.0])  # of a Newton step, all tried at once
@@ -17,10 +17,7 @@ _ROUGH_STARTS = 12
 
 
 class Descent:
-    """Points (N, d) of a piece that only ever move down their channel's margin.
-
-    A point is done when it can gain no more than its `noise`, or than the share `rough` of a violation.
-    """
+    """Points (N, d) of a piece that only ever move down their channel's margin, until `least_gain`."""
 
     def __init__(
         self, margin: Margin, piece: Piece, points: Array, channel: Array, noise: Array, rough: float
@@ -41,10 +38,7 @@ class Descent:
         return self.points, self.smooth
 
     def _enough(self, pending: Array) -> Array:
-        values = self.values[pending]
-        return np.maximum(
-            self.noise[pending], np.where(values > 0, tols.ROUGH * values, -self.rough * values)
-        )
+        return least_gain(self.values[pending], self.noise[pending], self.rough)
 
     def _try(self, pending: Array, steps: Array, hold: Array | None = None) -> Array:
         """Take the best of the steps (n, m, d) where it helps. Returns what each point gained."""

@@ -13,6 +13,11 @@ from pyomo_sip.functions.tape import pairs
 from pyomo_sip.program.program import Family
 
 
+def least_gain(values: Array, noise: Array, rough: float) -> Array:
+    """A descent ends when it can gain no more than this: its noise, or the share `rough` of a violation."""
+    return np.maximum(noise, np.where(values > 0, tols.ROUGH * values, -rough * values))
+
+
 @dataclass(frozen=True)
 class Margin:
     """How far inside their cone some families are, as a function of the index.

@@ -212,9 +212,8 @@ class Prover:
         """
         cone, piece, d = self.margin.cone, self.piece, self.d
         jets, equal = at.middle().centre, np.array(piece.equal)
-        gradient = (
-            np.einsum("pk,pki->pi", cone.deepest_cuts(jets[:, :, 0]), jets[:, :, 1 : 1 + d]) * self._unit
-        )
+        cuts = cone.deepest_cuts(jets[:, :, 0])
+        gradient = np.einsum("pk,pki->pi", cuts, jets[:, :, 1 : 1 + d]) * self._unit
         normals = limits[:, 1 : 1 + d, box + count].middle().centre.transpose(2, 0, 1) * self._unit
         faces = (hi >= piece.upper) - 1.0 * (lo <= piece.lower)
         weights, _ = multipliers(gradient, normals, equal | (limits.hi[:, 0, box].T >= 0), equal, faces)
@@ -245,10 +244,8 @@ class Prover:
             cut = (middle > lo[rows, side]) & (middle < hi[rows, side])
             below[~cut] = hi[~cut]
             lo, hi = np.concatenate([lo, above[cut]]), np.concatenate([below, hi[cut]])
-            overestimates, parent = (
-                np.concatenate([overestimates, overestimates[cut]]),
-                np.append(parent, parent[cut]),
-            )
+            overestimates = np.concatenate([overestimates, overestimates[cut]])
+            parent = np.append(parent, parent[cut])
         return lo, hi, parent
 
 

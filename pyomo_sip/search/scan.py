@@ -37,9 +37,7 @@ class Scan:
             self._fill(scatter(piece, min(4096 if dimension <= 16 else 512, room)))
             self.cell = 0.1
             reach = tols.SCANNED_REACH
-            self.piece = replace(
-                piece, lower=np.maximum(piece.lower, -reach), upper=np.minimum(piece.upper, reach)
-            )
+            self.piece = replace(piece, lower=piece.lower.clip(min=-reach), upper=piece.upper.clip(max=reach))
             return
         each = max(_PER_AXIS[dimension], min(8 * len(family.basis), room) if dimension == 1 else 0)
         counts = np.where(sides, each if piece.bounded else each * (4 if dimension <= 2 else 1), 1)

@@ -50,11 +50,8 @@ class Searcher:
             return True
         for scan, piece in zip(self.scans, self.geometry.pieces, strict=True):
             width = piece.upper - piece.lower
-            if (
-                scan
-                or not piece.polyhedral
-                or ((width > 0) & (width < tols.POSITION * np.abs(piece.lower))).any()
-            ):
+            thin = (width > 0) & (width < tols.POSITION * np.abs(piece.lower))
+            if scan or not piece.polyhedral or thin.any():
                 return False
         return self.family.cone.linear
 
@@ -96,10 +93,8 @@ class Searcher:
         """The minima of each channel. Searches also start from its `hints`, and may stop within the share
         `rough` of a violation."""
         parts = [self._on_points(margin)] if len(self.geometry.points) else []
-        for number, scan in enumerate(self.scans):
-            parts.append(
-                self._on_scan(margin, number, scan, hints, rough) if scan else self._exactly(margin, number)
-            )
+        for k, scan in enumerate(self.scans):
+            parts.append(self._on_scan(margin, k, scan, hints, rough) if scan else self._exactly(margin, k))
         found = parts[0] if len(parts) == 1 else _Found(*map(np.concatenate, zip(*parts, strict=True)))
         points, channel, smooth, pieces = found
         values, sizes = margin.field.with_sizes(np.concatenate([points, self._ordinary]))
@@ -115,8 +110,8 @@ class Searcher:
                 mine = mine[self._distinct(points[mine], pieces[mine])]
             family.require_finite(margins[mine], points[mine])
             typical = float((sizes[k, count:] if len(self._ordinary) else sizes[k, mine]).max())
-            columns = points, margins, sizes[k], directions, pieces, smooth
-            result.append(Minima(*(column[mine] for column in columns), typical=typical))  # type: ignore[misc]
+            own = points[mine], margins[mine], sizes[k, mine], directions[mine]
+            result.append(Minima(*own, pieces[mine], smooth[mine], typical))
         return result
 
     def _cusp_depths(self, margin: Margin, found: _Found) -> Array:
@@ -164,9 +159,8 @@ class Searcher:
         slopes = margin.field.terms[0].weights[:, :, 0] @ self.family.basis.slopes
         points = self._extremes(piece, np.concatenate([-sign * slopes for sign in signs]))
         channel = np.arange(len(points)) % len(slopes)
-        return _Found(
-            points, channel, np.full(len(points), not piece.polyhedral), np.full(len(points), number)
-        )
+        smooth = np.full(len(points), not piece.polyhedral)
+        return _Found(points, channel, smooth, np.full(len(points), number))
 
     def _on_scan(
         self, margin: Margin, number: int, scan: Scan, hints: Sequence[Array], rough: float
@@ -192,9 +186,8 @@ class Searcher:
         kinked = ~smooth & ~scan.pinned[position] if scan.is_line else ~smooth
         if kinked.any() and scan.whole.bounded:
             huge = np.maximum(tols.POLE, tols.POLE_GROWTH * np.abs(scan.values).max(1, keepdims=True))
-            self._require_bounded(
-                scan, points[kinked][(np.abs(self.family.basis.values(points[kinked])) > huge).any(0)]
-            )
+            suspect = (np.abs(self.family.basis.values(points[kinked])) > huge).any(0)
+            self._require_bounded(scan, points[kinked][suspect])
         return _Found(points, channel, smooth, np.full(len(points), number))
 
     def _require_bounded(self, scan: Scan, points: Array) -> None:

@@ -71,13 +71,10 @@ def tangent(piece: Piece, points: Array, jets: Array) -> Tangent:
     pull = np.linalg.norm(projector @ gradient[:, :, None], axis=1)
     steepest = np.abs(bends).max(1, keepdims=True)
     axes = spans @ axes
-    inverse = (
-        axes
-        / np.maximum(np.abs(bends), np.maximum(pull, tols.VISIBLE * steepest) + tols.SAFE_DIVISOR)[:, None]
-    )
+    floor = np.maximum(pull, tols.VISIBLE * steepest) + tols.SAFE_DIVISOR
+    inverse = axes / np.maximum(np.abs(bends), floor)[:, None]
     # Where nothing is left free, rounding in the projector must not be magnified into a step.
-    inverse *= (np.abs(projector).max((1, 2)) > tols.PARALLEL)[:, None, None] & (pull + steepest > 0)[
-        :, :, None
-    ]
+    movable = np.abs(projector).max((1, 2)) > tols.PARALLEL
+    inverse *= movable[:, None, None] & (pull + steepest > 0)[:, :, None]
     saddle = bends[:, :1] < -tols.CURVED * steepest - tols.NEGLIGIBLE * np.abs(gradient).max(1, keepdims=True)
     return Tangent(inverse @ axes.transpose(0, 2, 1), hold, axes[:, :, 0] * saddle)

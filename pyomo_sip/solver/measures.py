@@ -55,9 +55,8 @@ def confinement(program: Program, context: Context) -> Reduction | None:
         return None
     y = interior.outcome.dual.point.x[:-1]
     shares = np.abs(y) * interior.search.effect
-    return confined_by(
-        program, context, y * (shares > tols.SOLVE_NOISE * shares.max(initial=0.0)), exact=False
-    )
+    relevant = shares > tols.SOLVE_NOISE * shares.max(initial=0.0)
+    return confined_by(program, context, y * relevant, exact=False)
 
 
 class _Interior(NamedTuple):
@@ -74,5 +73,6 @@ def _search_interior(program: Program, context: Context) -> _Interior | None:
     if not spread_measures(program, context) or context.control.seconds <= 0:
         return None
     quick = context.apart(max_rounds=30).using(method="exchange", tol=tols.GAP, prove=False)
-    search = full_support(program, context)
-    return search and _Interior(search, narrow_bracket(Task(search.program.dual), quick).outcome.of_dual())
+    if (search := full_support(program, context)) is None:
+        return None
+    return _Interior(search, narrow_bracket(Task(search.program.dual), quick).outcome.of_dual())

@@ -31,7 +31,7 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
     with context.control.interruptible():
         for recoveries in range(_RECOVERIES + 1):
             _run_rounds(exchange, bracket, task.sign)
-            if exchange.status not in ("infeasible", "unbounded", "failed"):
+            if not exchange.unsolved:
                 break
             found = _recover(exchange, may_add=recoveries < _RECOVERIES and exchange.method != "grid")
             if isinstance(found, Samples):
@@ -46,10 +46,8 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
     outcome = outcome if bracket.closed else replace(outcome, limit=_limit(exchange))
     if not outcome.unresolved or last is None or bracket.primal.restorer.lacks_witness:
         return Attempt(outcome)
-    contacts = Samples(
-        [m.as_cuts() for m in last.multipliers.measures], [m.as_cuts() for m in last.point.measures]
-    )
-    return Attempt(outcome, replace(task, seeds=contacts, guide=last.point.x))
+    rows, columns = ([m.as_cuts() for m in side.measures] for side in (last.multipliers, last.point))
+    return Attempt(outcome, replace(task, seeds=Samples(rows, columns), guide=last.point.x))
 
 
 def _run_rounds(exchange: DomainExchange, bracket: Bracket, sign: float) -> None:
@@ -82,11 +80,8 @@ def _limit(exchange: DomainExchange) -> str | None:
         return limit
     if exchange.method == "grid":
         return "a fixed grid leaves the bracket open; use method='exchange', or more points"
-    return (
-        "the master grew too large, which suggests that an optimal measure has a density"
-        if exchange.crowded
-        else None
-    )
+    crowded = "the master grew too large, which suggests that an optimal measure has a density"
+    return crowded if exchange.crowded else None
 
 
 def _recover(exchange: DomainExchange, may_add: bool) -> Samples | Outcome:

@@ -21,9 +21,7 @@ def solve_each(
     """Each task may take all the rounds that are allowed, and the longest one counts."""
     control, solved = context.control, []
     options = context.settings, control.max_rounds, time.time() + control.seconds
-    futures = (
-        [] if executor is None else [executor.submit(_solve_elsewhere, solve, t, *options) for t in tasks]
-    )
+    futures = [] if executor is None else [executor.submit(_elsewhere, solve, t, *options) for t in tasks]
     try:
         with control.interruptible():
             for k, task in enumerate(tasks):
@@ -46,7 +44,7 @@ def solve_each(
     return [outcome for outcome, _ in solved] + [Outcome(limit=control.limit)] * (len(tasks) - len(solved))
 
 
-def _solve_elsewhere(
+def _elsewhere(
     solve: Solve, task: Task, settings: Settings, max_rounds: int | None, deadline: float
 ) -> tuple[Outcome, int]:
     control = Control(deadline - time.time(), max_rounds)

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from optimal_smoothing.checks import squeezed
 from optimal_smoothing.cli.data_table import TableOptions, read_table
-from optimal_smoothing.cli.messages import warn
-from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.errors import SmoothingError, warn
 
 # The arrays' names, in order of preference. A split may precede or follow, as in x_test and test_images.
 _INPUT_NAMES = ("inputs", "input", "x", "images", "image", "imgs", "data", "features", "samples", "arr_0")

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from optimal_smoothing.cli.messages import warn
 from optimal_smoothing.cli.table import Row, Table
-from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.errors import SmoothingError, warn
 
 _OTHER_LABEL_NAMES = ("labels", "y", "class", "target", "digit")
 

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from optimal_smoothing.cli.messages import warn
 from optimal_smoothing.cli.table import Row, Table
-from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.errors import SmoothingError, warn
 
 COLUMNS = ("idx", "label", "predict", "radius", "correct", "time")
 # A duration as datetime.timedelta and pandas print it, or as a spreadsheet shortens it.

@@ -20,10 +20,6 @@ def say(kind: str, message: object) -> None:
     print(f"{PROGRAM}: {kind}: {line}", file=sys.stderr)
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, SmoothingWarning, stacklevel=2)
-
-
 @contextlib.contextmanager
 def single_lines() -> Iterator[None]:
     """Say each warning once, and hold back the tracebacks that torch and Dask log before they raise."""

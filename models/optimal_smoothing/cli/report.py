@@ -12,9 +12,8 @@ from scipy import special
 
 from optimal_smoothing.cli.log_reader import Log, read_log
 from optimal_smoothing.cli.log_writer import read_settings
-from optimal_smoothing.cli.messages import warn
 from optimal_smoothing.cli.paths import prepare_output
-from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.errors import SmoothingError, warn
 
 Interval = tuple[float, float]
 _TAIL = 0.025

@@ -30,9 +30,8 @@ class _Pool:
         self.shifts, (self.values, gradients) = as_array(shifts), self.evaluate(shifts)
         unit = max(settings.gradient_bound, tolerances.LEAST_GRADIENT_UNIT / settings.sigma)
         worth = self._less_toll(self.values, self.shifts)
-        self.program = MassProgram(
-            worth, gradients, settings.gradient_bound, unit, tolerances.GRADIENT_ROW_SLACK
-        )
+        bound, slack = settings.gradient_bound, tolerances.GRADIENT_ROW_SLACK
+        self.program = MassProgram(worth, gradients, bound, unit, slack)
 
     def evaluate(self, shifts: Tensor) -> tuple[NDArray[np.float64], Floats]:
         """G_y, and the gradients of all classes (K, n d)."""
@@ -129,11 +128,9 @@ def _price(
 
     points = torch.tensor(np.concatenate(list(starts.values())), device=device)
     step = problems.first_step / 8 if problems.scanned else problems.first_step
-    summits = ascend(reduced_cost, points, problems.width, step, limits)
+    maxima = ascend(reduced_cost, points, problems.width, step, limits)
     counts = [len(own) for own in starts.values()]
-    reached = zip(
-        starts, torch.split(summits.points, counts), torch.split(summits.values, counts), strict=True
-    )
+    reached = zip(starts, torch.split(maxima.points, counts), torch.split(maxima.values, counts), strict=True)
     return [(j, shifts, float(values.max()) - mixtures[j].threshold) for j, shifts, values in reached]
 
 

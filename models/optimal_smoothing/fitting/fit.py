@@ -1,7 +1,6 @@
 """`fit`: from a trained network and labelled anchors to a smoothed classifier."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 
 from optimal_smoothing.checks import positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
-from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.errors import SmoothingError, warn
 from optimal_smoothing.fitting import gradients, subproblems, validation
 from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings
 from optimal_smoothing.paper.tracing import has_continuous_data
@@ -112,11 +111,9 @@ def fit(
         accuracy_allowance=allowance,
     )
     if (failed := report.values.count(None)) > len(anchors) / 2:
-        warnings.warn(
+        warn(
             f"At {failed} of {len(anchors)} anchors no measure was found that meets the gradient rows, so "
-            "they get no shift. Raise gradient_bound or max_shift.",
-            SmoothingWarning,
-            stacklevel=2,
+            "they get no shift. Raise gradient_bound or max_shift."
         )
     return SmoothedClassifier(Voter(classifier, sigma, sites, _measures(solutions, sites)), report)
 

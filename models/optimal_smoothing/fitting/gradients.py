@@ -71,11 +71,8 @@ class AtAnchors:
 
     def _log(self, anchor: Tensor, shifts: Tensor, classes: Tensor) -> Tensor:
         scores = self._scores(anchor, shifts)
-        logs = (
-            scores.log_softmax(dim=2)
-            if self._logits
-            else scores.clamp_min(tolerances.LEAST_PROBABILITY).log()
-        )
+        least = tolerances.LEAST_PROBABILITY
+        logs = scores.log_softmax(dim=2) if self._logits else scores.clamp_min(least).log()
         own = logs[torch.arange(len(anchor), device=logs.device), :, classes]
         return own.clamp_min(tolerances.LEAST_LOG_PROBABILITY).logsumexp(dim=1) - math.log(own.shape[1])
 

@@ -77,9 +77,8 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
         raise SmoothingError(f"{unseen}: {cause}.") from error
     for node in graph.graph.nodes:
         name = operation(node)
-        node.meta["varies"] = node.op == "placeholder" or (
-            name not in _CONSTANTS and any(map(varies, node.all_input_nodes))
-        )
+        computed = name not in _CONSTANTS and any(map(varies, node.all_input_nodes))
+        node.meta["varies"] = node.op == "placeholder" or computed
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
             raise SmoothingError(f"{describe(node, net)} draws random numbers even in eval mode.")
         if name == "detach" and varies(node):
@@ -87,9 +86,7 @@ def trace(net: nn.Module, shape: tuple[int, ...]) -> fx.GraphModule:
     graph.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
     with torch.no_grad():
         batched, apart = together(probes), torch.cat([graph(probe[None]) for probe in probes])
-    if not torch.allclose(
-        batched, apart, tolerances.TRACE_RELATIVE, tolerances.TRACE_ABSOLUTE, equal_nan=True
-    ):
+    if not batched.allclose(apart, tolerances.TRACE_RELATIVE, tolerances.TRACE_ABSOLUTE, equal_nan=True):
         raise SmoothingError(f"{unseen}: an input's result depends on its batch, or on code outside torch.")
     return graph
 

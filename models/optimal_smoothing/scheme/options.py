@@ -12,7 +12,7 @@ from torch import Tensor
 from optimal_smoothing import tolerances
 from optimal_smoothing.checks import whole
 from optimal_smoothing.classifier import Classifier, as_tensor
-from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.errors import SmoothingError, SmoothingWarning, warn
 
 
 def entropy(seed: Any) -> int:
@@ -45,10 +45,9 @@ def warn_of_coarse_rounding(inputs: Tensor, sigma: float) -> None:
     """Warn if rounding can move an input by a hundredth of sigma, which no radius allows for."""
     size = float(inputs.flatten(1).norm(dim=1).max()) if len(inputs) else 0.0
     if (rounding := size * torch.finfo(inputs.dtype).eps / 2) > tolerances.INPUT_ROUNDING * sigma:
-        warnings.warn(
+        warn(
             f"Rounding to {inputs.dtype} can move these inputs by {rounding:.2g}, beside sigma = {sigma:g}, "
             "so a radius may be too large by that much. Centre the inputs, or use a float64 model.",
-            SmoothingWarning,
             stacklevel=4,
         )
 

@@ -69,9 +69,8 @@ class FitReport:
         lines = [f"Shift: {support} ({'chosen by validation' if self.validation else 'as given'})"]
         if self.statuses:
             counts = Counter(self.statuses)
-            lines.append(
-                "Subproblems: " + ", ".join(f"{counts[s]} {s}" for s in SubproblemStatus if counts[s])
-            )
+            tally = ", ".join(f"{counts[s]} {s}" for s in SubproblemStatus if counts[s])
+            lines.append(f"Subproblems: {tally}")
             if self.gradient_bound is not None:
                 lines.append(f"Gradient rows (bound {self.gradient_bound:.4g}) bind at {self.binding_count}")
         if self.validation:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 
 from optimal_smoothing.checks import positive, squeezed, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
-from optimal_smoothing.errors import SmoothingError, SmoothingWarning
+from optimal_smoothing.errors import SmoothingError, warn
 from optimal_smoothing.scheme import confidence, files, identity, options, procedures
 from optimal_smoothing.scheme.presmoothing import Presmoothed, fitting_noise
 from optimal_smoothing.scheme.procedures import InputGroup, Prediction, Sampling, SequentialPrediction
@@ -297,10 +296,9 @@ def _warn_if_too_few_draws(sampling: Sampling, level: float, radius_in_sigmas: f
     needed = confidence.fewest_draws(radius_in_sigmas, level)
     if sampling.n < needed:
         goal = f"certify {radius_in_sigmas:.4g} sigma" if radius_in_sigmas else "answer"
-        warnings.warn(
+        warn(
             f"n = {sampling.n} is too small ever to {goal} at alpha = {sampling.alpha:g}, so every input "
             f"abstains. Even a unanimous vote needs n >= {needed:.6g}.",
-            SmoothingWarning,
             stacklevel=3,
         )
     return sampling.n < needed
