@@ -30,9 +30,8 @@ STRICT_MARGIN = 1e-10  # A margin that the residuals of the rows above cannot ha
 
 # The bracket.
 GAP = 1e-9  # Of the value: the default `tol`, ten times what the simplex method resolves.
-DUALITY_TEST_GAP = 1e-7  # Of the value: the duality checker needs bounds, not digits.
 DUALITY_GAP = 1e-6  # Of the value: a difference between the two sides that the checker calls a gap.
-CROSSED_BOUNDS = 1e-7  # Of the value: bounds that cross by more than this are both thrown away.
+SIGNIFICANT = 1e-7  # Of the value, or of a row's size: a change that is no back end's noise.
 NEAR_MISS = 1e3  # In units of `tol`: beyond it, a violation or a gap is not about to close.
 SMALL_SHARE = 1e-3  # Of a sum: a part that matters little, yet is far above rounding.
 SIZE_FLOOR = 1e-4  # Of its peers' size: the least size assumed for a quantity that happens to vanish.
@@ -47,11 +46,13 @@ FREE_BLEND = 1e-6  # Of the way to a witness: a step that leaves the point's lea
 HOPELESS_BLEND = 1e3  # Of the way to a witness: a step so long that this witness cannot serve.
 FIRST_MARGIN = 1e-4  # Of the gap that is to spare: what a second attempt at a proof first spends.
 NEAR_CONTACT = 1e-6  # Of a row's terms: a minimum this near the lowest is a centre for Taylor forms.
+LIPSCHITZ_SLACK = 1e-6  # Of a user's bound: a slope measured in floats may exceed a true one by this.
 LEAST_BOX = 1e-40  # Of a domain's width: a proof stops splitting here, which bounds its depth near 0.
 NEARLY_TIGHT = 1e-4  # Of a finite row's terms: a slack that a correction might use up.
 MENDING_REACH = 1e3  # Of the step that would mend a row: how freely a variable at 0 moves in a correction.
 VANISHING = 1e-7  # Of its old value: a number that a correction shrinks to this was meant to be 0.
 IDLE_MASS = 1e-10  # Of the largest mass: an atom that a back end's tolerances may have left behind.
+LEAST_SQUARES = 1e-10  # Of the residual: a sparse correction needs no more, since it is repeated.
 REGULAR_STEP = 1e-2  # Of Kantorovich's radius: a residual so far inside it can surely be removed.
 FULL_SUPPORT = 1e5  # Of a row's residual: a uniform mass that this residual cannot have paid for.
 
@@ -83,7 +84,6 @@ FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-in
 
 # Rounds and Newton's polish.
 ROUGH = 1e-3  # Of a violation or a margin: a search for a cut needs no more precision.
-PROGRESS = 1e-7  # Of the value, or of a row's size: a change that is no back end's noise.
 NEWTON_DAMPING = 1e-10  # On the diagonal of a scaled system: it fixes a step where the optimum is flat.
 NEWTON_BASIN = 1e-3  # Of the point's size: below this step, convergence is quadratic or is rounding.
 NEWTON_CONVERGED = 2e-8  # Of the same: the square of this step, the next one, is rounding.

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from optimal_smoothing import tolerances
 from optimal_smoothing.errors import SmoothingError
 
+Array = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
 
 def whole(value: Any, name: str, least: int = 1) -> int:
     """`value` as an int of at least `least`. A float such as 1e5 is taken if it is whole."""

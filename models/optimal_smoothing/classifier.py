@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from optimal_smoothing import exported, modules, tolerances
-from optimal_smoothing.checks import squeezed
+from optimal_smoothing.checks import Integers, squeezed
 from optimal_smoothing.errors import SmoothingError, first_line, warn
 
 Outputs = Literal["logits", "probabilities"]
@@ -222,7 +222,7 @@ def as_tensor(values: Tensor | ArrayLike, name: str = "The input") -> Tensor:
     return tensor
 
 
-def as_labels(labels: Tensor | ArrayLike, classes: int) -> NDArray[np.int64]:
+def as_labels(labels: Tensor | ArrayLike, classes: int) -> Integers:
     """`labels` as integers in the same shape, each checked to be one of 0, ..., classes - 1."""
     values = as_tensor(labels, "The label").cpu().double().numpy()
     wrong = ~np.isin(values, np.arange(classes))

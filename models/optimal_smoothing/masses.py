@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import pyomo_sip as sip
+from optimal_smoothing.checks import Array
 from optimal_smoothing.errors import SmoothingError
 
-Array = NDArray[np.float64]
 Gradients = NDArray[np.floating]
 
 _ROWS_AT_A_TIME = 20
@@ -114,6 +114,6 @@ class MassProgram:
         x, (price, *prices) = self._last.x, self._last.multipliers
         masses = np.append(x[1:], np.zeros(len(self._values) + 1 - len(x))) / x[1:].sum()
         signed = self._signs[: len(prices)] * prices / self._unit
-        multipliers = np.bincount(self._entries[: len(prices)], signed, self.gradients.shape[1])
+        multipliers = np.bincount(self._entries[: len(prices)], signed, self.gradients.shape[1]).astype(float)
         violation = max(x[0] - self._bound, 0)
         return Mixture(masses, multipliers, 2 * self._feasible - price, self._feasible, violation)

@@ -40,10 +40,8 @@ class Backend(ABC):
     noise = tols.SIMPLEX_NOISE
 
     @abstractmethod
-    def add_columns(
-        self, cost: Array, block: Matrix, lower: Array, upper: Array, cone: Cone | None = None
-    ) -> None:
-        """`block` has one row per new column."""
+    def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
+        """`block` has one row per new column, and `box` (2, columns) their lower and upper bounds."""
 
     @abstractmethod
     def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None: ...
@@ -66,12 +64,10 @@ class Stored(Backend):
         self.row_cones = np.zeros(0, object)
         self.column_cones = np.zeros(0, object)
 
-    def add_columns(
-        self, cost: Array, block: Matrix, lower: Array, upper: Array, cone: Cone | None = None
-    ) -> None:
+    def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
         self.matrix = sparse.hstack([self.matrix, sparse.csr_array(block).T], format="csr")
         self.cost = np.append(self.cost, cost)
-        self.lower, self.upper = np.append(self.lower, lower), np.append(self.upper, upper)
+        self.lower, self.upper = np.hstack([[self.lower, self.upper], box])
         self.column_cones = np.append(self.column_cones, np.full(len(cost), cone))
 
     def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:

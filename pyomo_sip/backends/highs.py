@@ -64,10 +64,8 @@ class Highs(Backend):
                 f"HiGHS refused {what}. The model's numbers may span too many orders of magnitude."
             )
 
-    def add_columns(
-        self, cost: Array, block: Matrix, lower: Array, upper: Array, cone: Cone | None = None
-    ) -> None:
-        self._require(self._model.addCols(len(cost), cost, lower, upper, *_compressed(block)), "new columns")
+    def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
+        self._require(self._model.addCols(len(cost), cost, *box, *_compressed(block)), "new columns")
 
     def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:
         rhs = np.minimum(rhs, tols.LARGEST_BOUND)

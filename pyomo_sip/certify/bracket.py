@@ -11,15 +11,15 @@ from pyomo_sip.certify.finite_rows import repair, residuals
 from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.proving import misses_violation, prove
 from pyomo_sip.certify.restoration import Restorer
-from pyomo_sip.exchange.contacts import merge
-from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
-from pyomo_sip.program.outcome import Bound, Outcome
-from pyomo_sip.program.points import Minima, Point, Samples
-from pyomo_sip.program.program import Program
+from pyomo_sip.exchange import Candidate, DomainExchange, merge
+from pyomo_sip.program import Bound, Minima, Outcome, Point, Program, Samples
 
 BETTER_BASIS = "Use a better conditioned basis, such as sip.chebyshev, rescale the model, or raise tol"
 _CONDITIONING = f"rounding errors exceed the tolerance: the model is ill-conditioned. {BETTER_BASIS}"
-_NO_PROGRESS = "the rounds stopped making progress, which suggests that the optimum is not attained or the data are noisy"
+_NO_PROGRESS = (
+    "the rounds stopped making progress, which suggests that the optimum is not attained or "
+    "the data are noisy"
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def _bound(incumbent: _Incumbent | None) -> float:
 
 
 def _error(program: Program, found: Searched, multipliers: Point) -> float:
-    """Residuals and rounding, priced at the multipliers. The factor 4 covers a value that grows like a root."""
+    """Residuals and rounding, priced at the multipliers. The 4 covers a value that grows like a root."""
     error = EPS * program.terms(found.point).objective
     for minima, measure in zip(found.minima, multipliers.measures, strict=True):
         error -= 4 * min(minima.least, 0.0) * measure.total
@@ -101,14 +101,14 @@ class Bracket:
         return self._exchange.missed_cuts(candidate) if self._prove(final=False) and not self.closed else None
 
     def missed_cuts(self, candidate: Candidate) -> Samples | None:
-        """For the last candidate of an open bracket: cuts, if a side without a witness has a narrow violation."""
+        """For the last candidate: cuts, if a side without a witness has a violation too narrow to scan."""
         for side, point in ((self.primal, candidate.point), (self.dual, candidate.multipliers)):
             if side.restorer.lacks_witness and misses_violation(side.restorer.oracle, point):
                 return self._exchange.missed_cuts(candidate)
         return None
 
     def suggested_by(self, candidate: Candidate) -> tuple[float, float]:
-        """The lower and upper bound that the candidate would give after shifts alone. They are not checked."""
+        """The lower and upper bound that shifts alone would make of the candidate. Neither is checked."""
         value = candidate.value
         return value - self.dual.shift_cost(candidate.dual), value + self.primal.shift_cost(candidate)
 
@@ -124,7 +124,7 @@ class Bracket:
         return max(guess / self._allowed_gap(candidate), 0.5 * violation)
 
     def _allowed_gap(self, candidate: Candidate) -> float:
-        """`tol` times the value. For a value near 0, `tol` times the data that make it up, but at most `tol`."""
+        """`tol` times the value. Near 0, `tol` times the data that make it up, but at most `tol`."""
         program = self._exchange.program
         data = program.dual.cost_terms(candidate.multipliers)
         if program.columns or not program.rows:
@@ -134,7 +134,7 @@ class Bracket:
         return self._tol * max(abs(candidate.value), min(scale or 1.0, 1.0))
 
     def _offer(self, candidate: Candidate) -> None:
-        """Restore both sides of a candidate. Each is kept if it is the best so far, or if together they close."""
+        """Restore both sides of a candidate. Each is kept if it is the best yet, or if the two close."""
         self.allowed = self._allowed_gap(candidate)
         primal = self.primal.restored(candidate)
         dual = None if self._exchange.scaling.lost else self.dual.restored(candidate.dual)
@@ -178,7 +178,7 @@ class Bracket:
             self._prove(final=True)
         primal, dual = self.primal.bound(last), self.dual.bound(last.dual if last else None)
         trouble = "" if self.closed else self._trouble(last)
-        if self.gap < -self.allowed - tols.CROSSED_BOUNDS * abs(primal.value):
+        if self.gap < -self.allowed - tols.SIGNIFICANT * abs(primal.value):
             primal, dual = replace(primal, value=math.inf), replace(dual, value=math.inf)
             trouble = _CONDITIONING
         return Outcome(primal, dual, allowed=self.allowed, trouble=trouble, samples=self._exchange.samples)

@@ -12,8 +12,7 @@ from scipy.sparse.linalg import lsqr
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, finite_or_zero, largest, matrix, scaled, stack, transposed, widen
 from pyomo_sip.domains.geometry import LOW_DIMENSION
-from pyomo_sip.program.points import Point, Sample
-from pyomo_sip.program.program import Family, Program, Totals
+from pyomo_sip.program import Family, Point, Program, Sample, Totals
 
 
 class Residuals(NamedTuple):
@@ -96,9 +95,8 @@ def rounded(program: Program, point: Point, digits: int) -> Point:
     for family, measure in zip(program.columns, point.measures, strict=True):
         points = measure.points
         if pieces := family.geometry.pieces:
-            width = min(
-                max(tols.SAFE_DIVISOR, *((p.upper - p.lower).max() for p in pieces)), tols.UNBOUNDED_WIDTH
-            )
+            widest = max((piece.upper - piece.lower).max() for piece in pieces)
+            width = np.clip(widest, tols.SAFE_DIVISOR, tols.UNBOUNDED_WIDTH)
             points = points.round(digits - int(np.log10(width))) + 0.0
         usable = family.geometry.contains(points) & family.basis.is_finite(points)
         measures.append(Sample(np.where(usable[:, None], points, measure.points), measure.masses).pooled())
@@ -155,7 +153,7 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
     if isinstance(whole, np.ndarray):
         step = np.linalg.lstsq(whole, wanted, rcond=tols.SOLVE_NOISE)[0]
     else:
-        step = lsqr(whole, wanted, atol=tols.STRICT_MARGIN, btol=tols.STRICT_MARGIN, iter_lim=500)[0]
+        step = lsqr(whole, wanted, atol=tols.LEAST_SQUARES, btol=tols.LEAST_SQUARES, iter_lim=500)[0]
     step, *parts = np.split(step, np.cumsum([len(reach), *(f.effect.shape[1] for f in freedoms)]))
     x = point.x + reach * step
     x[(np.abs(x) < tols.VANISHING * np.abs(point.x)) | (~program.free & (x < 0))] = 0.0

@@ -12,12 +12,8 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, dense, finite_or_zero, largest
 from pyomo_sip.certify.finite_rows import linearized, residuals
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program import editing
-from pyomo_sip.program.outcome import Bound
-from pyomo_sip.program.points import Point, Sample
-from pyomo_sip.program.program import Program
+from pyomo_sip.exchange import Context, Oracle
+from pyomo_sip.program import Bound, Point, Program, Sample, editing
 
 _MAX_ENTRIES = 4_000_000
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program.points import Minima, Point
+from pyomo_sip.exchange import Oracle
+from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.independence import independent
 from pyomo_sip.search.proof import rounding, tightened
 

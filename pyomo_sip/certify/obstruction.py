@@ -13,12 +13,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.certify.finite_rows import repair, rounded
 from pyomo_sip.certify.witness import curved_sizes, margin_program, typical_size
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.domain_exchange import DomainExchange
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program import editing
-from pyomo_sip.program.points import Point, Sample
-from pyomo_sip.program.program import Family, Program
+from pyomo_sip.exchange import Context, DomainExchange, Oracle
+from pyomo_sip.program import Family, Point, Program, Sample, Task, editing
 from pyomo_sip.rewrites.forced_zeros import divide_out, match_coefficients
 from pyomo_sip.rewrites.reduction import Reduction
 from pyomo_sip.search.independence import independent
@@ -55,14 +51,14 @@ def obstruction(oracle: Oracle) -> Obstruction | None:
     program, context = oracle.program, oracle.context
     if program.columns or not oracle.curved:
         return None
-    first, margins = DomainExchange(program, context), margin_program(program, curved_sizes(oracle))
+    first, margins = DomainExchange(Task(program), context), margin_program(program, curved_sizes(oracle))
     if first.scaling.amplification > tols.REDUCIBLE_CONDITION:
         return None
-    # On a sample, a huge x has a margin wherever it misses the forced points. In a box, that margin falls to 0.
+    # On a sample, a huge x has a margin wherever it misses the forced points. A box rules that out.
     start, usual = next(first, None), first.usual_sizes
     reach = 100 * usual * np.clip(np.abs(start.point.x / usual).max(initial=1.0) if start else 1.0, 1, 1000)
     boxed = editing.with_bounds(margins, np.arange(len(reach)), -reach, reach)
-    for candidate in islice(DomainExchange(boxed, context), _ROUNDS):
+    for candidate in islice(DomainExchange(Task(boxed), context), _ROUNDS):
         if candidate.value > tols.STRICT_MARGIN:
             break
         if candidate.value > -tols.NEARLY_NO_MARGIN:
@@ -88,14 +84,14 @@ def _gathered(family: Family, measure: Sample) -> Sample:
 
 
 def _with_value_zero(dual: Program, multipliers: Point) -> Point | None:
-    """Nearby multipliers that are feasible and have the value 0, with atoms at the roundest points that do."""
+    """Nearby multipliers that are feasible and have the value 0, with atoms at the roundest points."""
     zero = replace(editing.with_objective_row(dual, 1.0, 0.0), equal=np.append(dual.equal, True))
     measures = tuple(map(_gathered, dual.columns, multipliers.measures))
     gathered = Point(np.append(multipliers.x[:-1], 0.0), measures)
     for digits in (1, 2, 3, 5, 8, 12, None):
         point = gathered if digits is None else rounded(dual, gathered, digits)
         if (found := repair(zero, point.pruned(tols.IDLE_MASS), move_atoms=digits is None)) is not None:
-            # Two atoms on either side of a forced point meet the rows too, to second order, yet neither is forced.
+            # Atoms on both sides of a forced point meet the rows too, to second order, yet are not forced.
             count = sum(map(len, map(_gathered, dual.columns, found.measures)))
             return found if count == sum(map(len, found.measures)) else _with_value_zero(dual, found)
     return None
@@ -112,7 +108,7 @@ def _vanishes_everywhere(oracle: Oracle, i: int) -> bool:
     cost[family.support] = -mean[:-1]
     probe, size = replace(program, cost=cost, offset=-float(mean[-1])), typical_size(family, points)
     probe = editing.with_objective_row(probe, 1.0, -size - probe.offset)
-    best = next(DomainExchange(probe, oracle.context), None)
+    best = next(DomainExchange(Task(probe), oracle.context), None)
     if best is None or best.value < -tols.STRICT_MARGIN * size:
         return False
     exact = repair(dual := probe.dual, best.multipliers)

@@ -10,9 +10,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.restoration import Restorer
-from pyomo_sip.exchange.context import AUTO_WORK
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program.points import Minima, Point
+from pyomo_sip.exchange import AUTO_WORK, Oracle
+from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened, undefined
 from pyomo_sip.search.tail import tail
 
@@ -98,7 +97,7 @@ class Proof(NamedTuple):
 def prove(
     restorer: Restorer, point: Point, minima: list[Minima], found: Searched, spare: float, final: bool
 ) -> Proof:
-    """Try to prove `found`, which was restored from `point` with its `minima`, at a cost of at most `spare` in the objective.
+    """Try to prove `found`, which was restored from `point`, for at most `spare` of the objective.
 
     The first attempt keeps the margin at rounding level, and so keeps every digit. If it runs out of work,
     the next buys a margin that takes far fewer boxes. After a refutation the caller should add cuts, so only

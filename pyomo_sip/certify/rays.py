@@ -11,13 +11,8 @@ from pyomo_sip.certify.finite_rows import repair
 from pyomo_sip.certify.obstruction import forced_zeros
 from pyomo_sip.certify.proving import misses_violation, prove
 from pyomo_sip.certify.restoration import Restorer
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.domain_exchange import DomainExchange
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program import editing
-from pyomo_sip.program.outcome import Bound
-from pyomo_sip.program.points import Samples
-from pyomo_sip.program.program import Program
+from pyomo_sip.exchange import Context, DomainExchange, Oracle
+from pyomo_sip.program import Bound, Program, Samples, Task, editing
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 
 _ROUNDS = 400
@@ -46,13 +41,13 @@ def find_ray(program: Program, context: Context, seeds: Samples) -> Rays:
 
 
 def _search(directions: Program, context: Context, seeds: Samples | None) -> Rays:
-    exchange = DomainExchange(directions, context, seeds)
+    exchange = DomainExchange(Task(directions, seeds=seeds), context)
     rays = _rounds(directions, exchange)
     if not exchange.unsolved:
         return rays
     # A ray that gains very little is too long for the back end, so look for short ones instead.
-    short = _shortened(directions, exchange.scaling.units)
-    return _rounds(directions, DomainExchange(short, context, exchange.samples))
+    short = Task(_shortened(directions, exchange.scaling.units), seeds=exchange.samples)
+    return _rounds(directions, DomainExchange(short, context))
 
 
 def _rounds(directions: Program, exchange: DomainExchange) -> Rays:

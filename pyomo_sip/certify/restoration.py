@@ -14,9 +14,8 @@ from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
 from pyomo_sip.certify.shifts import Shifts
 from pyomo_sip.certify.witness import Witnesses, is_wide
-from pyomo_sip.exchange.domain_exchange import DomainExchange
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program.points import Minima, Point
+from pyomo_sip.exchange import DomainExchange, Oracle
+from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.tail import tail
 
 
@@ -35,7 +34,7 @@ class Restorer:
     ) -> Searched | None:
         """A feasible point near this one, whose exact `minima` may be given.
 
-        Its margins cover the rounding of a proof if asked, and are as much wider as `spend` of the objective buys.
+        Its margins can cover the rounding of a proof, and be as much wider as `spend` of the objective buys.
         """
         mended, rows = repair(self.program, point), self.program.rows
         if mended is None:

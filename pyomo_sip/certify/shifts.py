@@ -9,8 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pyomo_sip.arrays import entries, largest
-from pyomo_sip.program.points import Point
-from pyomo_sip.program.program import Program
+from pyomo_sip.program import Point, Program
 
 
 @dataclass(frozen=True)

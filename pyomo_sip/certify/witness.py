@@ -1,4 +1,4 @@
-"""Witnesses, or Slater points, satisfy every for-all strictly. Blending with one removes a small violation."""
+"""A witness, or Slater point, meets every for-all strictly. Blending with it removes a small violation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,13 +11,9 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.functions.graph import ONE, Form, Graph
-from pyomo_sip.program import editing
-from pyomo_sip.program.points import Point, Sample, Samples
-from pyomo_sip.program.program import Family, Program
+from pyomo_sip.exchange import Candidate, Context, DomainExchange, Oracle
+from pyomo_sip.functions import ONE, Form, Graph
+from pyomo_sip.program import Family, Point, Program, Sample, Samples, Task, editing
 
 _ROUNDS = 300
 
@@ -58,7 +54,7 @@ class _WitnessSearch(DomainExchange):
 
 def find_witness(program: Program, context: Context, seeds: Samples | None = None) -> Point | None:
     """For a `margin_program`: a feasible point whose s is substantial, or None if none is found."""
-    exchange = _WitnessSearch(program, context, seeds)
+    exchange = _WitnessSearch(Task(program, seeds=seeds), context)
     for candidate in islice(exchange, _ROUNDS):
         if -candidate.value >= 2 * tols.STRICT_MARGIN:
             holds = not any(map(len, exchange.primal.cuts(candidate.rows)))

@@ -12,11 +12,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.certify.finite_rows import rounded
 from pyomo_sip.certify.proving import cover
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program import editing
-from pyomo_sip.program.points import Point, Sample
-from pyomo_sip.program.program import Family, Program
+from pyomo_sip.exchange import Context, Oracle
+from pyomo_sip.program import Family, Point, Program, Sample, editing
 from pyomo_sip.rewrites.confinement import confine
 from pyomo_sip.rewrites.division import divide
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS, Reduction

@@ -7,5 +7,3 @@ from pyomo_sip.cones.semidefinite import Semidefinite
 
 BY_NAME: dict[str, type[Cone]] = {cone.name: cone for cone in (SecondOrder, Semidefinite)}
 """The cones that a Measure's `cone` can name."""
-
-__all__ = ["BY_NAME", "NONNEGATIVE", "ZERO", "Cone", "SecondOrder", "Semidefinite"]

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from pyomo_sip.arrays import EPS, Array
-from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions import Enclosure
 
 
 @dataclass(frozen=True)

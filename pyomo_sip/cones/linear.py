@@ -4,7 +4,7 @@ import numpy as np
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones.base import Cone
-from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions import Enclosure
 
 
 class _OfTheLine(Cone):

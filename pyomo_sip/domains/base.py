@@ -12,7 +12,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.domains import support
 from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions.graph import Form, Node
+from pyomo_sip.functions import Form, Node
 
 
 class _NotKnownYetError(Exception):

@@ -9,15 +9,13 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
-from pyomo_sip.functions.basis import span
-from pyomo_sip.functions.field import Field
-from pyomo_sip.functions.graph import Form, Node
+from pyomo_sip.functions import Field, Form, Node, span
 
 LOW_DIMENSION = 8  # up to here, Hessians are affordable
 
 
 class Conditions(NamedTuple):
-    """A piece's conditions at N points: their values (N, q), their gradients (N, q, d), and their rounding."""
+    """A piece's conditions at N points: values (N, q), gradients (N, q, d), and the values' rounding."""
 
     values: Array
     slopes: Array

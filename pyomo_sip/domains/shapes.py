@@ -12,7 +12,7 @@ from pyomo_sip.domains import support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions.graph import ONE, Form, Graph, Node, constant
+from pyomo_sip.functions import ONE, Form, Graph, Node, constant
 
 
 def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:

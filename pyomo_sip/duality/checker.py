@@ -12,10 +12,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.duality.interior import Namer, witness
 from pyomo_sip.duality.regularity import compactness, continuity
 from pyomo_sip.duality.report import DualityReport, Evidence, Finding
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.program.outcome import Outcome
-from pyomo_sip.program.program import Program
-from pyomo_sip.program.task import Task
+from pyomo_sip.exchange import Context
+from pyomo_sip.program import Outcome, Program, Task
 from pyomo_sip.solver.pipeline import solve
 
 

@@ -15,12 +15,9 @@ from pyomo_sip.certify.proving import cover
 from pyomo_sip.certify.shifts import Shifts
 from pyomo_sip.certify.witness import curved_sizes, find_witness, margin_program, typical_size
 from pyomo_sip.duality.report import Evidence, Finding
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.functions.graph import ONE
-from pyomo_sip.program.points import Point, Sample
-from pyomo_sip.program.program import Program
-from pyomo_sip.program.task import Task
+from pyomo_sip.exchange import Context, Oracle
+from pyomo_sip.functions import ONE
+from pyomo_sip.program import Point, Program, Sample, Task
 from pyomo_sip.solver.pipeline import solve
 
 Namer = Callable[[int], str]
@@ -53,9 +50,8 @@ def _strict(oracle: Oracle, feasible: Point | None, variable: Namer) -> Finding:
         endless = ([m for m in shifts.moves[i] if shifts.room(feasible, m) == np.inf] for i in curved)
         moves = [own[0] for own in endless if own]
         if len(moves) == len(curved):
-            steps = sorted(
-                {f"{'raising' if m.sign > 0 else 'lowering'} {variable(m.variable)}" for m in moves}
-            )
+            verbs = {1.0: "raising", -1.0: "lowering"}
+            steps = sorted({f"{verbs[move.sign]} {variable(move.variable)}" for move in moves})
             how = " and ".join(steps[:3]) + " and so on" * (len(steps) > 3)
             return Finding(True, "proved", f"{how} makes every for-all strict")
     sizes = curved_sizes(oracle)

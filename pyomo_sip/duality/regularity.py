@@ -6,11 +6,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.domains.composite import product
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Geometry, Piece
 from pyomo_sip.duality.report import Finding
-from pyomo_sip.functions.basis import Basis
-from pyomo_sip.functions.enclosure import Enclosure
-from pyomo_sip.functions.graph import ONE, Node
-from pyomo_sip.functions.operations import JUMPS
-from pyomo_sip.program.program import Family, Program
+from pyomo_sip.functions import JUMPS, ONE, Basis, Enclosure, Node
+from pyomo_sip.program import Family, Program
 
 _MAX_BOXES = 20_000
 

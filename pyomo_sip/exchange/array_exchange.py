@@ -1,7 +1,7 @@
 """`sip.Exchange`: the loop on plain arrays, for a caller who has an oracle of their own."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer
+from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.loop import Loop
 from pyomo_sip.exchange.master import Master, require_size
@@ -18,7 +19,7 @@ from pyomo_sip.exchange.scaling import Draft, choose_scaling
 
 @dataclass(frozen=True, eq=False)
 class Iterate:
-    """A master's solution: `x` has an entry per variable, and `multipliers` one per row, in the order added."""
+    """A master's solution. `x` has an entry per variable and `multipliers` per row, in the order added."""
 
     x: Array
     multipliers: Array
@@ -62,7 +63,7 @@ class Exchange(Loop[Iterate]):
         self._lower = np.append(self._lower, np.zeros(len(cost)))
         self._upper = np.append(self._upper, np.full(len(cost), math.inf))
         if self._started and len(block):
-            self._master.add_columns(cost, block)
+            self._master.add_columns(cost, block, None, NONNEGATIVE)
 
     def __next__(self) -> Iterate:
         with np.errstate(all="ignore"):
@@ -73,9 +74,9 @@ class Exchange(Loop[Iterate]):
 
     def _scaled_master(self, guide: Array | None) -> Master:
         backend, box = backends.create("highs"), (self._lower, self._upper)
-        free, unboxed = self._lower != 0, np.isinf(box).all(0)
+        free, unboxed = self._lower != 0, np.isinf(self._lower) & np.isinf(self._upper)
         draft = Draft(self._cost, self._matrix, self._rhs, *box, self._equal, free, unboxed, len(self._rhs))
-        master = Master(backend, choose_scaling(draft, backend.magnitude, guide=guide), self._cost, *box)
+        master = Master(backend, draft, choose_scaling(replace(draft, guide=guide), backend.magnitude))
         master.add_rows(self._matrix, self._rhs, self._equal)
         return master
 

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.program.points import Minima, Sample
+from pyomo_sip.program import Minima, Sample
 from pyomo_sip.search.searcher import Searcher
 
 

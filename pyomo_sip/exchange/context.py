@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.exchange.control import Control
-from pyomo_sip.program.program import Family
+from pyomo_sip.program import Family
 from pyomo_sip.search.proof import Budget
 from pyomo_sip.search.searcher import Searcher
 

@@ -21,13 +21,11 @@ class Round:
     upper: float
 
 
+Log = Callable[[Round], None]
+
+
 class Control:
-    def __init__(
-        self,
-        seconds: float = math.inf,
-        max_rounds: int | None = None,
-        log: Callable[[Round], None] | None = None,
-    ) -> None:
+    def __init__(self, seconds: float, max_rounds: int | None = None, log: Log | None = None) -> None:
         self.max_rounds, self._log, start = max_rounds, log, time.perf_counter()
         self.deadline = start + seconds
         self.proof_deadline = start + _PROOF_SHARE * seconds

@@ -1,18 +1,18 @@
 """A program on finitely many points of its domains, as a master; and the master's answers, as points."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pyomo_sip import backends
 from pyomo_sip.arrays import Array, Matrix, dense, stack, widen
 from pyomo_sip.backends.base import Answer
-from pyomo_sip.cones import Cone
+from pyomo_sip.cones import NONNEGATIVE, Cone
 from pyomo_sip.exchange.master import Master, require_size
 from pyomo_sip.exchange.scaling import Draft, choose_scaling
-from pyomo_sip.program.points import Point, Sample, Samples
-from pyomo_sip.program.program import Program
+from pyomo_sip.program import Point, Program, Sample, Samples
 from pyomo_sip.rewrites.bounds import Bounded
 
 
@@ -54,24 +54,15 @@ class _Axis:
         table = family.at(lines)
         return Cuts(i, lines, widen(table[:-1].T, family.support, len(self.program.cost)), -table[-1])
 
-    def kernel(self, cuts: Cuts, j: int, atoms: Sample) -> Array:
-        """The cuts' coefficients on these atoms of measure j."""
-        kernel = self.program.kernels.get((cuts.family, j))
-        if kernel is None or not len(atoms):
-            return np.zeros((len(cuts.rhs), len(atoms)))
-        table = kernel.at(cuts.sample, atoms)
-        self.program.rows[cuts.family].require_finite(table.T, cuts.sample.points)
-        return table
-
     def append(self, batch: list[Cuts], other: "_Axis") -> Matrix:
         """Record the cuts. Returns their coefficients on the variables, and then on the other axis' atoms."""
         block = stack([cuts.block for cuts in batch])
         owner = np.repeat([cuts.family for cuts in batch], [len(cuts.rhs) for cuts in batch])
         coupling = np.zeros((len(owner), len(other.owner)))
-        for cuts in batch:
-            self.samples[cuts.family] += cuts.sample
-            for j, atoms in enumerate(other.samples if cuts.family in self.program.coupled else ()):
-                coupling[np.ix_(owner == cuts.family, other.owner == j)] = self.kernel(cuts, j, atoms)
+        for i, sample in ((cuts.family, cuts.sample) for cuts in batch):
+            self.samples[i] += sample
+            for j, atoms in enumerate(other.samples if i in self.program.coupled else ()):
+                coupling[np.ix_(owner == i, other.owner == j)] = self.program.coupling(i, sample, j, atoms)
         self.owner = np.concatenate([self.owner, owner])
         return stack([block, coupling], axis=1) if len(other.owner) else block
 
@@ -89,24 +80,18 @@ class _Axis:
 
 
 class Discretization:
-    """The `first` samples choose the master's units, together with a `guide` as in `choose_scaling`."""
+    """The `first` samples choose the master's units. `options` are a Draft's `integer` and `guide`."""
 
-    def __init__(
-        self,
-        program: Program,
-        backend: str,
-        first: Samples,
-        integer: Array | None = None,
-        guide: Array | None = None,
-    ) -> None:
+    def __init__(self, program: Program, backend: str, first: Samples, **options: Any) -> None:
         self.program, solver = program, backends.create(backend)
         self._rewrite(Bounded(program), solver.conic)
         cuts, atoms = self._tabulate(first)
-        self.scaling = choose_scaling(self._draft(cuts, atoms), solver.magnitude, integer, guide)
+        draft = replace(self._draft(cuts, atoms), **options)
+        self.scaling = choose_scaling(draft, solver.magnitude)
         if len(self.scaling.mixed):  # A combination of variables cannot take their bounds.
             self._rewrite(Bounded(program, self.scaling.mixed), solver.conic)
-        bounded, rest = self._bounded, self._bounded.program
-        self.master = Master(solver, self.scaling, program.cost, bounded.lower, bounded.upper, integer)
+            draft = replace(draft, lower=self._bounded.lower, upper=self._bounded.upper)
+        self.master, rest = Master(solver, draft, self.scaling), self._bounded.program
         self._add_columns(atoms, first=True)
         if len(rest.rhs):
             self.master.add_rows(self._finite_rows(atoms), rest.rhs, rest.equal)
@@ -140,7 +125,7 @@ class Discretization:
     def _draft(self, cuts: list[Cuts], atoms: list[Cuts]) -> Draft:
         program, blocks = self._bounded.program, [self._finite_rows(atoms)]
         for part in cuts:
-            kernels = [self.rows.kernel(part, other.family, other.sample) for other in atoms]
+            kernels = [program.coupling(part.family, part.sample, a.family, a.sample) for a in atoms]
             blocks.append(stack([part.block, *kernels], axis=1) if atoms else part.block)
         tight = [np.full(len(part.rhs), not program.rows[part.family].cone.inequality) for part in cuts]
         free = [np.full(len(part.rhs), not program.columns[part.family].cone.inequality) for part in atoms]
@@ -175,10 +160,11 @@ class Discretization:
     def _add_columns(self, atoms: list[Cuts], first: bool = False) -> None:
         """An atom is minus a row of the dual. The `first` ones come before there are any rows."""
         for part in atoms:
-            block, cone = -self.columns.append([part], self.rows), self.columns.whole_cone(part.family)
-            free, counts = self.program.columns[part.family].cone.equality, {part.family: len(part.rhs)}
-            block = block[:, :0] if first else block
-            self.master.add_columns(-part.rhs, block, free, counts, cone and cone.dual)
+            block, cone = -self.columns.append([part], self.rows), self.program.columns[part.family].cone
+            # A back end without cones gets a mass as nonnegative amounts of the cone's cuts.
+            masses = cone.dual if cone.linear or self.columns.conic else NONNEGATIVE
+            block, counts = block[:, :0] if first else block, {part.family: len(part.rhs)}
+            self.master.add_columns(-part.rhs, block, counts, masses)
 
     def drop(self, dropped: Array) -> None:
         """Remove the marked sampled rows."""

@@ -14,8 +14,7 @@ from pyomo_sip.exchange.context import Context
 from pyomo_sip.exchange.discretization import Discretization
 from pyomo_sip.exchange.loop import Loop
 from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program.points import Minima, Point, Sample, Samples
-from pyomo_sip.program.program import Program
+from pyomo_sip.program import Minima, Point, Sample, Samples, Task
 
 _IDLE_ROUNDS = 4
 _MAX_COUPLED = 600_000
@@ -52,18 +51,11 @@ class Candidate:
 
 
 class DomainExchange(Loop[Candidate]):
-    """`status` is known when a candidate is yielded, so a caller can tell the last one. `method` is as in
-    `sip.solve`, and `guide` as in `choose_scaling`."""
+    """`status` is known when a candidate is yielded, so a caller can tell the last one."""
 
-    def __init__(
-        self,
-        program: Program,
-        context: Context,
-        seeds: Samples | None = None,
-        method: str = "exchange",
-        guide: Array | None = None,
-    ) -> None:
-        self.program, self.context, self.method, self._guide = program, context, method, guide
+    def __init__(self, task: Task, context: Context, method: str = "exchange") -> None:
+        program, seeds = task.program, task.seeds
+        self.program, self.context, self.method, self._guide = program, context, method, task.guide
         self.primal, self.dual = Oracle(program, context), Oracle(program.dual, context)
         self.candidate: Candidate | None = None
         rows = self.primal.first_cuts(seeds.rows if seeds else None, method == "grid")
@@ -130,7 +122,7 @@ class DomainExchange(Loop[Candidate]):
     def _out_of_patience(self, violation: float) -> bool:
         """Whether many rounds have passed since the violation last fell well, or the value last moved."""
         moved = not abs(self._value - self._value_then) <= tols.GAP * abs(self._value)
-        if violation < 0.7 * self._least_violation or (moved and violation > tols.PROGRESS):
+        if violation < 0.7 * self._least_violation or (moved and violation > tols.SIGNIFICANT):
             self._least_violation = min(violation, self._least_violation)
             self._value_then, self._waited = self._value, 0
         else:
@@ -155,7 +147,7 @@ class DomainExchange(Loop[Candidate]):
         ages[: len(self._ages)] = self._ages
         ages[: len(idle)] = (ages[: len(idle)] + 1) * idle
         ages[: self._first], self._ages = 0, ages
-        risen = self._value > self._dropped_at + tols.PROGRESS * abs(self._value)
+        risen = self._value > self._dropped_at + tols.SIGNIFICANT * abs(self._value)
         if risen and ages.max(initial=0) > _IDLE_ROUNDS:
             kept = [f.cone.equality or bool(axis.whole_cone(i)) for i, f in enumerate(self.program.rows)]
             dropped, self._dropped_at = (ages > _IDLE_ROUNDS) & ~np.array(kept)[axis.owner], self._value

@@ -61,4 +61,5 @@ def _same(a: Answer, b: Answer) -> bool:
     """Whether the rows and columns that were added between two answers changed nothing."""
     if a.x is None or a.y is None or b.x is None or b.y is None:
         return False
-    return all(np.array_equal(*(np.trim_zeros(v, "b") for v in pair)) for pair in ((a.x, b.x), (a.y, b.y)))
+    pairs = (a.x, b.x), (a.y, b.y)
+    return all(np.array_equal(old, new[: len(old)]) and not new[len(old) :].any() for old, new in pairs)

@@ -9,7 +9,7 @@ from pyomo_sip.arrays import Array, Matrix, largest, reciprocal, scaled, stack
 from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
-from pyomo_sip.exchange.scaling import Scaling
+from pyomo_sip.exchange.scaling import Draft, Scaling
 
 MAX_ENTRIES = 60_000_000
 
@@ -19,9 +19,8 @@ Counts = Mapping[int, int]
 
 def require_size(entries: int, remedy: str) -> None:
     if entries > MAX_ENTRIES:
-        raise SipError(
-            f"The finite master would have {entries:.2g} entries; the limit is {MAX_ENTRIES:.0g}. {remedy}"
-        )
+        limit = f"the limit is {MAX_ENTRIES:.0g}"
+        raise SipError(f"The finite master would have {entries:.2g} entries; {limit}. {remedy}")
 
 
 class _Scales:
@@ -56,24 +55,16 @@ class Master:
     new to solve.
     """
 
-    def __init__(
-        self,
-        backend: Backend,
-        scaling: Scaling,
-        cost: Array,
-        lower: Array,
-        upper: Array,
-        integer: Array | None = None,
-    ) -> None:
+    def __init__(self, backend: Backend, draft: Draft, scaling: Scaling) -> None:
+        """It starts with the draft's variables, and with no rows."""
         self.backend, self.scaling, self.changed = backend, scaling, True
         self._rows, self._columns = _Scales(), _Scales()
         self._cost_factor = backend.magnitude * float(reciprocal(np.array(scaling.price)))
-        self._ends = lower / scaling.units, upper / scaling.units
+        self._box = np.array([draft.lower, draft.upper]) / scaling.units
         # No back end takes a problem without columns, so a variable that is fixed at 0 comes first.
-        self._integer = None if integer is None else np.append(False, integer)
-        cost = np.append(0.0, scaling.columns(cost[None])) * self._cost_factor
-        lower, upper = (np.append(0.0, end) for end in self._ends)
-        backend.add_columns(cost, np.zeros((len(cost), 0)), lower, upper)
+        self._integer = None if draft.integer is None else np.append(False, draft.integer)
+        cost = np.append(0.0, scaling.columns(draft.cost[None, : len(draft.lower)])) * self._cost_factor
+        backend.add_columns(cost, np.zeros((len(cost), 0)), np.hstack([np.zeros((2, 1)), self._box]))
 
     def add_rows(
         self, block: Matrix, rhs: Array, equal: Array, counts: Counts | None = None, cone: Cone | None = None
@@ -86,22 +77,15 @@ class Master:
         self.backend.add_rows(scaled(block, factors), rhs * factors, equal, cone)
         self.changed = True
 
-    def add_columns(
-        self,
-        cost: Array,
-        block: Matrix,
-        free: bool = False,
-        counts: Counts | None = None,
-        cone: Cone | None = None,
-    ) -> None:
-        """A variable per row of the block. They are >= 0, unless they are `free` or are vectors in a `cone`."""
+    def add_columns(self, cost: Array, block: Matrix, counts: Counts | None, cone: Cone) -> None:
+        """A variable per row of the block. Consecutive ones make up vectors in the cone."""
         block, done = scaled(block, columns=self._rows.factors), len(self._columns.factors)
         planned = self.scaling.atom_units[done : done + len(cost)]
         sizes = 0.5 / planned if len(planned) else largest(block, 1)
-        factors = self._columns.extend(sizes, cost, counts, cone)
-        lower, upper = np.full(len(cost), -np.inf if free or cone else 0.0), np.full(len(cost), np.inf)
-        cost = cost * factors * self._cost_factor
-        self.backend.add_columns(cost, scaled(block, factors), lower, upper, cone)
+        whole = None if cone.linear else cone
+        factors = self._columns.extend(sizes, cost, counts, whole)
+        box = np.repeat([[0.0 if cone.inequality else -np.inf], [np.inf]], len(cost), axis=1)
+        self.backend.add_columns(cost * factors * self._cost_factor, scaled(block, factors), box, whole)
         self.changed = True
 
     def drop_rows(self, dropped: Array) -> None:
@@ -118,8 +102,8 @@ class Master:
         x = np.append(self.scaling.values(z), answer.x[first.stop :] * self._columns.factors)
         if answer.y is None or answer.reduced is None:
             return Answer(answer.status, x, bound=bound)
-        # Far from its bound, a variable's reduced cost is the back end's error, which that bound would magnify.
+        # Far from its bound, a reduced cost is only the back end's error, which that bound would magnify.
         reduced = answer.reduced[first]
-        near = np.abs(z - np.where(reduced > 0, *self._ends)) <= 1 + np.abs(z)
+        near = np.abs(z - np.where(reduced > 0, *self._box)) <= 1 + np.abs(z)
         y, reduced = answer.y * self._rows.factors, reduced * near / self.scaling.units
         return Answer(answer.status, x, y / self._cost_factor, reduced / self._cost_factor, bound)

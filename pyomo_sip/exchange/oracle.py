@@ -10,9 +10,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.domains.sampling import grid
 from pyomo_sip.exchange.context import Context
-from pyomo_sip.functions.field import Field
-from pyomo_sip.program.points import Minima, Point, Sample
-from pyomo_sip.program.program import Program
+from pyomo_sip.functions import Field
+from pyomo_sip.program import Minima, Point, Program, Sample
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.searcher import Searcher
 
@@ -66,7 +65,7 @@ class Oracle:
         return Margin(families, Field([stacked]))
 
     def search(self, point: Point, hints: Sequence[Sample | Minima] = (), rough: float = 0.0) -> list[Minima]:
-        """Each family's local minima, also from the points of its `hints`, to the share `rough` of a violation."""
+        """Each family's local minima, also from its `hints`, found to the share `rough` of a violation."""
         found: dict[int, Minima] = {}
         for group in self.groups:
             starts: list[Array] = [hints[i].points for i in group.members] if hints else []

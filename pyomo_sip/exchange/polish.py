@@ -22,7 +22,7 @@ from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
 from pyomo_sip.exchange.oracle import Group, Oracle
 from pyomo_sip.exchange.scaling import Scaling
-from pyomo_sip.program.points import Point, Sample, Samples
+from pyomo_sip.program import Point, Sample, Samples
 from pyomo_sip.search.tangent import tangent
 
 MAX_SIZE = 1400
@@ -225,7 +225,7 @@ class Newton:
         return length
 
     def converges(self) -> bool:
-        """Take steps until they are down to rounding. False if they grow, or a multiplier has the wrong sign."""
+        """Take steps until they are down to rounding. False if they grow, or a multiplier is negative."""
         if not self.contacts or len(self.multipliers) + len(self.x) > MAX_SIZE:
             return False
         last = np.inf

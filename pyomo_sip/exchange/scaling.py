@@ -18,6 +18,7 @@ class Draft:
     Its first `finite` rows are given, and the rest are samples of for-alls. `tight` marks the rows whose
     right side forces either sign, and `free` the columns that take either. The `mixable` variables may be
     replaced by combinations of themselves. `far` says that some samples lie far out in unbounded domains.
+    `integer` variables keep the unit 1. A `guide` is an earlier solution, whose sizes overrule the data's.
     """
 
     cost: Array
@@ -30,6 +31,8 @@ class Draft:
     mixable: Array
     finite: int
     far: bool = False
+    integer: Array | None = None
+    guide: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -67,14 +70,10 @@ class Scaling:
         return z * self.units
 
 
-def choose_scaling(
-    draft: Draft, magnitude: float, integer: Array | None = None, guide: Array | None = None
-) -> Scaling:
-    """A scaling in which the entries are near 1, and the solution is near the back end's `magnitude`.
-
-    Integer variables keep the unit 1. A `guide` is an earlier solution, whose sizes overrule the data's.
-    """
-    n, units = len(draft.lower), _units(draft, integer, guide) / (magnitude if integer is None else 1.0)
+def choose_scaling(draft: Draft, magnitude: float) -> Scaling:
+    """A scaling in which the entries are near 1, and the solution is near the back end's `magnitude`."""
+    n, integer = len(draft.lower), draft.integer
+    units = _units(draft) / (magnitude if integer is None else 1.0)
     price, costs = _price(draft.cost * units, draft.free), np.abs(draft.cost)
     if integer is None:
         dearest = tols.COST_RANGE * price
@@ -83,12 +82,12 @@ def choose_scaling(
     return _orthogonalized(plain, draft, np.flatnonzero(draft.mixable & (integer is None or ~integer)))
 
 
-def _units(draft: Draft, integer: Array | None, guide: Array | None) -> Array:
+def _units(draft: Draft) -> Array:
     """Equilibrates rows and columns in turn, and then scales all columns together by the solution's size."""
     n, block, cost = len(draft.lower), abs(draft.matrix), draft.cost[: len(draft.lower)]
-    fixed = np.zeros(block.shape[1], bool)
+    fixed, integer, guide = np.zeros(block.shape[1], bool), draft.integer, draft.guide
     fixed[:n] = False if integer is None else integer
-    rows = first = _row_factors(draft, guide)
+    rows = first = _row_factors(draft)
     for _ in range(2):
         units = np.where(fixed, 1.0, reciprocal(largest(scaled(block, rows), 0)))
         sizes = largest(scaled(block, columns=units), 1)
@@ -110,9 +109,9 @@ def _units(draft: Draft, integer: Array | None, guide: Array | None) -> Array:
     return units / reciprocal(np.array(_solution_size(reach, tight, sampled)))
 
 
-def _row_factors(draft: Draft, guide: Array | None) -> Array | None:
+def _row_factors(draft: Draft) -> Array | None:
     """Weights of the rows for the first pass of the equilibration, where equal ones would mislead."""
-    if guide is not None:
+    if (guide := draft.guide) is not None:
         sizes = np.append(np.abs(guide), np.zeros(len(draft.cost) - len(guide)))
         terms = abs(draft.matrix) @ sizes + np.abs(draft.rhs)
         floor = tols.ROW_FLOOR * np.median(terms[terms > 0]) if terms.any() else 0.0

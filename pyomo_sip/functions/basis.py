@@ -19,8 +19,7 @@ _MAX_STEPS = 2000
 
 
 class Breaks(NamedTuple):
-    """The places of kinks (k,), and of jumps (j, 5). A jump's place is itself rounded, so it comes with the two
-    floats on either side."""
+    """Kinks (k,), and jumps (j, 5). A jump's place is rounded, so it comes with two floats on each side."""
 
     kinks: Array
     jumps: Array
@@ -86,7 +85,7 @@ class Basis:
         return table
 
     def jets(self, points: Any, d: int, order: int) -> Any:
-        """(len(self), J, N) jets in the first d coordinates, at points or over the boxes of an `Enclosure`."""
+        """Jets (len(self), J, N) in the first d coordinates, at points or over an `Enclosure` of boxes."""
         _, size, wanted = self._tape
         count, batch = points.shape[0], max(16, _TABLE_ENTRIES // (size * jet_size(d, order)))
         if count <= batch:

@@ -75,7 +75,7 @@ class BlackBox:
         centre, radius = arguments.middle()
         reach = np.linalg.norm(radius, axis=0) * (1 + (len(radius) + 4) * EPS)
         values, steps = self.values(centre), np.linalg.norm(np.diff(centre), axis=0)
-        excess = np.abs(np.diff(values)) - (1 + tols.FIRST_DIFFERENCE) * self.lipschitz[:, None] * steps
+        excess = np.abs(np.diff(values)) - (1 + tols.LIPSCHITZ_SLACK) * self.lipschitz[:, None] * steps
         if (excess > tols.NEGLIGIBLE * np.abs(values).max(initial=0.0)).any():
             raise SipError(
                 f"Function '{self.name}' changes faster than its Lipschitz bound allows. Correct the "

@@ -200,7 +200,7 @@ def _choice(test: Any, relation: str, then: Any, otherwise: Any) -> Any:
 
 
 class Tape(NamedTuple):
-    """The steps that fill a table of `size` nodes, and the places in it of the functions that were asked for."""
+    """The steps that fill a table of `size` nodes, and where in it the wanted functions stand."""
 
     steps: list[Step]
     size: int

@@ -7,8 +7,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.duality.checker import check
 from pyomo_sip.duality.report import DualityReport
-from pyomo_sip.exchange.context import Context, Settings
-from pyomo_sip.exchange.control import Control
+from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.dualizing import require_dual
 from pyomo_sip.interface.solving import check_options, default_backend
@@ -30,7 +29,7 @@ def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityRepo
                 return f"the mass row '{source.component.name}'"
         return f"the row '{source.component.name}'"
 
-    settings = Settings(backend=default_backend(program), tol=tols.DUALITY_TEST_GAP)
+    settings = Settings(backend=default_backend(program), tol=tols.SIGNIFICANT)  # Bounds matter, not digits.
     context = Context(settings, Control(seconds, max_rounds=12 if program.kernels else None))
     with np.errstate(all="ignore"):
         return check(program, compiled.sense, context, lambda j: f"'{compiled.variables[j].name}'", row)

@@ -10,8 +10,7 @@ import pyomo.environ as pyo
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.modeling.measure import Atoms
-from pyomo_sip.program.points import Point, Sample
-from pyomo_sip.program.program import Family, Program
+from pyomo_sip.program import Family, Point, Program, Sample
 
 
 @dataclass(frozen=True)

@@ -13,39 +13,25 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
 
-from pyomo_sip.arrays import Matrix, dense, matrix
+from pyomo_sip.arrays import Matrix, dense, matrix, scaled
 from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.domains.geometry import NOWHERE
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions.basis import Basis
-from pyomo_sip.functions.graph import ONE, Form, Node, ancestors, number
+from pyomo_sip.functions import ONE, Basis, Form, Node, ancestors, number
 from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
 from pyomo_sip.modeling.resolve import ModelReader
 from pyomo_sip.modeling.translate import ConeTerm, Linear, Translator, UnsupportedError, times, translating
-from pyomo_sip.program.program import Family, Kernel, Program
+from pyomo_sip.program import Family, Kernel, Program
 
-_KNOWN = {
-    pyo.Block,
-    pyo.Constraint,
-    pyo.Objective,
-    pyo.Var,
-    pyo.Param,
-    pyo.Set,
-    pyo.RangeSet,
-    pyo.SetOf,
-    pyo.Expression,
-    pyo.Suffix,
-    pyo.BuildAction,
-    pyo.BuildCheck,
-    pyo.ExternalFunction,
-    pyo.BooleanVar,
-    Index,
-    Measure,
-}
+_DATA = {pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Suffix, pyo.BuildAction, pyo.BuildCheck, pyo.Block}
+_READ_IN_EXPRESSIONS = {pyo.Var, pyo.BooleanVar, pyo.Expression, pyo.ExternalFunction, Index}
 _COST = -1
+
+Inputs = tuple[Node, ...]
+_Cell = tuple[int, int, Form]  # a row of a table, an entry of the cone, and the function there
 
 
 def compile_model(model: Any) -> Compiled:
@@ -74,7 +60,7 @@ class _Compiler:
         found: dict[Any, list[Any]] = {pyo.Objective: [], pyo.Constraint: [], Measure: []}
         for block in self.model.block_data_objects(active=True):
             for component in block.component_map().values():
-                if component.ctype in found or component.ctype not in _KNOWN:
+                if component.ctype not in _DATA and component.ctype not in _READ_IN_EXPRESSIONS:
                     self._collect(component, found)
         objectives = list({id(o): o for o in found[pyo.Objective]}.values())
         if len(objectives) > 1:
@@ -241,11 +227,11 @@ class _Compiler:
             self._finite_row({j: -1.0}, -upper, False, Source(variable, "upper", -self.sense))
         return lower != 0
 
-    def _measure_inputs(self, j: int) -> tuple[Node, ...]:
+    def _measure_inputs(self, j: int) -> Inputs:
         indices = self.translator.measures[j].parent_component().indices
         return self.translator.inside(indices).inputs(indices)
 
-    def _require_inputs(self, nodes: Sequence[Node], inputs: tuple[Node, ...]) -> None:
+    def _require_inputs(self, nodes: Sequence[Node], inputs: Inputs) -> None:
         known = set(inputs)
         for node in nodes:
             if node.op == "input" and node not in known:
@@ -255,21 +241,14 @@ class _Compiler:
                     "...) or an integral."
                 )
 
-    def _basis(self, functions: Iterable[Any], inputs: tuple[Node, ...]) -> Basis:
+    def _basis(self, functions: Iterable[Any], inputs: Inputs) -> Basis:
         key = frozenset(functions) - {ONE}, inputs
         if key not in self.bases:
             self.bases[key] = basis = Basis(key[0], inputs)
             self._require_inputs(basis.nodes, inputs)
         return self.bases[key]
 
-    def _tabulate(
-        self,
-        cells: list[tuple[int, int, Form]],
-        height: int,
-        size: int,
-        inputs: tuple[Node, ...],
-        sign: float = 1.0,
-    ) -> tuple[Basis, Matrix]:
+    def _tabulate(self, cells: list[_Cell], height: int, size: int, inputs: Inputs) -> tuple[Basis, Matrix]:
         """A basis for the forms, and a matrix that has each form's weights at its (row, entry)."""
         forms = [form for _, _, form in cells]
         functions = list(chain.from_iterable(forms))
@@ -280,7 +259,6 @@ class _Compiler:
             columns += len(basis) * np.repeat(np.array([entry for _, entry, _ in cells], np.intp), lengths)
         values = np.fromiter(chain.from_iterable(map(dict.values, forms)), float, len(functions))
         _require_finite([values.sum()])
-        values = values if sign == 1 else np.where(rows == height - 1, values, -values)
         return basis, matrix(rows, columns, values, (height, size * len(basis)))
 
     def _family(self, source: Source, indices: Sequence[Index], cone: Cone, entries: list[Linear]) -> None:
@@ -288,7 +266,7 @@ class _Compiler:
         inputs = self.translator.inputs(indices)
         support = sorted({j for entry in entries for j, form in entry.items() if j.__class__ is int and form})
         local: dict[Any, int] = {key: k for k, key in enumerate([*support, ONE])}
-        cells, coupled = [], dict[int, list[tuple[int, int, Form]]]()
+        cells, coupled = [], dict[int, list[_Cell]]()
         for k, entry in enumerate(entries):
             for key, form in entry.items():
                 if key.__class__ is tuple:
@@ -315,7 +293,8 @@ class _Compiler:
         support = sorted(integrands.keys() - {_COST})
         local = {row: k for k, row in enumerate([*support, _COST])}
         cells = [(local[row], k, form) for row, forms in integrands.items() for k, form in forms.items()]
-        basis, table = self._tabulate(cells, len(local), parent.cone.size, self._measure_inputs(j), sign=-1.0)
+        basis, table = self._tabulate(cells, len(local), parent.cone.size, self._measure_inputs(j))
+        table = scaled(table, np.append(-np.ones(len(support)), 1.0))  # the reduced cost c - y . a
         geometry = self.reader.geometry(parent.indices)
         users = [self.finite[row].component.name for row in support[:4]]
         where = f" (in {', '.join(map(repr, users))}{', ...' * (len(support) > 4)})" if users else ""

@@ -15,8 +15,7 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.writer import in_cone, relation, unscaled
-from pyomo_sip.program.points import Sample
-from pyomo_sip.program.program import Family
+from pyomo_sip.program import Family, Sample
 
 MAX_TERMS = 20_000_000
 _OBJECTIVE = -1
@@ -77,9 +76,8 @@ class _GridWriter:
         if count + sum(len(self.cuts[i]) * len(self.atoms[j]) for i, j in program.kernels) > MAX_TERMS:
             raise SipError(f"The discretised model would have more than {MAX_TERMS} terms. Use fewer points.")
         self.tables = {family: family.at(sample) for family, sample in pairs}
-        self.kernels = {(i, j): k.at(self.cuts[i], self.atoms[j]) for (i, j), k in program.kernels.items()}
-        for (i, _), table in self.kernels.items():
-            program.rows[i].require_finite(table.T, self.cuts[i].points)
+        cuts, atoms = self.cuts, self.atoms
+        self.kernels = {(i, j): program.coupling(i, cuts[i], j, atoms[j]) for i, j in program.kernels}
 
     def write(self) -> None:
         compiled = self.compiled
@@ -137,7 +135,7 @@ class _GridWriter:
 
 
 def _masses(measure: Any, family: Family, sample: Sample) -> list[Any]:
-    """A variable for each entry of each packed mass. A matrix has sqrt(2) times its entries off the diagonal."""
+    """A variable for each entry of each packed mass, so with sqrt(2) off a matrix's diagonal."""
     cone = family.cone.dual
     variable = pyo.Var(range(len(sample)), within=pyo.NonNegativeReals if cone.inequality else pyo.Reals)
     masses = list(_beside(measure, "grid", variable, family, sample).values())

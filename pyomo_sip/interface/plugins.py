@@ -99,9 +99,8 @@ class SipSolver(SolverBase):
         results.timing_info.start_timestamp = datetime.datetime.now(datetime.UTC)
         result = solve(model, tee=config.tee, load_solutions=False, **chosen)
         minimizing = result._readout.compiled.sense > 0
-        feasible = result.status is Status.UNBOUNDED or math.isfinite(
-            result.upper if minimizing else result.lower
-        )
+        own_side, other_side = (result.upper, result.lower) if minimizing else (result.lower, result.upper)
+        feasible = result.status is Status.UNBOUNDED or math.isfinite(own_side)
         results.termination_condition = _CONDITIONS[result.status]
         for cause, condition in _LIMITS.items():
             if result.status is Status.LIMIT and cause in result.message:
@@ -111,8 +110,7 @@ class SipSolver(SolverBase):
             results.solution_status = SolutionStatus.feasible if feasible else SolutionStatus.infeasible
         if result.status is Status.OPTIMAL:
             results.solution_status = SolutionStatus.optimal
-        results.incumbent_objective = result.objective
-        results.objective_bound = result.lower if minimizing else result.upper
+        results.incumbent_objective, results.objective_bound = result.objective, other_side
         results.solver_name, results.solver_version, results.solver_config = "sip", self.version(), config
         results.timing_info.wall_time, results.extra_info.result = result.seconds, result
         results.solution_loader = _Loader(model, result)

@@ -13,10 +13,10 @@ from pyomo.common.collections import ComponentMap
 from pyomo.core.staleflag import StaleFlagManager
 
 from pyomo_sip.errors import SipError
-from pyomo_sip.exchange.control import Round
+from pyomo_sip.exchange import Round
 from pyomo_sip.interface.compiled import Compiled, to_atoms
 from pyomo_sip.interface.violations import Violation, Violations
-from pyomo_sip.program.points import Density, Point
+from pyomo_sip.program import Density, Point
 
 _logger = logging.getLogger("pyomo_sip")
 

@@ -4,7 +4,7 @@ import math
 import numbers
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal, TextIO
 
@@ -14,17 +14,13 @@ from pyomo.common.collections import ComponentMap
 from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
 from pyomo_sip.errors import SipError
-from pyomo_sip.exchange.context import Context, Settings
-from pyomo_sip.exchange.control import Control, Round
-from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.exchange import Context, Control, Log, Oracle, Settings
 from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
-from pyomo_sip.program.outcome import Outcome
-from pyomo_sip.program.program import Program
-from pyomo_sip.program.task import Task
+from pyomo_sip.program import Outcome, Program, Task
 from pyomo_sip.solver import pipeline
 
 _METHODS = ("exchange", "cutting_plane", "grid")
@@ -77,7 +73,8 @@ def solve(
         backend = default_backend(compiled.program)
     elif backend not in ("highs", "clarabel"):
         backends.create(backend)
-    streams = list(tee) if isinstance(tee, Sequence) else [sys.stdout if tee is True else tee] * bool(tee)
+    tee = sys.stdout if tee is True else tee
+    streams: list[Any] = list(tee) if isinstance(tee, Sequence) else [tee] if tee else []
     settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
     seconds -= time.perf_counter() - start
     context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
@@ -107,7 +104,7 @@ def default_backend(program: Program) -> str:
     return "highs" if all(family.cone.linear for family in program.rows + program.columns) else "clarabel"
 
 
-def _printer(streams: list[Any]) -> Callable[[Round], None]:
+def _printer(streams: list[Any]) -> Log:
     def write(line: str) -> None:
         for stream in streams:
             print(line, file=stream, flush=True)
@@ -168,7 +165,17 @@ def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float
     elif outcome.primal.ray is not None:
         lower, upper, certificate = -math.inf, -math.inf, readout.values(outcome.primal.ray)
     lower, upper = (lower, upper) if sense > 0 else (-upper, -lower)
-    bracket, control = (float(lower) + 0.0, float(upper) + 0.0), context.control
-    claim = violations.of_families().amount if violations else None, bool(outcome.proved), message
-    effort = control.rounds, time.perf_counter() - start
-    return Result(status, objective, *bracket, *claim, *effort, certificate, tuple(control.history), readout)
+    return Result(
+        status,
+        objective,
+        lower=float(lower) + 0.0,
+        upper=float(upper) + 0.0,
+        violation=violations.of_families().amount if violations else None,
+        proved=bool(outcome.proved),
+        message=message,
+        rounds=context.control.rounds,
+        seconds=time.perf_counter() - start,
+        certificate=certificate,
+        history=tuple(context.control.history),
+        _readout=readout,
+    )

@@ -7,14 +7,12 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.proving import worst_points
-from pyomo_sip.exchange.context import Context, Settings
-from pyomo_sip.exchange.control import Control
-from pyomo_sip.exchange.oracle import Oracle
+from pyomo_sip.exchange import Context, Control, Oracle, Settings
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.solving import check_options
 from pyomo_sip.interface.violations import Violation, Violations
-from pyomo_sip.program.points import Point
+from pyomo_sip.program import Point
 
 
 @dataclass(frozen=True, eq=False)

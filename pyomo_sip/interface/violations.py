@@ -7,7 +7,7 @@ import numpy as np
 
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.program.points import Minima, Point
+from pyomo_sip.program import Minima, Point
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.program.outcome import Outcome
-from pyomo_sip.program.points import Sample, Samples
-from pyomo_sip.program.program import Family
+from pyomo_sip.program import Family, Outcome, Sample, Samples
 
 _MOST = 2000
 _contacts: "weakref.WeakKeyDictionary[Any, dict[tuple[int, str], Sample]]" = weakref.WeakKeyDictionary()

@@ -8,8 +8,7 @@ from pyomo.core.expr import relational_expr as relational
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones import Cone
-from pyomo_sip.functions.basis import Basis
-from pyomo_sip.functions.graph import ONE, Form, Node, Summand
+from pyomo_sip.functions import ONE, Basis, Form, Node, Summand
 from pyomo_sip.modeling import cones as terms
 from pyomo_sip.modeling.nodes import Output
 

@@ -11,9 +11,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.domains.base import held
 from pyomo_sip.domains.shapes import Box
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions import black_box
-from pyomo_sip.functions.black_box import BlackBox
-from pyomo_sip.functions.polynomials import Polynomials
+from pyomo_sip.functions import BlackBox, Polynomials, black_box
 from pyomo_sip.modeling.index import IndexData
 from pyomo_sip.modeling.nodes import Output, leaves
 from pyomo_sip.modeling.resolve import ModelReader, evaluate, ordinary_points

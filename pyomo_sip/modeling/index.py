@@ -39,13 +39,18 @@ class _Equality(_Undecided, EqualityExpression):
     __slots__ = ()
 
 
-def _explained(relation: Any) -> Any:
-    """The relation, such that `if m.t < 1` gets an error that says what to write instead."""
-    if type(relation) not in (InequalityExpression, EqualityExpression) or relation.is_potentially_variable():
+def _explained(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Pyomo's comparison, such that `if m.t < 1` gets an error that says what to write instead."""
+
+    def explained(index: Any, other: Any) -> Any:
+        relation = compare(index, other)
+        if type(relation) is EqualityExpression and not relation.is_potentially_variable():
+            return _Equality(relation.args)
+        if type(relation) is InequalityExpression and not relation.is_potentially_variable():
+            return _Inequality(relation.args, relation.strict)
         return relation
-    if isinstance(relation, EqualityExpression):
-        return _Equality(relation.args)
-    return _Inequality(relation.args, relation.strict)
+
+    return explained
 
 
 class IndexData(ComponentData, NumericValue):
@@ -90,20 +95,9 @@ class IndexData(ComponentData, NumericValue):
             raise SipError(f"numpy.{ufunc.__name__} cannot take the index '{self.name}'. {SYMBOLIC}")
         return NumericValue.__array_ufunc__(self, ufunc, method, *inputs, **options)
 
-    def __eq__(self, other: Any) -> Any:
-        return _explained(NumericValue.__eq__(self, other))
-
-    def __lt__(self, other: Any) -> Any:
-        return _explained(NumericValue.__lt__(self, other))
-
-    def __le__(self, other: Any) -> Any:
-        return _explained(NumericValue.__le__(self, other))
-
-    def __gt__(self, other: Any) -> Any:
-        return _explained(NumericValue.__gt__(self, other))
-
-    def __ge__(self, other: Any) -> Any:
-        return _explained(NumericValue.__ge__(self, other))
+    __eq__ = _explained(NumericValue.__eq__)
+    __lt__, __le__ = _explained(NumericValue.__lt__), _explained(NumericValue.__le__)
+    __gt__, __ge__ = _explained(NumericValue.__gt__), _explained(NumericValue.__ge__)
 
 
 @ModelComponentFactory.register("A symbol that ranges over a domain.")
@@ -141,11 +135,8 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
         IndexedComponent.__init__(self, *sets, ctype=Index, **options)
 
     def construct(self, data: Any = None) -> None:
-        if self._constructed:
+        if not starts_construction(self):
             return
-        self._constructed: bool = True
-        for anonymous in self._anonymous_sets or ():
-            anonymous.construct()
         if self._rule is not None:
             domain, self._rule = self._rule(self.parent_block()), None
             expected = len(self.index_set()) if self.is_indexed() else None
@@ -178,6 +169,14 @@ class VectorIndex(Index):
         if isinstance(key, slice) or (isinstance(key, int) and key < 0):
             return list(self)[key]
         return super().__getitem__(key)
+
+
+def starts_construction(component: Any) -> bool:
+    """Whether the component is yet to be constructed. If so, this does Pyomo's usual first steps."""
+    due, component._constructed = not component._constructed, True
+    for anonymous in component._anonymous_sets or ():
+        anonymous.construct()
+    return due
 
 
 def _symbols(domain: Domain) -> Index:

@@ -17,11 +17,11 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.cones import BY_NAME, NONNEGATIVE, ZERO, Cone
 from pyomo_sip.errors import SipError
 from pyomo_sip.modeling.cones import listed
-from pyomo_sip.modeling.index import IndexData, split_arguments
+from pyomo_sip.modeling.index import IndexData, split_arguments, starts_construction
 from pyomo_sip.modeling.nodes import IntegralNode, leaves
 from pyomo_sip.modeling.resolve import evaluate
 from pyomo_sip.modeling.translate import translating
-from pyomo_sip.program.points import Density
+from pyomo_sip.program import Density
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,12 +136,7 @@ class Measure(ActiveIndexedComponent):
         return self.cone.dual.layout.shape
 
     def construct(self, data: Any = None) -> None:
-        if self._constructed:
-            return
-        self._constructed: bool = True
-        for anonymous in self._anonymous_sets or ():
-            anonymous.construct()
-        for key in self.index_set():
+        for key in self.index_set() if starts_construction(self) else ():
             self._getitem_when_not_present(key)
 
     def _getitem_when_not_present(self, key: Any) -> MeasureData:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pyomo.core.expr.numeric_expr import NumericExpression
 
-from pyomo_sip.functions.polynomials import Polynomials
+from pyomo_sip.functions import Polynomials
 
 
 class _Expression(NumericExpression):

@@ -16,8 +16,7 @@ from pyomo.core.expr.numvalue import value
 from pyomo_sip import tolerances as tols
 from pyomo_sip.cones import Cone, SecondOrder, Semidefinite
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions.graph import ONE, Form, Graph, Node, constant, number, scale
-from pyomo_sip.functions.operations import UNARY
+from pyomo_sip.functions import ONE, UNARY, Form, Graph, Node, constant, number, scale
 from pyomo_sip.modeling.index import Index, IndexData
 from pyomo_sip.modeling.nodes import IntegralNode, MinEigenvalue, Norm, Output
 
@@ -304,7 +303,8 @@ class Translator:
             if any(abs(w) > tols.NEGLIGIBLE * size for form in difference.values() for w in form.values()):
                 j, i = place
                 raise UnsupportedError(
-                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression for both."
+                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression "
+                    "for both."
                 )
         return [times(packed[k], factor) for k, factor in enumerate(cone.factors.tolist())]
 

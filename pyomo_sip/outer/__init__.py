@@ -2,8 +2,7 @@
 
 from collections.abc import Generator
 
-from pyomo_sip.program.outcome import Outcome
-from pyomo_sip.program.task import Task
+from pyomo_sip.program import Outcome, Task
 
 Method = Generator[Task, Outcome, Outcome]
 """A method has a task solved by writing `outcome = yield task`, and returns the outcome of its own."""

@@ -11,9 +11,8 @@ import numpy as np
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.sampling import axis, mesh
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions.field import Field
-from pyomo_sip.program.points import Density, Sample
-from pyomo_sip.program.program import Family, Kernel
+from pyomo_sip.functions import Field
+from pyomo_sip.program import Density, Family, Kernel, Sample
 
 MAX_DIMENSION = 3
 _BATCH = 2_000_000

@@ -14,16 +14,11 @@ from functools import partial
 import numpy as np
 
 from pyomo_sip.arrays import Array, matrix, transposed, widen
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.functions.black_box import BlackBox
-from pyomo_sip.functions.graph import ONE, Graph
+from pyomo_sip.exchange import Context
+from pyomo_sip.functions import ONE, BlackBox, Graph
 from pyomo_sip.outer import Method
 from pyomo_sip.outer.cells import Cells
-from pyomo_sip.program import editing
-from pyomo_sip.program.outcome import Bound, Outcome
-from pyomo_sip.program.points import Point
-from pyomo_sip.program.program import Family, Kernel, Program
-from pyomo_sip.program.task import Task
+from pyomo_sip.program import Bound, Family, Kernel, Outcome, Point, Program, Task, editing
 
 MAX_CELLS = 40_000
 MAX_COUPLED_CELLS = 400

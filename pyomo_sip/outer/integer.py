@@ -15,14 +15,10 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange import Context
 from pyomo_sip.outer import Method
 from pyomo_sip.outer.relaxation import Proposal, Relaxation
-from pyomo_sip.program import editing
-from pyomo_sip.program.outcome import Bound, Outcome, unbounded
-from pyomo_sip.program.points import Point
-from pyomo_sip.program.program import Program
-from pyomo_sip.program.task import Task
+from pyomo_sip.program import Bound, Outcome, Point, Program, Task, editing, unbounded
 
 _MAX_BRANCHES = 300
 

@@ -10,18 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.discretization import Discretization
-from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.program import editing
-from pyomo_sip.program.outcome import Outcome
-from pyomo_sip.program.points import Point, Samples
-from pyomo_sip.program.program import Program
+from pyomo_sip.exchange import Context, Discretization, Oracle
+from pyomo_sip.program import Outcome, Point, Program, Samples, editing
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """The integer variables' `values`, if the master found any; their cost in it; and its bound on all others."""
+    """The integer variables' `values`, if the master found any, their `value`, and its `bound` on all."""
 
     status: str
     values: Array | None = None
@@ -72,7 +67,7 @@ class Relaxation:
         """The best assignment between these ends."""
         part = editing.with_bounds(self._part, np.flatnonzero(self._integer), lower, upper)
         backend = self._context.settings.simplex_backend
-        finite = Discretization(part, backend, Samples(self._cuts, []), self._integer)
+        finite = Discretization(part, backend, Samples(self._cuts, []), integer=self._integer)
         answer = finite.master.solve(0.8 * self._context.control.seconds)
         if finite.scaling.lost:
             return Proposal("failed")

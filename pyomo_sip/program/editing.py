@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, dense, entries, matrix, scaled, stack
-from pyomo_sip.functions.basis import Basis
-from pyomo_sip.functions.graph import Form
+from pyomo_sip.functions import Basis, Form
 from pyomo_sip.program.program import Family, Program
 
 Parts = Sequence[Array | None]

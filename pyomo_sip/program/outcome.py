@@ -94,7 +94,7 @@ class Outcome:
 
 
 def unbounded(program: Program, ray: Bound, without_cost: Outcome) -> Outcome:
-    """A program with an improving ray is unbounded only if it has a point, as its solve without cost tells."""
+    """An improving ray makes a program unbounded if it has a point, which its solve without cost tells."""
     found = without_cost.primal
     if without_cost.refuted or found.point is None or math.isinf(found.value):
         dual = without_cost.dual if without_cost.refuted else Bound()

@@ -22,9 +22,7 @@ from pyomo_sip.arrays import Array, Matrix, transposed
 from pyomo_sip.cones import Cone
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions.basis import Basis
-from pyomo_sip.functions.enclosure import SUM_ERROR
-from pyomo_sip.functions.field import Field, Term
+from pyomo_sip.functions import SUM_ERROR, Basis, Field, Term
 from pyomo_sip.program.points import Point, Sample
 
 _NO_POINT, _ONE = np.zeros((1, 0)), np.ones(1)
@@ -154,6 +152,14 @@ class Program:
             if (number, j) in self.kernels and len(measure):
                 terms.append(self.kernels[number, j].term(measure))
         return Field(terms)
+
+    def coupling(self, i: int, cuts: Sample, j: int, atoms: Sample) -> Array:
+        """(cuts, atoms): the coefficients of some atoms of measure j in some cuts of family i."""
+        if (i, j) not in self.kernels or not len(atoms):
+            return np.zeros((len(cuts), len(atoms)))
+        table = self.kernels[i, j].at(cuts, atoms)
+        self.rows[i].require_finite(table.T, cuts.points)
+        return table
 
     def totals(self, point: Point) -> Totals:
         """The objective, and the slacks of the finite rows."""

@@ -8,11 +8,7 @@ import networkx as nx
 import numpy as np
 
 from pyomo_sip.arrays import Array, entries
-from pyomo_sip.program import editing
-from pyomo_sip.program.outcome import Bound, Outcome
-from pyomo_sip.program.points import Point, Sample, Samples
-from pyomo_sip.program.program import Program
-from pyomo_sip.program.task import Task
+from pyomo_sip.program import Bound, Outcome, Point, Program, Sample, Samples, Task, editing
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from pyomo_sip.arrays import Array, entries
+from pyomo_sip.program import Program
 from pyomo_sip.program.editing import with_finite_rows
-from pyomo_sip.program.program import Program
 
 
 class Bounded:
-    """`program`, on the box from `lower` to `upper`, is the original. The variables `unboxed` get no bounds."""
+    """`program` on the box from `lower` to `upper` is the original. `unboxed` variables get no bounds."""
 
     def __init__(self, original: Program, unboxed: Array | None = None) -> None:
         self.program, self._count = original, len(original.rhs)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.program.program import Program
+from pyomo_sip.program import Program
 from pyomo_sip.rewrites.reduction import Reduction
 
 

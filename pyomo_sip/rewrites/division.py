@@ -7,8 +7,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, dense, largest, reciprocal, widen
 from pyomo_sip.functions import series
-from pyomo_sip.program import editing
-from pyomo_sip.program.program import Family, Program
+from pyomo_sip.program import Family, Program, editing
 
 _MAX_ORDER = 28
 _AHEAD = 4  # A root is estimated from the ratios of a Taylor coefficient to so many later ones.

@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from pyomo_sip.arrays import Array, dense, widen
 from pyomo_sip.cones import ZERO
-from pyomo_sip.program import editing
-from pyomo_sip.program.program import Program
+from pyomo_sip.program import Program, editing
 from pyomo_sip.rewrites.division import divide
 from pyomo_sip.rewrites.reduction import Reduction
 

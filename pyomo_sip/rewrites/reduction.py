@@ -3,15 +3,14 @@
 import math
 from dataclasses import dataclass, replace
 
-from pyomo_sip.program.outcome import Outcome
-from pyomo_sip.program.program import Program
+from pyomo_sip.program import Outcome, Program
 
 MAX_REDUCTIONS = 8
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """A program with the variables, measures, objective and feasible points of another, but other multipliers.
+    """A program with the unknowns, objective and feasible points of another, but other multipliers.
 
     If it is not `exact`, it rests on rounded evidence, and is believed only if it has a feasible point.
     """

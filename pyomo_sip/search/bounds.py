@@ -13,8 +13,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.cones import Cone
-from pyomo_sip.functions.enclosure import Enclosure
-from pyomo_sip.functions.tape import hessians
+from pyomo_sip.functions import Enclosure, hessians
 
 
 def lower_bound(cone: Cone, over: Enclosure, at: Enclosure, offsets: Enclosure) -> Array:

@@ -8,9 +8,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.cones import Cone
 from pyomo_sip.domains.geometry import Piece
-from pyomo_sip.functions.field import Field
-from pyomo_sip.functions.tape import pairs
-from pyomo_sip.program.program import Family
+from pyomo_sip.functions import Field, pairs
+from pyomo_sip.program import Family
 
 
 def least_gain(values: Array, noise: Array, rough: float) -> Array:

@@ -12,13 +12,20 @@ from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
-from pyomo_sip.functions.basis import span
-from pyomo_sip.functions.collapse import collapse
-from pyomo_sip.functions.enclosure import Enclosure, enclose
-from pyomo_sip.functions.field import Field
-from pyomo_sip.functions.graph import Graph, constant, scale
-from pyomo_sip.functions.operations import RANGES
-from pyomo_sip.functions.tape import jet_size, multiply, pairs
+from pyomo_sip.functions import (
+    RANGES,
+    Enclosure,
+    Field,
+    Graph,
+    collapse,
+    constant,
+    enclose,
+    jet_size,
+    multiply,
+    pairs,
+    scale,
+    span,
+)
 from pyomo_sip.search.bounds import lower_bound
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan

@@ -9,8 +9,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.domains.sampling import FAR, MESH_DIMENSION, axis, mesh, scatter, some_points
-from pyomo_sip.functions.field import Field
-from pyomo_sip.program.program import Family
+from pyomo_sip.functions import Field
+from pyomo_sip.program import Family
 
 _PER_AXIS = {0: 1, 1: 257, 2: 65, 3: 21, 4: 11}
 _MAX_POINTS = 70_000
@@ -20,8 +20,8 @@ _MAX_ENTRIES = 20_000_000
 class Scan:
     """`points` (G, d), the basis' `values` there (len(basis), G), and which points are `inside` the piece.
 
-    The mesh is refined until it resolves every basis function. An unbounded piece is cut off far out: later if
-    the functions' proportions still change there, and sooner if they overflow. `piece` is what remains of `whole`.
+    The mesh is refined until it resolves every function. An unbounded piece is cut off far out: later if
+    the functions' proportions still change, sooner if they overflow. `piece` is what remains of `whole`.
     """
 
     def __init__(self, piece: Piece, family: Family) -> None:

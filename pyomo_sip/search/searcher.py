@@ -10,9 +10,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import some_points
-from pyomo_sip.functions.enclosure import around
-from pyomo_sip.program.points import Minima
-from pyomo_sip.program.program import Family
+from pyomo_sip.functions import around
+from pyomo_sip.program import Family, Minima
 from pyomo_sip.search import line
 from pyomo_sip.search.local import Descent
 from pyomo_sip.search.margin import Margin

@@ -8,11 +8,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS
 from pyomo_sip.domains.sampling import FAR
-from pyomo_sip.functions.basis import Basis
-from pyomo_sip.functions.enclosure import Enclosure, enclose
-from pyomo_sip.functions.field import Field
-from pyomo_sip.functions.growth import Far
-from pyomo_sip.functions.tape import blank
+from pyomo_sip.functions import Basis, Enclosure, Far, Field, blank, enclose
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
 

@@ -7,7 +7,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import Piece
-from pyomo_sip.functions.tape import hessians
+from pyomo_sip.functions import hessians
 
 
 def multipliers(

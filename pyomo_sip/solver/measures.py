@@ -9,11 +9,9 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.interior import FullSupport, full_support, regular, spread_measures
 from pyomo_sip.certify.zeros import confined_by, single_rows
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.functions.operations import JUMPS
-from pyomo_sip.program.outcome import Bound, Outcome
-from pyomo_sip.program.program import Program
-from pyomo_sip.program.task import Task
+from pyomo_sip.exchange import Context
+from pyomo_sip.functions import JUMPS
+from pyomo_sip.program import Bound, Outcome, Program, Task
 from pyomo_sip.rewrites.reduction import Reduction
 from pyomo_sip.solver.rounds import narrow_bracket
 
@@ -32,7 +30,7 @@ def without_edge_bounds(program: Program, outcome: Outcome, context: Context) ->
 
 
 def _kept(program: Program, bound: Bound, priced: bool, context: Context) -> Bound:
-    """`priced` says that the bracket closed, and that the other side has a witness. On compact, continuous data
+    """`priced` says that the bracket closed and the other side has a witness. On compact, continuous data
     the value then depends continuously on the rows, and the multipliers have priced their rounding."""
     compact = all(family.geometry.bounded for family in program.columns)
     continuous = not any(node.op in JUMPS for family in program.columns for node in family.basis.nodes)

@@ -6,13 +6,12 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.obstruction import forced_zeros
-from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange import Context
 from pyomo_sip.outer import Method
 from pyomo_sip.outer.density import refine_cells
 from pyomo_sip.outer.integer import outer_approximation
+from pyomo_sip.program import Outcome, Task, unbounded
 from pyomo_sip.program.editing import without_cost
-from pyomo_sip.program.outcome import Outcome, unbounded
-from pyomo_sip.program.task import Task
 from pyomo_sip.rewrites.blocks import Blocks, split
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds

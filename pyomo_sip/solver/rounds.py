@@ -8,15 +8,12 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.bracket import BETTER_BASIS, Bracket
 from pyomo_sip.certify.finite_rows import placement_error
 from pyomo_sip.certify.rays import find_ray
-from pyomo_sip.exchange.context import Context
-from pyomo_sip.exchange.domain_exchange import DomainExchange
-from pyomo_sip.exchange.polish import Polisher
-from pyomo_sip.program.outcome import Bound, Outcome
-from pyomo_sip.program.points import Samples
-from pyomo_sip.program.task import Task
+from pyomo_sip.exchange import Context, DomainExchange, Polisher
+from pyomo_sip.program import Bound, Outcome, Samples, Task
 
 _ROUNDS = 20_000
 _RECOVERIES = 30
+_LIKELY_GAP = "A duality gap is likely"
 
 
 class Attempt(NamedTuple):
@@ -26,7 +23,7 @@ class Attempt(NamedTuple):
 
 
 def narrow_bracket(task: Task, context: Context) -> Attempt:
-    exchange = DomainExchange(task.program, context, task.seeds, context.settings.method, task.guide)
+    exchange = DomainExchange(task, context, context.settings.method)
     bracket = Bracket(exchange)
     with context.control.interruptible():
         for recoveries in range(_RECOVERIES + 1):
@@ -88,7 +85,7 @@ def _recover(exchange: DomainExchange, may_add: bool) -> Samples | Outcome:
     """The master has no solution. Either a ray says that the program has none, or the search for one finds
     samples that may give the master a solution. Else the outcome says what is known of the cause."""
     status, samples = exchange.status, exchange.samples
-    trouble = f"every finite master is {status}, yet no certificate holds on the whole domain. A duality gap is likely"
+    trouble = f"every finite master is {status}, yet no certificate holds on the whole domain. {_LIKELY_GAP}"
     for of_dual in (True, False) if status == "infeasible" else (False, True):
         program, seeds = (exchange.program.dual, samples.dual) if of_dual else (exchange.program, samples)
         rays = find_ray(program, exchange.context, seeds)

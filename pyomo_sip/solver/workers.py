@@ -7,10 +7,8 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from pyomo_sip.errors import SipError
-from pyomo_sip.exchange.context import Context, Settings
-from pyomo_sip.exchange.control import Control
-from pyomo_sip.program.outcome import Outcome
-from pyomo_sip.program.task import Task
+from pyomo_sip.exchange import Context, Control, Settings
+from pyomo_sip.program import Outcome, Task
 
 Solve = Callable[[Task, Context], Outcome]
 

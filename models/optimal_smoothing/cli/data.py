@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from optimal_smoothing.checks import squeezed
+from optimal_smoothing.checks import Integers, squeezed
 from optimal_smoothing.cli.data_table import TableOptions, read_table
 from optimal_smoothing.errors import SmoothingError, warn
 
@@ -28,7 +28,7 @@ class Dataset:
     """Finite inputs (k, *shape), and their classes (k,) unless the file has none."""
 
     inputs: NDArray[Any]
-    labels: NDArray[np.int64] | None
+    labels: Integers | None
 
     def rows(self, part: slice) -> "Dataset":
         return Dataset(self.inputs[part], None if self.labels is None else self.labels[part])
@@ -159,7 +159,7 @@ def _checked_inputs(inputs: NDArray[Any], path: Path, scale: float) -> NDArray[A
     return inputs if scale == 1 else np.divide(inputs, scale, dtype=np.float64)
 
 
-def _checked_labels(labels: NDArray[Any], count: int, path: Path) -> NDArray[np.int64]:
+def _checked_labels(labels: NDArray[Any], count: int, path: Path) -> Integers:
     if labels.dtype.kind not in "biuf":
         raise SmoothingError(f"{path}: the labels must be class numbers (0, 1, 2, ...), not {labels.dtype}.")
     if labels.shape in ((count, 1), (1, count)):

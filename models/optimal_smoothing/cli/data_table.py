@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
+from optimal_smoothing.checks import Array, Integers
 from optimal_smoothing.cli.table import Row, Table
 from optimal_smoothing.errors import SmoothingError, warn
 
@@ -25,7 +25,7 @@ class TableOptions:
     decimal: str | None = None
 
 
-def read_table(path: Path, options: TableOptions) -> tuple[NDArray[np.float64], NDArray[np.int64] | None]:
+def read_table(path: Path, options: TableOptions) -> tuple[Array, Integers | None]:
     """Inputs (k, d) and labels (k,), which are None for the label column "none"."""
     choice = options.label_column
     key = choice.strip() if choice and choice != "none" and _position(choice) is None else "label"
@@ -61,7 +61,7 @@ def read_table(path: Path, options: TableOptions) -> tuple[NDArray[np.float64], 
     return np.stack(inputs), None if label is None else np.array(labels, dtype=np.int64)
 
 
-def _values(table: Table, row: Row, columns: list[int]) -> NDArray[np.float64]:
+def _values(table: Table, row: Row, columns: list[int]) -> Array:
     # NumPy converts a row of plain numbers at once. Any other row is read, or refused, cell by cell.
     with contextlib.suppress(ValueError, IndexError):
         cells = [row.cells[column] for column in columns]

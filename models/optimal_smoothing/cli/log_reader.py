@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from optimal_smoothing.checks import Array
 from optimal_smoothing.cli.table import Row, Table
 from optimal_smoothing.errors import SmoothingError, warn
 
@@ -19,10 +20,10 @@ _CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
 class Log:
     """One entry per input, each of shape (k,). What the log does not tell is None."""
 
-    radius: NDArray[np.float64]
+    radius: Array
     correct: NDArray[np.bool_]
     abstained: NDArray[np.bool_] | None
-    seconds: NDArray[np.float64] | None
+    seconds: Array | None
 
 
 def read_log(path: Path, decimal: str | None = None) -> Log:
@@ -46,7 +47,7 @@ def read_log(path: Path, decimal: str | None = None) -> Log:
     for row in rows:
         table.check_width(row)
 
-    def column(name: str) -> NDArray[np.float64]:
+    def column(name: str) -> Array:
         return np.array([table.number(row, at[name]) for row in rows])
 
     def refuse(wrong: NDArray[np.bool_], name: str, cause: str) -> None:
@@ -82,7 +83,7 @@ def _truth(table: Table, row: Row, column: int) -> bool:
     return bool(value)
 
 
-def _times(table: Table, rows: list[Row], column: int) -> NDArray[np.float64] | None:
+def _times(table: Table, rows: list[Row], column: int) -> Array | None:
     """Seconds per row. No figure but the time depends on them, so a bad one does not stop the report."""
     try:
         return np.array([_seconds(table, row, column) for row in rows])

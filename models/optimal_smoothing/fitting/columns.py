@@ -4,14 +4,14 @@ Each anchor has an exchange, whose master weighs the shifts found so far. The ex
 batched ascent on the reduced costs of all of them finds more shifts, until none helps.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from optimal_smoothing import tolerances
+from optimal_smoothing.checks import Array
 from optimal_smoothing.fitting.ascent import Limits, ascend
 from optimal_smoothing.fitting.problem import SCAN_POINTS, AnchorSolution, Problems, as_array
 from optimal_smoothing.masses import MassProgram, Mixture
@@ -23,7 +23,7 @@ _COLUMN_BUDGET = 2**25
 
 
 class _Pool:
-    """The K shifts (K, d) found so far for anchor j, with G_y (K,) there, and the program that weighs them."""
+    """The shifts (K, d) found so far for anchor j, G_y (K,) at each, and the program that weighs them."""
 
     def __init__(self, problems: Problems, j: int, shifts: Tensor) -> None:
         self._problems, self._j, settings = problems, j, problems.settings
@@ -33,23 +33,23 @@ class _Pool:
         bound, slack = settings.gradient_bound, tolerances.GRADIENT_ROW_SLACK
         self.program = MassProgram(worth, gradients, bound, unit, slack)
 
-    def evaluate(self, shifts: Tensor) -> tuple[NDArray[np.float64], Floats]:
+    def evaluate(self, shifts: Tensor) -> tuple[Array, Floats]:
         """G_y, and the gradients of all classes (K, n d)."""
         problems, anchor = self._problems, self._problems.labels.new_full((len(shifts),), self._j)
         values = problems.smoothed.log_value(anchor, shifts, problems.labels[anchor]).exp().clamp(max=1)
         gradients = problems.smoothed.jacobians(anchor, shifts, problems.settings.classes).flatten(1)
         return values.cpu().numpy(), as_array(gradients)
 
-    def add(self, shifts: Floats, values: NDArray[np.float64], gradients: Floats) -> None:
+    def add(self, shifts: Floats, values: Array, gradients: Floats) -> None:
         self.shifts, self.values = np.vstack([self.shifts, shifts]), np.append(self.values, values)
         self.program.add(self._less_toll(values, shifts), gradients)
 
-    def _less_toll(self, values: NDArray[np.float64], shifts: Floats) -> NDArray[np.float64]:
+    def _less_toll(self, values: Array, shifts: Floats) -> Array:
         """A toll on movement, well inside the tolerance, breaks ties in favour of short shifts."""
         lengths = np.sqrt(np.square(shifts / self._problems.width).mean(axis=1))
         return values - tolerances.TIE_BREAK * self._problems.settings.tol * lengths
 
-    def scan(self, mixture: Mixture, count: int) -> NDArray[np.float64]:
+    def scan(self, mixture: Mixture, count: int) -> Array:
         """The reduced costs of the first shifts, which are a grid."""
         return mixture.gains(self.values[:count], self.program.gradients[:count])
 
@@ -134,7 +134,7 @@ def _price(
     return [(j, shifts, float(values.max()) - mixtures[j].threshold) for j, shifts, values in reached]
 
 
-def _terms(problems: Problems, j: int, mixture: Mixture) -> list[tuple[int, float, Floats]]:
+def _terms(problems: Problems, j: int, mixture: Mixture) -> Sequence[tuple[int, float, Floats]]:
     """The reduced cost at u, as the sum of weight * G_class(u + offset) over (class, weight, offset).
 
     <multipliers_i, grad G_i> is a directional derivative, here a central difference. So ascent on it

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from optimal_smoothing.checks import positive, whole
+from optimal_smoothing.checks import Array, Integers, positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels
 from optimal_smoothing.errors import SmoothingError, warn
 from optimal_smoothing.fitting import gradients, subproblems, validation
@@ -176,9 +176,7 @@ class _Work:
         solutions.update(zip(missing, solved, strict=True))
         return [solutions[j] for j in range(len(anchors))]
 
-    def validate(
-        self, measures: Measures | None, parts: list[list[NDArray[np.int64]]]
-    ) -> NDArray[np.float64]:
+    def validate(self, measures: Measures | None, parts: list[list[Integers]]) -> Array:
         trials = [validation.Trial(1 + k, copies, measures) for k, copies in enumerate(parts)]
         return np.array(self._each(validation.radii, trials, "Validating", sum(map(len, parts))))
 
@@ -217,7 +215,7 @@ def _measures(solutions: list[AnchorSolution], sites: Sites) -> Measures:
     )
 
 
-def _checked_labels(labels: Tensor | ArrayLike, count: int, classes: int) -> NDArray[np.int64]:
+def _checked_labels(labels: Tensor | ArrayLike, count: int, classes: int) -> Integers:
     """One class for each of `count` anchors."""
     checked = as_labels(labels, classes)
     if checked.shape not in ((count,), (count, 1)):

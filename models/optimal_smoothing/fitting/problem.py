@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
 from optimal_smoothing import tolerances
+from optimal_smoothing.checks import Array, Integers
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.fitting.gradients import AtAnchors
 from optimal_smoothing.scheme.presmoothing import fitting_noise
@@ -33,7 +33,7 @@ class FitSettings:
     classifier: Classifier
     classes: int
     sites: Sites
-    labels: NDArray[np.int64]
+    labels: Integers
     sigma: float
     gradient_bound: float
     samples: int
@@ -55,7 +55,7 @@ class AnchorSolution:
     """One anchor's measure: shifts (atoms, d) and masses (atoms,). `value` is None if none was feasible."""
 
     shifts: Floats
-    masses: NDArray[np.float64]
+    masses: Array
     value: float | None
     status: SubproblemStatus
     binding: bool
@@ -93,7 +93,7 @@ class Problems:
         axis = (self.width * (np.arange(count) / (count // 2) - 1)).tolist()
         return self.no_shift.new_tensor(list(itertools.product(axis, repeat=self.size)))
 
-    def peaks(self, scan: Floats) -> NDArray[np.int64]:
+    def peaks(self, scan: Floats) -> Integers:
         """The places of the highest local maxima among values on a `grid`."""
         cube = self._cube(scan)
         peaks = np.flatnonzero(cube == ndimage.maximum_filter(cube, size=3, mode="nearest"))

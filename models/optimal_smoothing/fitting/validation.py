@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from optimal_smoothing.checks import Array, Integers
 from optimal_smoothing.fitting.problem import FitSettings
 from optimal_smoothing.scheme import confidence
 from optimal_smoothing.scheme.noise import Purpose, Stream
@@ -25,11 +25,11 @@ class Trial:
     """Some anchors to classify under `measures`, each without its `copies`: itself and its duplicates."""
 
     key: int
-    copies: list[NDArray[np.int64]]
+    copies: list[Integers]
     measures: Measures | None
 
 
-def held_aside(settings: FitSettings) -> list[list[NDArray[np.int64]]]:
+def held_aside(settings: FitSettings) -> list[list[Integers]]:
     """A random choice of distinct anchors, cut into the `copies` of one trial each."""
     copies: dict[bytes, list[int]] = {}
     for j, key in enumerate(row_keys(settings.sites.anchors)):
@@ -40,7 +40,7 @@ def held_aside(settings: FitSettings) -> list[list[NDArray[np.int64]]]:
     return [chosen[k : k + _PER_TASK] for k in range(0, len(chosen), _PER_TASK)]
 
 
-def radii(settings: FitSettings, trial: Trial) -> NDArray[np.float64]:
+def radii(settings: FitSettings, trial: Trial) -> Array:
     """The certified radius of each anchor's label, under the scheme of the other anchors.
 
     The subproblems are independent, so holding an anchor aside needs no new solve. Every support is
@@ -55,7 +55,7 @@ def radii(settings: FitSettings, trial: Trial) -> NDArray[np.float64]:
     return confidence.certified_radius(hits, DRAWS, _ALPHA, settings.sigma)
 
 
-def score(max_shift: float, found: NDArray[np.float64], unshifted: NDArray[np.float64]) -> SupportScore:
+def score(max_shift: float, found: Array, unshifted: Array) -> SupportScore:
     """The figures of a support whose radii are `found`, where no shift gives `unshifted`."""
     error = float((found - unshifted).std()) / math.sqrt(max(len(found) - 1, 1))
     return SupportScore(max_shift, float(found.mean()), float((found > 0).mean()), error)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 import pyomo_sip as sip
 from optimal_smoothing import tolerances
+from optimal_smoothing.checks import Array
 from optimal_smoothing.classifier import Classifier, Outputs, as_labels, as_tensor
 from optimal_smoothing.errors import SmoothingError
 
@@ -105,7 +106,7 @@ def average(classifier: Classifier, inputs: Tensor, shifts: ShiftMeasure, classe
 
 def smoothed_probabilities(
     net: nn.Module, inputs: Tensor | ArrayLike, measure: sip.Atoms | None, *, outputs: Outputs = "logits"
-) -> NDArray[np.float64]:
+) -> Array:
     """g^mu(x) = E g(x + eps) with eps ~ `measure`, the same at every input: (k, *shape) -> (k, n).
 
     The expectation is a finite sum in float64, so nothing is sampled. `measure=None` gives g itself.

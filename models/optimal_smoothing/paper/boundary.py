@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 import pyomo_sip as sip
 from optimal_smoothing import tolerances
-from optimal_smoothing.checks import positive
+from optimal_smoothing.checks import Array, positive
 from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import ShiftMeasure, float64_classifier, one_input, one_label
@@ -30,7 +30,7 @@ class BoundaryDistance:
 
     lower: float
     upper: float
-    point: NDArray[np.float64] | None
+    point: Array | None
 
 
 def boundary_distance(
@@ -90,9 +90,7 @@ def boundary_distance(
     return BoundaryDistance(float(nearest.min(initial=reach)), upper, point)
 
 
-def _halved(
-    centres: NDArray[np.float64], halves: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _halved(centres: Array, halves: Array) -> tuple[Array, Array]:
     """Both halves of each box, cut across its longest side."""
     step = np.where(np.arange(halves.shape[1]) == halves.argmax(axis=1)[:, None], halves / 2, 0)
     return np.vstack([centres - step, centres + step]), np.vstack([halves - step] * 2)
@@ -105,7 +103,7 @@ def _margins(
     label: int,
     inputs: Tensor,
     sizes: Tensor,
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+) -> tuple[Array, Array]:
     """The margin g^mu_y - max g^mu_i at each input, and a lower bound on it within `sizes` of each."""
     classes = len(bounds.probabilities)
     slopes = torch.from_numpy(bounds.probabilities)

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
+from optimal_smoothing.checks import Array
 from optimal_smoothing.errors import SmoothingError
 
 _METRICS = {1.0: "cityblock", 2.0: "euclidean", math.inf: "chebyshev"}
@@ -21,11 +21,11 @@ class ShepardWeights:
     has s = rho. So w_j is 1 at anchor j and 0 beyond the reach. An infinite reach is Shepard's own rule.
     """
 
-    anchors: NDArray[np.float64]
+    anchors: Array
     norm: float
     reach: float
 
-    def __call__(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+    def __call__(self, points: Array) -> Array:
         """(k, d) -> (k, N + 1). Each row sums to 1."""
         distances = cdist(points, self.anchors, _METRICS[self.norm])
         # Every s is multiplied by the least distance, which cancels and keeps them finite at an anchor.

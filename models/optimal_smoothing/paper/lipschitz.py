@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 
-from optimal_smoothing.checks import positive, whole
+from optimal_smoothing.checks import Array, positive, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper import tracing
@@ -34,9 +33,9 @@ class LipschitzBounds:
     """
 
     norm: float
-    outputs: NDArray[np.float64]
-    probabilities: NDArray[np.float64]
-    log_odds: NDArray[np.float64]
+    outputs: Array
+    probabilities: Array
+    log_odds: Array
     shape: tuple[int, ...]
     read_as: Outputs
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import roots_legendre
 from scipy.stats import truncnorm
 from torch import Tensor
 
 import pyomo_sip as sip
 from optimal_smoothing import tolerances
-from optimal_smoothing.checks import positive, whole
+from optimal_smoothing.checks import Array, positive, whole
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import ShiftMeasure, batch_rows
 from optimal_smoothing.paper.coefficients import Shifted
@@ -38,7 +38,7 @@ class TruncatedGaussians:
         positive(self.width, "width")
         self._components()
 
-    def density(self, points: ArrayLike) -> NDArray[np.float64]:
+    def density(self, points: ArrayLike) -> Array:
         """The density at shifts, (k, d) -> (k,). It is 0 outside the support."""
         masses, normals = self._components()
         dimension = self.support.dimension
@@ -47,7 +47,7 @@ class TruncatedGaussians:
             raise SmoothingError(f"points must have shape (k, {dimension}), not {shifts.shape}.")
         return truncnorm.pdf(shifts.reshape(-1, 1, dimension), **normals).prod(axis=2) @ masses
 
-    def sample(self, count: int, seed: int | None = None) -> NDArray[np.float64]:
+    def sample(self, count: int, seed: int | None = None) -> Array:
         """Independent shifts, shape (count, d)."""
         masses, normals = self._components()
         random = np.random.default_rng(seed)
@@ -67,7 +67,7 @@ class TruncatedGaussians:
         node_masses = tensor_grid([weights / 2] * dimension).prod(axis=1)
         return sip.Atoms(points, np.outer(node_masses, masses).ravel())
 
-    def _components(self) -> tuple[NDArray[np.float64], dict[str, NDArray[np.float64]]]:
+    def _components(self) -> tuple[Array, dict[str, Array]]:
         """The masses (a,), and the arguments (a, d) of `truncnorm`, which takes standardised ends."""
         lower, upper = box_sides(self.support, "A mixture of truncated Gaussians")
         shifts = ShiftMeasure.of(self.centres, lower.shape)

@@ -3,18 +3,18 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from optimal_smoothing import tolerances
-from optimal_smoothing.checks import positive
+from optimal_smoothing.checks import Array, positive
 from optimal_smoothing.classifier import as_labels, as_tensor
 from optimal_smoothing.errors import SmoothingError
 
 Norm = float | str
 
 
-def gaussian_radius(probabilities: ArrayLike, label: ArrayLike, sigma: float) -> NDArray[np.float64]:
+def gaussian_radius(probabilities: ArrayLike, label: ArrayLike, sigma: float) -> Array:
     """Theorem 1: sigma / 2 (inverse Phi(g_y) - inverse Phi(g_y')), or 0 where the label does not win.
 
     `probabilities`, shape (..., n), are those of the Gaussian-smoothed classifier, and the result has
@@ -30,7 +30,7 @@ def gaussian_radius(probabilities: ArrayLike, label: ArrayLike, sigma: float) ->
     return positive(sigma, "sigma") / 2 * gap
 
 
-def margin_radius(probabilities: ArrayLike, label: ArrayLike, lipschitz: float) -> NDArray[np.float64]:
+def margin_radius(probabilities: ArrayLike, label: ArrayLike, lipschitz: float) -> Array:
     """Lemma 2 and Proposition 1: (g_y - g_y') / (2 C), or 0 where the label does not win.
 
     `probabilities` has shape (..., n). The class is constant at distances below the result, provided
@@ -40,13 +40,13 @@ def margin_radius(probabilities: ArrayLike, label: ArrayLike, lipschitz: float) 
     return _quotient((top - runner_up) / 2, lipschitz)
 
 
-def confidence_radius(probabilities: ArrayLike, label: ArrayLike, lipschitz: float) -> NDArray[np.float64]:
+def confidence_radius(probabilities: ArrayLike, label: ArrayLike, lipschitz: float) -> Array:
     """Proposition 2: (2 g_y - 1) / (2 C), or 0 where that is negative. Never above `margin_radius`."""
     top, _ = _label_and_runner_up(probabilities, label)
     return _quotient(top - 0.5, lipschitz)
 
 
-def nominal_radius(value: ArrayLike, lipschitz: float) -> NDArray[np.float64]:
+def nominal_radius(value: ArrayLike, lipschitz: float) -> Array:
     """Corollary 1's quotient: the value of (7) or (8) over C, or 0 where the value is negative.
 
     This is NOT a certificate. (7) bounds the gradient at one input, and the corollary needs the bound at
@@ -73,15 +73,13 @@ def equivalence_constant(norm: Norm, dimension: int) -> float:
     return dimension ** (1 - 1 / checked_norm(norm))
 
 
-def _quotient(margin: NDArray[np.float64], lipschitz: float) -> NDArray[np.float64]:
+def _quotient(margin: Array, lipschitz: float) -> Array:
     if positive(lipschitz, "lipschitz", or_zero=True) == 0:
         return np.where(margin > 0, np.inf, 0.0)[()]
     return np.maximum(margin, 0) / lipschitz
 
 
-def _label_and_runner_up(
-    probabilities: ArrayLike, label: ArrayLike
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _label_and_runner_up(probabilities: ArrayLike, label: ArrayLike) -> tuple[Array, Array]:
     g = np.atleast_1d(as_tensor(probabilities, "probabilities").cpu().double().numpy())
     sums_to_one = (np.abs(g.sum(axis=-1) - 1) <= tolerances.PROBABILITY_SLACK).all()
     if g.shape[-1] < 2 or not (sums_to_one and (g >= -tolerances.NEGATIVE_PROBABILITY).all()):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 import pyomo_sip as sip
-from optimal_smoothing.checks import positive
+from optimal_smoothing.checks import Array, Integers, positive
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.averaging import (
@@ -66,11 +66,11 @@ class ShepardScheme:
         """Lemma 1's C = L + K, a Lipschitz constant of every g^mu_i."""
         return self.base_lipschitz + self.weight_lipschitz
 
-    def weights(self, inputs: Tensor | ArrayLike) -> NDArray[np.float64]:
+    def weights(self, inputs: Tensor | ArrayLike) -> Array:
         """The weight of each anchor's measure, (k, *shape) -> (k, N). The rest of 1 goes to "no shift"."""
         return self._weights(self._batch(inputs).flatten(1).numpy())[:, :-1]
 
-    def probabilities(self, inputs: Tensor | ArrayLike) -> NDArray[np.float64]:
+    def probabilities(self, inputs: Tensor | ArrayLike) -> Array:
         """g^mu, (k, *shape) -> (k, n)."""
         parts = torch.split(self._batch(inputs), max(1, _WEIGHTS_AT_ONCE // len(self._shifts)))
         return np.vstack([self._mixed(part) for part in parts])
@@ -84,7 +84,7 @@ class ShepardScheme:
         labels, radii = self.certify_many(one_input(self._classifier, x)[None])
         return int(labels[0]), float(radii[0])
 
-    def certify_many(self, inputs: Tensor | ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    def certify_many(self, inputs: Tensor | ArrayLike) -> tuple[Integers, Array]:
         """`certify` for a batch: (k, *shape) -> classes (k,) and radii (k,)."""
         g = self.probabilities(inputs)
         labels = g.argmax(axis=1)
@@ -98,7 +98,7 @@ class ShepardScheme:
             )
         return batch
 
-    def _mixed(self, batch: Tensor) -> NDArray[np.float64]:
+    def _mixed(self, batch: Tensor) -> Array:
         g = np.zeros((len(batch), self._classes))
         for weight, shifts in zip(self._weights(batch.flatten(1).numpy()).T, self._shifts, strict=True):
             if (in_reach := weight > 0).any():

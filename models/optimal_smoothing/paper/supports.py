@@ -8,7 +8,7 @@ import pyomo.environ as pyo
 from numpy.typing import NDArray
 
 import pyomo_sip as sip
-from optimal_smoothing.checks import positive
+from optimal_smoothing.checks import Array, positive
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.paper.radii import Norm, equivalence_constant
 
@@ -43,7 +43,7 @@ def require_dimension(support: sip.Domain, entries: int) -> int:
     return entries
 
 
-def box_sides(support: sip.Domain, user: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def box_sides(support: sip.Domain, user: str) -> tuple[Array, Array]:
     """The lower and upper corner of a box, for a `user` that works on nothing else."""
     if isinstance(support, sip.Box):
         lower, upper = _numbers(support.sides).T
@@ -54,7 +54,7 @@ def box_sides(support: sip.Domain, user: str) -> tuple[NDArray[np.float64], NDAr
     )
 
 
-def tensor_grid(axes: list[NDArray[np.float64]]) -> NDArray[np.float64]:
+def tensor_grid(axes: list[Array]) -> Array:
     """Every combination of one value per axis, shape (k, d). The last axis runs fastest."""
     return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
 
@@ -81,6 +81,6 @@ def _volume(support: sip.Domain) -> float:
     )
 
 
-def _numbers(held: NDArray[Any]) -> NDArray[np.float64]:
+def _numbers(held: NDArray[Any]) -> Array:
     """A domain's numbers, with each Pyomo Param at its present value."""
     return np.array([pyo.value(entry) for entry in held.flat], dtype=float).reshape(held.shape)

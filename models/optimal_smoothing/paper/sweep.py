@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 import pyomo_sip as sip
 from optimal_smoothing import tolerances
-from optimal_smoothing.checks import positive, whole
+from optimal_smoothing.checks import Array, positive, whole
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
-from optimal_smoothing.masses import Array, MassProgram
+from optimal_smoothing.masses import MassProgram
 from optimal_smoothing.paper.averaging import batch_rows, float64_classifier, one_input, one_label
 from optimal_smoothing.paper.coefficients import Shifted
 from optimal_smoothing.paper.supports import box_sides, require_dimension, tensor_grid
@@ -74,7 +74,7 @@ def _descending(
     grid: Array, losses: Array, slopes: Array, bounds: list[float]
 ) -> Iterator[tuple[float, GridOptimum]]:
     """Each of the falling bounds with its optimum, until one cannot be met. The whole grid is the oracle."""
-    values, best, tol = 1 - losses, losses.argmin(keepdims=True), tolerances.GRID_OPTIMUM
+    values, best, tol = 1 - losses, np.array([losses.argmin()]), tolerances.GRID_OPTIMUM
     pool, program = best, None
     for bound in bounds:
         used, masses = best, np.ones(1)

@@ -3,26 +3,27 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import special
 
 from optimal_smoothing import tolerances
+from optimal_smoothing.checks import Array, Integers
 
 ABSTAIN = -1
 
 
-def votes_for(votes: NDArray[np.int64], classes: NDArray[np.int64]) -> NDArray[np.int64]:
+def votes_for(votes: Integers, classes: Integers) -> Integers:
     """Each row's votes for its class, (k,). `votes` may end before a class that got none."""
     return (votes * (np.arange(votes.shape[1]) == classes[:, None])).sum(axis=1)
 
 
-def lower_bound(hits: ArrayLike, n: int, alpha: float) -> NDArray[np.float64]:
+def lower_bound(hits: ArrayLike, n: int, alpha: float) -> Array:
     """The one-sided Clopper-Pearson bound: it exceeds the true share with probability at most alpha."""
     hits = np.asarray(hits)
     return np.where(hits > 0, special.betaincinv(np.maximum(hits, 1), n - hits + 1, alpha), 0.0)
 
 
-def certified_radius(hits: ArrayLike, n: int, alpha: float, sigma: float) -> NDArray[np.float64]:
+def certified_radius(hits: ArrayLike, n: int, alpha: float, sigma: float) -> Array:
     """Theorem 1's radius for a class with `hits` of `n` votes; 0 where its majority is not established."""
     return sigma * special.ndtri(np.maximum(lower_bound(hits, n, alpha), 0.5))
 
@@ -32,7 +33,7 @@ def largest_radius(hits: int, n: int, alpha: float, sigma: float) -> float:
     return -sigma * float(special.ndtri(lower_bound(n - hits, n, alpha)))
 
 
-def significant_winner(votes: NDArray[np.int64], alpha: float) -> int:
+def significant_winner(votes: Integers, alpha: float) -> int:
     """The class with most votes, if a two-sided binomial test sets it above the runner-up; else ABSTAIN."""
     second, first = np.sort(np.append(votes, 0))[-2:]
     return int(votes.argmax()) if 2 * special.bdtr(second, first + second, 0.5) <= alpha else ABSTAIN

@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
+
+from optimal_smoothing.checks import Array
 
 
 class Purpose(enum.IntEnum):
@@ -53,6 +54,6 @@ class Stream:
         draws.mul_(2.0**-31 * (1 - max(torch.finfo(dtype).eps / 2, 2.0**-32)))
         return draws.erfinv_().mul_(math.sqrt(2) * self._sigma).view(count, *self._like.shape)
 
-    def uniform(self, count: int) -> NDArray[np.float64]:
+    def uniform(self, count: int) -> Array:
         """The next `count` numbers of [0, 1), independent of the Gaussian draws."""
         return self._uniform.random(count)

@@ -1,18 +1,16 @@
 """Checks of the seeds, inputs and labels that callers pass."""
 
 import secrets
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from optimal_smoothing import tolerances
-from optimal_smoothing.checks import whole
+from optimal_smoothing.checks import Integers, whole
 from optimal_smoothing.classifier import Classifier, as_tensor
-from optimal_smoothing.errors import SmoothingError, SmoothingWarning, warn
+from optimal_smoothing.errors import SmoothingError, warn
 
 
 def entropy(seed: Any) -> int:
@@ -52,7 +50,7 @@ def warn_of_coarse_rounding(inputs: Tensor, sigma: float) -> None:
         )
 
 
-def warn_of_misplaced_labels(predicted: NDArray[np.int64], labels: NDArray[np.int64], classes: int) -> None:
+def warn_of_misplaced_labels(predicted: Integers, labels: Integers, classes: int) -> None:
     """Warn if the network's own answers suggest that the labels are off by a class or a row, or shuffled."""
     agreement = float((predicted == labels).mean())
     repairs = {
@@ -70,4 +68,4 @@ def warn_of_misplaced_labels(predicted: NDArray[np.int64], labels: NDArray[np.in
         finding += ", about what chance gives. Check the order of the labels and the scale of the inputs."
     else:
         return
-    warnings.warn(finding, SmoothingWarning, stacklevel=3)
+    warn(finding, stacklevel=3)

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from optimal_smoothing.checks import Array, Integers
+
 Floats = NDArray[np.floating]
 
 # Distances are read in at most this many principal directions of the anchors.
@@ -61,8 +63,8 @@ class Measures:
     """
 
     shifts: Floats
-    masses: NDArray[np.float64]
-    starts: NDArray[np.int64]
+    masses: Array
+    starts: Integers
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class ShiftRule:
         self._cumulative = np.cumsum(measures.masses)
         self.largest_batch = max(16, 2**24 // len(anchors))
 
-    def project_input(self, x: Tensor, without: NDArray[np.int64] | None = None) -> Projection:
+    def project_input(self, x: Tensor, without: Integers | None = None) -> Projection:
         """The part for x. The anchors `without` are held aside: they are never the nearest."""
         coordinates = (x.reshape(1, -1) - self._center) @ self._basis
         # The square is not expanded: far from the centre, cancellation would make the choice depend on x.
@@ -107,7 +109,7 @@ class ShiftRule:
         coordinates = noise.flatten(1) @ self._basis
         return Projection(coordinates, coordinates @ self._sites)
 
-    def draw(self, x: Projection, noise: Projection, uniform: NDArray[np.float64]) -> Tensor:
+    def draw(self, x: Projection, noise: Projection, uniform: Array) -> Tensor:
         """A new tensor of shifts, (k, *shape): for each row of noise, the one that `uniform` picks."""
         nearest, score = _row_maxima(noise.scores, x.scores)
         # |x + e - s|^2 = e . (e + 2 x) - 2 score.
@@ -126,7 +128,7 @@ def row_keys(inputs: Floats) -> list[bytes]:
     return [hashlib.sha256((x.astype(np.float32) + 0.0).tobytes()).digest() for x in inputs]
 
 
-def _row_maxima(matrix: Tensor, row: Tensor) -> tuple[NDArray[np.int64], Floats]:
+def _row_maxima(matrix: Tensor, row: Tensor) -> tuple[Integers, Floats]:
     """The place and the value of the largest entry in each row of `matrix + row`."""
     if matrix.device.type != "cpu":
         values, places = (matrix + row).max(dim=1)

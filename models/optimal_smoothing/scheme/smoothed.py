@@ -12,7 +12,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from optimal_smoothing.checks import positive, squeezed, whole
+from optimal_smoothing.checks import Array, Integers, positive, squeezed, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError, warn
 from optimal_smoothing.scheme import confidence, files, identity, options, procedures
@@ -136,7 +136,7 @@ class SmoothedClassifier:
         batch_size: int = 1000,
         executor: Executor | None = None,
         progress: bool | None = None,
-    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    ) -> tuple[Integers, Array]:
         """`certify` for each row of `inputs`, (k, *shape): the classes (k,) and the radii (k,).
 
         Each input's draws are keyed by its position, so the result does not depend on the executor.
@@ -201,7 +201,7 @@ class SmoothedClassifier:
         known = set() if self.anchors is None else set(row_keys(self.anchors))
         return np.array([key in known for key in row_keys(batch)], dtype=bool)
 
-    def measure(self, anchor: int) -> tuple[Floats, NDArray[np.float64]]:
+    def measure(self, anchor: int) -> tuple[Floats, Array]:
         """The measure fitted at one anchor: its shifts, (atoms, *shape), and their masses, (atoms,)."""
         x, measures = self._anchor(anchor), self._voter.measures
         assert measures is not None

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from optimal_smoothing.checks import Integers
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.scheme.noise import Stream
 from optimal_smoothing.scheme.shifts import Measures, ShiftRule, Sites
@@ -33,8 +33,8 @@ class Voter:
         stream: Stream,
         n: int,
         batch_size: int,
-        without: Sequence[NDArray[np.int64]] | None = None,
-    ) -> NDArray[np.int64]:
+        without: Sequence[Integers] | None = None,
+    ) -> Integers:
         """Votes per input and class, (k, classes seen), on the next n draws, which the inputs share.
 
         Each input goes through the network in batches of its own, so its count does not depend on
