@@ -6,6 +6,7 @@ PROBABILITY_EPSILONS = 4  # In epsilons of the scores' type: the same for half p
 NEGATIVE_PROBABILITY = 1e-9  # One handed to a radius may be this far below 0, as 1 - p can be in float64.
 MASS_SLACK = 1e-6  # On a measure's masses, and so on the value of (7): a solver meets its rows this well.
 STORED_MASS_SLACK = 1e-5  # On the total mass of a measure in a scheme file: more is damage, not rounding.
+ALPHA = 0.001  # The chance that a certificate is wrong, unless the caller says otherwise: the customary one.
 
 # Whether two evaluations of a network agree.
 SAME_SCORES = 2e-3  # Of the largest score: devices, types and compilers round differently by less.

@@ -61,19 +61,19 @@ def test_the_bracket_holds_at_a_limit(options):
 @pytest.mark.parametrize("form", ["for-all", "cone", "cone by cuts"])
 def test_a_robust_knapsack(seed, form):
     rng = np.random.default_rng(seed)
-    gain, weight, doubt = rng.uniform(1, 5, (3, 8))
+    gain, weight, spread = rng.uniform(1, 5, (3, 8))
     m = pyo.ConcreteModel()
     m.x = pyo.Var(range(8), within=pyo.Binary)
     m.cost = pyo.Objective(expr=dot(gain, m.x.values()), sense=pyo.maximize)
     if form == "for-all":
         m.u = sip.Index(sip.Ball(np.zeros(8), 1))
-        m.fits = sip.ForAll(m.u, expr=sum((weight[k] + doubt[k] * m.u[k]) * m.x[k] for k in m.x) <= 17)
+        m.fits = sip.ForAll(m.u, expr=sum((weight[k] + spread[k] * m.u[k]) * m.x[k] for k in m.x) <= 17)
     else:
         m.fits = pyo.Constraint(
-            expr=dot(weight, m.x.values()) + sip.norm(doubt[k] * m.x[k] for k in m.x) <= 17
+            expr=dot(weight, m.x.values()) + sip.norm(spread[k] * m.x[k] for k in m.x) <= 17
         )
     choices = np.array(list(itertools.product((0, 1), repeat=8)))
-    allowed = choices @ weight + np.linalg.norm(choices * doubt, axis=1) <= 17
+    allowed = choices @ weight + np.linalg.norm(choices * spread, axis=1) <= 17
     result = sip.solve(m, backend="highs" if "cuts" in form else "auto")
     assert_optimal(result, (choices @ gain)[allowed].max())
 

@@ -125,15 +125,15 @@ def uncertainty(kind, d, rng):
 def test_robust_programs_agree_with_their_counterparts_in_cvxpy(kind, d):
     rng = np.random.default_rng(d)
     domain, support = uncertainty(kind, d, rng)
-    c, a, doubt = rng.normal(size=d), rng.normal(size=(3, d)), rng.uniform(0.1, 1, (3, d))
+    c, a, spread = rng.normal(size=d), rng.normal(size=(3, d)), rng.uniform(0.1, 1, (3, d))
     m = pyo.ConcreteModel()
     m.u, m.x = sip.Index(domain), pyo.Var(range(d), bounds=(-1, 2))
     m.cost = pyo.Objective(expr=dot(c, m.x.values()))
     m.rows = sip.ForAll(
-        m.u, range(3), rule=lambda m, i: sum((a[i, k] + doubt[i, k] * m.u[k]) * m.x[k] for k in m.x) <= 1
+        m.u, range(3), rule=lambda m, i: sum((a[i, k] + spread[i, k] * m.u[k]) * m.x[k] for k in m.x) <= 1
     )
     x = cp.Variable(d, bounds=[-1, 2])
-    rows = [a[i] @ x + support(cp.multiply(doubt[i], x)) <= 1 for i in range(3)]
+    rows = [a[i] @ x + support(cp.multiply(spread[i], x)) <= 1 for i in range(3)]
     peer = cp.Problem(cp.Minimize(c @ x), rows).solve(solver="CLARABEL")
     result = sip.solve(m)
     assert result.status == "optimal", result

@@ -3,39 +3,41 @@
 import ast
 import functools
 import importlib.util
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import pyomo_sip
+from pyomo_sip.cones import BY_NAME
 
 ROOT = Path(__file__).parents[2]
 LAYER, SMOOTHING = ROOT / "pyomo_sip", ROOT / "models" / "optimal_smoothing"
-# `interface` reads the components of `modeling`, so it stands above it.
-DOWNWARD = [
-    "__init__",
-    "interface",
-    "modeling",
-    "duality",
-    "methods",
-    "search",
-    "backends",
-    "program",
-    "domains",
-    "functions",
-    "arrays",
-    "errors",
-]
+# Each package's folders and top-level files. An import may only point further down its list.
+DOWNWARD = {
+    LAYER: ["__init__", "_released", "interface", "modeling", "duality", "solver", "outer", "certify", "exchange", "rewrites", "search", "backends", "program", "domains", "cones", "functions", "arrays", "tolerances", "errors"],
+    SMOOTHING: ["cli", "__init__", "fitting", "scheme", "paper", "masses", "classifier", "modules", "exported", "checks", "tolerances", "errors"],
+}
+each_package = pytest.mark.parametrize("package", DOWNWARD, ids=lambda package: package.name)
+
+
+@functools.cache
+def trees(package):
+    files = sorted(package.rglob("*.py"))
+    assert files
+    return {path.relative_to(package).as_posix(): ast.parse(path.read_text("utf-8")) for path in files}
 
 
 @functools.cache
 def uses(package):
     """Each file below the package, with each dotted name that it imports or reads from an imported module."""
-    files, found = sorted(package.rglob("*.py")), []
-    assert files
-    for path in files:
-        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
-        home, names, modules = ".".join(path.parent.relative_to(package.parent).parts), set(), {}
+    found = []
+    for file, tree in trees(package).items():
+        nodes = list(ast.walk(tree))
+        home, names, modules = ".".join([package.name, *file.split("/")[:-1]]), set(), {}
         for node in nodes:
             if isinstance(node, ast.Import):
                 names |= {alias.name for alias in node.names}
@@ -46,7 +48,7 @@ def uses(package):
         for node in nodes:
             if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in modules:
                 names.add(f"{modules[node.value.id]}.{node.attr}")
-        found += [(path.relative_to(package).as_posix(), name) for name in sorted(names)]
+        found += [(file, name) for name in sorted(names)]
     return found
 
 
@@ -58,17 +60,60 @@ def folder(file):
     return file.split("/")[0].removesuffix(".py")
 
 
-def test_every_folder_has_a_place_in_the_order():
-    assert {folder(path.relative_to(LAYER).as_posix()) for path in LAYER.rglob("*.py")} == set(DOWNWARD)
+@each_package
+def test_every_folder_has_a_place_in_the_order(package):
+    assert {folder(file) for file in trees(package)} == set(DOWNWARD[package])
 
 
-def test_imports_run_only_downward():
+@each_package
+def test_imports_run_only_downward(package):
+    place = {name: k for k, name in enumerate(DOWNWARD[package])}
     upward = [
         (file, name)
-        for file, name in uses_of("pyomo_sip", LAYER)
-        if f"{name}.".split(".")[1] not in DOWNWARD[DOWNWARD.index(folder(file)) :]
+        for file, name in uses_of(package.name, package)
+        if place.get(f"{name}.".split(".")[1], place["__init__"]) < place[folder(file)]
     ]
     assert upward == []
+
+
+@each_package
+def test_a_folder_can_be_taken_in_at_a_glance(package):
+    sizes = Counter(Path(file).parent for file in trees(package))
+    assert max(sizes.values()) <= 16
+
+
+def test_no_two_classes_share_a_name():
+    nodes = [node for package in DOWNWARD for tree in trees(package).values() for node in ast.walk(tree)]
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@each_package
+def test_every_tolerance_is_named_in_one_file(package):
+    """A float far from 1 is taken for a tolerance, unless it is an argument's documented default."""
+    bare = []
+    for file, tree in trees(package).items():
+        nodes = list(ast.walk(tree))
+        defaults = {d for n in nodes if isinstance(n, ast.arguments) for d in n.defaults + n.kw_defaults}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, float) and node not in defaults:
+                if node.value and not 1e-3 < node.value < 1e4 and file != "tolerances.py":
+                    bare.append((file, node.lineno, node.value))
+    assert bare == []
+
+
+def test_only_the_modelling_language_names_a_cone_that_is_not_linear():
+    curved = {cone.__name__ for cone in BY_NAME.values()}
+    naming = {file for file, name in uses_of("pyomo_sip", LAYER) if name.split(".")[-1] in curved}
+    assert {file for file in naming if folder(file) != "cones"} == {"modeling/translate.py"}
+
+
+def test_smoothing_imports_no_solver():
+    def solving(package):
+        return {file for file, name in uses(package) if re.search("highspy|clarabel\\.|linprog|milp", name)}
+
+    assert "backends/highs.py" in solving(LAYER)
+    assert solving(SMOOTHING) == set()
 
 
 def test_only_the_edges_of_the_layer_know_pyomo():
@@ -86,7 +131,7 @@ def test_importing_the_layer_loads_no_extra():
 def test_smoothing_uses_only_what_the_layer_exports():
     exported = {"pyomo_sip", *(f"pyomo_sip.{name}" for name in pyomo_sip.__all__)}
     used = uses_of("pyomo_sip", SMOOTHING)
-    assert "pyomo_sip.solve" in {name for _, name in used}
+    assert {"pyomo_sip.solve", "pyomo_sip.Exchange"} <= {name for _, name in used}
     assert [(file, name) for file, name in used if name not in exported] == []
 
 

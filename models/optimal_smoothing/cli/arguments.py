@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from optimal_smoothing.cli.messages import PROGRAM
+from optimal_smoothing.tolerances import ALPHA
 
 DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0)
 _EXAMPLES = {
@@ -111,7 +112,7 @@ def _add_evaluation(parser: argparse.ArgumentParser, samples: int) -> None:
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="LOG", help="the log; settings go to LOG.json")
     add("--N", "--n", type=_count, default=samples, help="samples per input (default: %(default)s)")
-    add("--alpha", type=_probability, default=0.001, help="failure probability per input (default: 0.001)")
+    add("--alpha", type=_probability, default=ALPHA, help=f"failure probability per input (default: {ALPHA})")
     add("--batch", type=_count, default=1000, help="samples per call of the model (default: 1000)")
 
 

@@ -13,9 +13,9 @@ from optimal_smoothing.scheme.noise import Purpose, Stream
 from optimal_smoothing.scheme.report import SupportScore
 from optimal_smoothing.scheme.shifts import Measures, row_keys
 from optimal_smoothing.scheme.voting import Voter
+from optimal_smoothing.tolerances import ALPHA
 
 DRAWS = 500
-_ALPHA = 0.001
 _MOST_INPUTS = 1000
 _PER_TASK = 50
 
@@ -52,7 +52,7 @@ def radii(settings: FitSettings, trial: Trial) -> Array:
     stream = Stream(inputs[0], settings.sigma, settings.seed, Purpose.VALIDATION, trial.key)
     votes = voter.count(inputs, stream, DRAWS, settings.batch_size, trial.copies)
     hits = confidence.votes_for(votes, settings.labels[positions])
-    return confidence.certified_radius(hits, DRAWS, _ALPHA, settings.sigma)
+    return confidence.certified_radius(hits, DRAWS, ALPHA, settings.sigma)
 
 
 def score(max_shift: float, found: Array, unshifted: Array) -> SupportScore:
