@@ -7,12 +7,11 @@ from pyomo_sip.domains.shapes import Ball, Box, Ellipsoid, Interval, Points, Pol
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.array_exchange import Exchange
 from pyomo_sip.interface import plugins as _plugins  # noqa: F401
-from pyomo_sip.interface.checking import check_duality
 from pyomo_sip.interface.dualizing import dual_component, dualize, primal_component
 from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_slack
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
-from pyomo_sip.interface.verifying import verify
+from pyomo_sip.interface.verifying import check_duality, verify
 from pyomo_sip.modeling.cones import min_eigenvalue, norm
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.function import Function, chebyshev, legendre

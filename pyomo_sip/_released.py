@@ -6,7 +6,7 @@ from typing import Any
 
 from pyomo_sip.cones import BY_NAME
 from pyomo_sip.cones.linear import Nonnegative, Zero
-from pyomo_sip.exchange.control import Round
+from pyomo_sip.exchange.context import Round
 from pyomo_sip.program.points import Density
 
 

@@ -12,20 +12,15 @@ from scipy.sparse.linalg import lsqr
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, finite_or_zero, largest, matrix, scaled, stack, transposed, widen
 from pyomo_sip.domains.geometry import LOW_DIMENSION
+from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Family, Point, Program, Sample, Totals
 
 
-class Residuals(NamedTuple):
-    """By how much each row is missed, and the sum of the magnitudes of its terms."""
-
-    missed: Array
-    terms: Array
-
-
-def residuals(program: Program, point: Point) -> Residuals:
+def residuals(program: Program, point: Point) -> Sized:
+    """By how much each row is missed, beside its terms."""
     slacks = program.totals(point).rows
     missed = np.where(program.equal, np.abs(slacks), np.maximum(-slacks, 0.0))
-    return Residuals(missed, program.terms(point).rows)
+    return Sized(missed, program.terms(point).rows)
 
 
 def met(program: Program, point: Point) -> bool:
@@ -72,12 +67,12 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
     if met(program, point):
         return point
     for move in (False, True) if move_atoms is None and program.columns else (bool(move_atoms),):
-        trial, worst = point, residuals(program, point).missed
+        trial, worst = point, residuals(program, point).values
         for count in range(40):  # Towards a double zero, Newton's steps only halve the distance.
             trial, before = _correct(program, trial, move), worst
             if met(program, trial):
                 return trial
-            worst = residuals(program, trial).missed
+            worst = residuals(program, trial).values
             if count >= 3 and not (move_atoms and np.any((worst < 0.5 * before) & (worst > 0))):
                 break
     # Contact at a round number, such as 0, is often forced, and then nothing but that number will do.

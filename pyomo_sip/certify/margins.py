@@ -13,7 +13,6 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.exchange import Oracle
 from pyomo_sip.program import Minima, Point
-from pyomo_sip.search.independence import independent
 from pyomo_sip.search.proof import rounding, tightened
 
 
@@ -62,7 +61,7 @@ class Margins:
             # Independent basis functions must all have the weight 0, however small they are on this domain.
             term = family.term(found.point.x)
             left = np.abs(term.weights) > tols.FINITE_ROW * term.magnitudes
-            if left.any() and independent(self.oracle.searchers[i]):
+            if left.any() and self.oracle.searchers[i].independent:
                 return False
         if allowance := self.allowance(i):
             return bool((margins >= -allowance * sizes).all())

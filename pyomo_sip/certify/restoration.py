@@ -12,8 +12,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
-from pyomo_sip.certify.shifts import Shifts
-from pyomo_sip.certify.witness import Witnesses, is_wide
+from pyomo_sip.certify.witness import Shifts, Witnesses, is_wide
 from pyomo_sip.exchange import DomainExchange, Oracle
 from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.tail import tail

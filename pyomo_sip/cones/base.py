@@ -112,3 +112,9 @@ class Cone(ABC):
     def arrange(self, entries: Sequence[Any]) -> Any:
         """Expressions in packed order, as the number, list or list of lists that a user writes."""
         return np.fromiter(entries, object, self.size)[self.layout[None]].tolist()[0]
+
+
+class SelfDual(Cone):
+    @property
+    def dual(self) -> Cone:
+        return self

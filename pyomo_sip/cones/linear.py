@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.cones.base import Cone
+from pyomo_sip.cones.base import Cone, SelfDual
 from pyomo_sip.functions import Enclosure
 
 
@@ -33,12 +33,8 @@ class _OfTheLine(Cone):
         return np.abs(members)[:, :, None]
 
 
-class Nonnegative(_OfTheLine):
+class Nonnegative(_OfTheLine, SelfDual):
     name, inequality, signs = "nonnegative", True, (1.0,)
-
-    @property
-    def dual(self) -> Cone:
-        return self
 
     def margin(self, vectors: Array) -> Array:
         return vectors[..., 0]

@@ -7,15 +7,11 @@ import clarabel
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.cones.base import Cone
+from pyomo_sip.cones.base import SelfDual
 
 
-class SecondOrder(Cone):
+class SecondOrder(SelfDual):
     name, lipschitz = "second_order", 1.5  # The slope of s - |v| is sqrt(2).
-
-    @property
-    def dual(self) -> Cone:
-        return self
 
     @property
     def center(self) -> Array:

@@ -12,19 +12,15 @@ import clarabel
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.cones.base import Cone
+from pyomo_sip.cones.base import SelfDual
 
 
-class Semidefinite(Cone):
+class Semidefinite(SelfDual):
     name, lipschitz = "semidefinite", 1.5  # The slope is 1; the rest covers the rounding of the factors.
 
     @classmethod
     def of_length(cls, length: int) -> Self:
         return cls(length * (length + 1) // 2)
-
-    @property
-    def dual(self) -> Cone:
-        return self
 
     @cached_property
     def layout(self) -> Array:

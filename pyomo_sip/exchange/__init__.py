@@ -1,9 +1,7 @@
 """The finite master, the one loop around it, and Newton's polish. Nothing here is trusted."""
 
-from pyomo_sip.exchange.contacts import merge
-from pyomo_sip.exchange.context import AUTO_WORK, Context, Settings
-from pyomo_sip.exchange.control import Control, Log, Round
+from pyomo_sip.exchange.context import AUTO_WORK, Context, Control, Log, Round, Settings
 from pyomo_sip.exchange.discretization import Discretization
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
 from pyomo_sip.exchange.oracle import Oracle
-from pyomo_sip.exchange.polish import Polisher
+from pyomo_sip.exchange.polish import Polisher, merge

@@ -1,18 +1,82 @@
-"""What all the steps of one solve share: its options, its control, and the scans of its domains."""
+"""What all the steps of one solve share: its options, its clock and log, and the scans of its domains."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.exchange.control import Control
 from pyomo_sip.program import Family
 from pyomo_sip.search.proof import Budget
 from pyomo_sip.search.searcher import Searcher
 
 AUTO_WORK = 20_000_000
 """The budget of prove="auto", in entries of interval jets: a few seconds."""
+_ROUNDS_SHARE, _PROOF_SHARE = 0.8, 0.95  # of the time limit; the rest is kept for the bracket and the result
+_GRACE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round: its master's value, the worst violation found, and the bracket that these suggest."""
+
+    number: int
+    value: float
+    violation: float
+    lower: float
+    upper: float
+
+
+Log = Callable[[Round], None]
+
+
+class Control:
+    def __init__(self, seconds: float, max_rounds: int | None = None, log: Log | None = None) -> None:
+        self.max_rounds, self._log, start = max_rounds, log, time.perf_counter()
+        self.deadline = start + seconds
+        self.proof_deadline = start + _PROOF_SHARE * seconds
+        self._rounds_deadline = start + _ROUNDS_SHARE * seconds
+        self.history: list[Round] = []
+        self.rounds = 0
+        self.interrupted = False
+
+    @property
+    def seconds(self) -> float:
+        """The time that is left."""
+        return self.deadline - time.perf_counter()
+
+    @property
+    def limit(self) -> str | None:
+        """Why no further round may start, if none may."""
+        if self.interrupted:
+            return "the solve was interrupted"
+        if time.perf_counter() >= self._rounds_deadline:
+            return "the time limit was reached"
+        spent = self.max_rounds is not None and self.rounds >= self.max_rounds
+        return f"the limit of {self.max_rounds} rounds was reached" if spent else None
+
+    def expire(self) -> None:
+        """A back end says that the time is up."""
+        self._rounds_deadline = -math.inf
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Ctrl-C ends the block and all further rounds, and leaves a moment to measure the last point."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
+            self.deadline = min(self.deadline, time.perf_counter() + _GRACE_SECONDS)
+
+    def record(self, sign: float, value: float, lower: float, upper: float, violation: float = 0.0) -> None:
+        """Log the present round, with its values times `sign`. For a sign of 0, log nothing."""
+        if sign:
+            lower, upper = (lower, upper) if sign > 0 else (-upper, -lower)
+            self.history.append(Round(self.rounds, sign * value, violation, lower, upper))
+            if self._log is not None:
+                self._log(self.history[-1])
 
 
 @dataclass(frozen=True)

@@ -9,4 +9,4 @@ from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, ancestors
 from pyomo_sip.functions.growth import Far
 from pyomo_sip.functions.operations import JUMPS, RANGES, UNARY
 from pyomo_sip.functions.polynomials import Polynomials
-from pyomo_sip.functions.tape import blank, hessians, jet_size, multiply, pairs
+from pyomo_sip.functions.tape import blank, hessians, pairs

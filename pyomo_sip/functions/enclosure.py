@@ -203,8 +203,8 @@ def _abs(x: Enclosure) -> Enclosure:
     return Enclosure(np.maximum(np.maximum(x.lo, -x.hi), 0.0), x.magnitude())
 
 
-def _errore(x: Enclosure, left: float) -> Enclosure:
-    """The errores of a function with errore `left` below 0 and 1 above. At 0 alone, it has both."""
+def _slope(x: Enclosure, left: float) -> Enclosure:
+    """The slopes of a function with slope `left` below 0 and 1 above. At 0 alone, it has both."""
     above, below = (x.lo >= 0) & (x.hi > 0), (x.hi <= 0) & (x.lo < 0)
     return Enclosure(np.where(above, 1.0, left), np.where(below, left, 1.0))
 
@@ -231,6 +231,6 @@ _FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
     "ceil": lambda x: Enclosure(np.ceil(x.lo), np.ceil(x.hi)),
     # The second argument of `maximum` and `heaviside` is always 0.
     "maximum": lambda x: Enclosure(np.maximum(x.lo, 0.0), np.maximum(x.hi, 0.0)),
-    "sign": lambda x: _errore(x, -1.0),
-    "heaviside": lambda x: _errore(x, 0.0),
+    "sign": lambda x: _slope(x, -1.0),
+    "heaviside": lambda x: _slope(x, 0.0),
 }

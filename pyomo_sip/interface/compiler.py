@@ -72,10 +72,10 @@ class _Compiler:
         self.sense = -1.0 if objective is not None and not objective.is_minimizing() else 1.0
         costs: dict[Any, float] = {}
         if objective is not None:
-            with translating(f"objective '{objective.name}'"):
+            with translating("objective", objective):
                 costs = self._numbers(times(self.translator.linear(objective.expr), self.sense), _COST)
         for constraint in {id(c): c for c in found[pyo.Constraint]}.values():
-            with translating(_Name(constraint)):
+            with translating("constraint", constraint):
                 self._constraint(constraint)
         variables, measures = self.translator.variables, self.translator.measures
         for measure in found[Measure]:
@@ -305,22 +305,12 @@ class _Compiler:
         caps = {}
         for j, measure in enumerate(self.translator.measures):
             if (cap := measure.parent_component().max_density) is not None:
-                with translating(f"the max_density of measure '{measure.name}'"):
+                with translating("the max_density of measure", measure):
                     found = number(self.translator.function(cap))
                     if found is None or not 0 < found < math.inf:
                         raise UnsupportedError(f"must be a positive number, not {cap}.")
                 caps[j] = found
         return caps
-
-
-class _Name:
-    """A constraint's name for a message. Pyomo builds names slowly, so only when one is needed."""
-
-    def __init__(self, constraint: Any) -> None:
-        self.constraint = constraint
-
-    def __str__(self) -> str:
-        return f"constraint '{self.constraint.name}'"
 
 
 def _variable(indices: Sequence[Index]) -> str:

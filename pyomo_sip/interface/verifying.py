@@ -1,4 +1,4 @@
-"""`sip.verify`."""
+"""`sip.verify` and `sip.check_duality`, which examine a model and leave it as it is."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,10 +7,13 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.proving import worst_points
+from pyomo_sip.duality.checker import check
+from pyomo_sip.duality.report import DualityReport
 from pyomo_sip.exchange import Context, Control, Oracle, Settings
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
-from pyomo_sip.interface.solving import check_options
+from pyomo_sip.interface.dualizing import require_dual
+from pyomo_sip.interface.solving import check_options, default_backend
 from pyomo_sip.interface.violations import Violation, Violations
 from pyomo_sip.program import Point
 
@@ -76,3 +79,25 @@ def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:
             highest = np.inf if measure.density is None else float(measure.density.values.max())
             found.append(Violation(measure, compiled.caps[j] - highest))
     return found
+
+
+def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityReport:
+    """Test whether the model and its dual have the same value. The model is left as it is."""
+    seconds, compiled = check_options(Settings.tol, Settings.prove, time_limit), compile_model(model)
+    require_dual(compiled)
+    program = compiled.program
+
+    def row(i: int) -> str:
+        source = compiled.finite[i]
+        if source.is_bound:
+            return f"the {source.side} bound of '{source.component.name}'"
+        for family in program.columns:
+            weights = family.coefficients[np.flatnonzero(family.support == i)]
+            if abs(weights[:, :1]).sum() and not abs(weights[:, 1:]).sum():
+                return f"the mass row '{source.component.name}'"
+        return f"the row '{source.component.name}'"
+
+    settings = Settings(backend=default_backend(program), tol=tols.SIGNIFICANT)  # Bounds matter, not digits.
+    context = Context(settings, Control(seconds, max_rounds=12 if program.kernels else None))
+    with np.errstate(all="ignore"):
+        return check(program, compiled.sense, context, lambda j: f"'{compiled.variables[j].name}'", row)

@@ -87,7 +87,7 @@ class Function:
             size, tensors = self._size, self._tensors
             if size is None or tensors is None:
                 points = np.hstack([np.zeros((_PROBES, 0)), *(ordinary_points(t, _PROBES) for t in indices)])
-                with translating(f"an argument of Function '{self.name}'"):
+                with translating("an argument of Function", self):
                     size, tensors = self._probe(widths, evaluate(flat, indices, points))
             if self._lipschitz is not None and self._lipschitz.shape not in ((), (size,)):
                 raise SipError(

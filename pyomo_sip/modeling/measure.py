@@ -183,7 +183,7 @@ class Integral(IntegralNode):
                 f"The measure '{measure.name}' has no value yet. Solve the model, or set its atoms."
             )
         indices, atoms = measure.parent_component().indices, measure.atoms
-        with translating(f"the integral over '{measure.name}'"):
+        with translating("the integral over", measure):
             numbers = {id(leaf): found for leaf, found in zip(self.args[1:], values[1:], strict=True)}
             points = atoms.points.reshape(len(atoms), sum(map(len, indices)))
             table = evaluate(self.detail, indices, points, numbers)

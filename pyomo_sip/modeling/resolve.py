@@ -68,7 +68,7 @@ class ModelReader(Reader):
                     raise SipError(
                         f"The Index '{index.name}' is not constructed. Add it to the model before using it."
                     )
-                with translating(f"the domain of Index '{index.name}'"):
+                with translating("the domain of Index", index):
                     try:
                         self._geometries[key] = index.domain._resolve(self)
                     except UnsupportedError:

@@ -46,17 +46,18 @@ class ConeTerm:
 
 
 @contextlib.contextmanager
-def translating(subject: object) -> Iterator[None]:
-    """Makes room for deep expressions, and names the subject in errors."""
+def translating(what: str, component: Any) -> Iterator[None]:
+    """Makes room for deep expressions, and names the component in errors, but only then: that is slow."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, 3 * MAX_DEPTH))
     try:
         yield
     except UnsupportedError as error:
-        raise SipError(f"{str(subject)[0].upper()}{str(subject)[1:]} {error}") from error.__cause__
+        raise SipError(f"{what[0].upper()}{what[1:]} '{component.name}' {error}") from error.__cause__
     except RecursionError:
         raise SipError(
-            f"An expression in {subject} is nested more than {MAX_DEPTH} deep. Write it as a sum."
+            f"An expression in {what} '{component.name}' is nested more than {MAX_DEPTH} deep. "
+            "Write it as a sum."
         ) from None
     finally:
         sys.setrecursionlimit(limit)

@@ -1,11 +1,12 @@
-"""A program, with all else that the pipeline is told about it."""
+"""What the pipeline is asked, a `Task`, and what it establishes, an `Outcome`."""
 
+import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.program.points import Samples
+from pyomo_sip.program.points import Density, Minima, Point, Samples
 from pyomo_sip.program.program import Program
 
 
@@ -35,3 +36,98 @@ class Task:
 
     def reduced_to(self, program: Program) -> "Task":
         return Task(program, sign=self.sign, reductions=self.reductions + 1)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """One side of the bracket, seen as a minimisation: that side's value is at most `value`.
+
+    `point` is feasible if the value is finite, and otherwise just the last one met. A `ray` is a checked
+    direction of recession that lowers the objective, and so shows the other side infeasible.
+    """
+
+    value: float = math.inf
+    point: Point | None = None
+    proved: bool = False
+    ray: Point | None = None
+    minima: list[Minima] | None = None
+    strict: bool = False
+    """Whether this side is known to have a witness: a point that is strict in its for-all rows."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`primal` is about the program, and `dual` about its dual.
+
+    `floor` is a lower bound that no point of the dual attains: it comes from an exact reduction or from
+    branching. `allowed` is the gap that counts as closed. `limit` says what cut the solve short, and
+    `trouble` why a bracket stayed open otherwise.
+    """
+
+    primal: Bound = Bound()
+    dual: Bound = Bound()
+    floor: float = -math.inf
+    allowed: float = 0.0
+    infeasible: bool = False
+    """Set where infeasibility was shown without a ray, by branching or after a reduction."""
+    limit: str | None = None
+    trouble: str = ""
+    samples: Samples | None = None
+    densities: Mapping[int, Density] = field(default_factory=dict)
+
+    @property
+    def lower(self) -> float:
+        return max(self.floor, -self.dual.value)
+
+    @property
+    def upper(self) -> float:
+        return self.primal.value
+
+    @property
+    def gap(self) -> float:
+        return self.upper - self.lower
+
+    @property
+    def closed(self) -> bool:
+        return self.gap <= self.allowed
+
+    @property
+    def refuted(self) -> bool:
+        """Whether the program is infeasible."""
+        return self.infeasible or self.dual.ray is not None
+
+    @property
+    def unresolved(self) -> bool:
+        """Whether nothing is settled, though no limit was reached."""
+        return not (self.closed or self.limit or self.refuted or self.primal.ray)
+
+    @property
+    def proved(self) -> bool:
+        if self.refuted:
+            return self.dual.proved
+        if self.primal.ray is not None:
+            return self.primal.proved
+        return math.isfinite(self.gap) and self.primal.proved and self.dual.proved
+
+    def or_better(self, other: "Outcome") -> "Outcome":
+        """Of two outcomes of one program, the one that says more."""
+        return other if other.gap < self.gap or (other.refuted and not self.closed) else self
+
+    def of_dual(self) -> "Outcome":
+        """The same facts about the dual program. A `floor` says nothing about it."""
+        trouble = self.trouble
+        if self.floor > -self.dual.value + self.allowed or self.infeasible:
+            trouble = "the model and its dual seem to have different values, a duality gap"
+        samples = self.samples and self.samples.dual
+        mirrored = replace(self, primal=self.dual, dual=self.primal, trouble=trouble, samples=samples)
+        return replace(mirrored, floor=-math.inf, infeasible=False)
+
+
+def unbounded(program: Program, ray: Bound, without_cost: Outcome) -> Outcome:
+    """An improving ray makes a program unbounded if it has a point, which its solve without cost tells."""
+    found = without_cost.primal
+    if without_cost.refuted or found.point is None or math.isinf(found.value):
+        dual = without_cost.dual if without_cost.refuted else Bound()
+        return replace(without_cost, dual=dual, floor=-math.inf)
+    proved = found.proved and ray.proved
+    return Outcome(replace(found, value=program.value(found.point), ray=ray.ray, proved=proved))

@@ -1,6 +1,6 @@
 """Shrinks the domain of a measure to the few points at which the finite rows let it have mass.
 
-`certify.zeros` finds those points, and proves that there are no others.
+`certify.obstruction` finds those points, and proves that there are no others.
 """
 
 from collections.abc import Mapping

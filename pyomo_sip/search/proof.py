@@ -12,20 +12,8 @@ from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
-from pyomo_sip.functions import (
-    RANGES,
-    Enclosure,
-    Field,
-    Graph,
-    collapse,
-    constant,
-    enclose,
-    jet_size,
-    multiply,
-    pairs,
-    scale,
-    span,
-)
+from pyomo_sip.functions import RANGES, Enclosure, Field, Graph, collapse, constant, enclose, scale, span
+from pyomo_sip.functions.tape import jet_size, multiply, pairs
 from pyomo_sip.search.bounds import lower_bound
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan

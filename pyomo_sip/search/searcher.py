@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array, finite_or_zero
+from pyomo_sip.arrays import EPS, Array, finite_or_zero, largest, reciprocal
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import some_points
-from pyomo_sip.functions import around
+from pyomo_sip.functions import around, series
 from pyomo_sip.program import Family, Minima
-from pyomo_sip.search import line
-from pyomo_sip.search.local import Descent
+from pyomo_sip.search.local import Descent, refine
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
 
@@ -53,6 +52,22 @@ class Searcher:
             if scan or not piece.polyhedral or thin.any():
                 return False
         return self.family.cone.linear
+
+    @cached_property
+    def independent(self) -> bool:
+        """Whether the basis functions are shown independent: by a sample, or by Taylor series on a line."""
+        basis, geometry = self.family.basis, self.geometry
+        samples = [some_points(piece, 4 * len(basis) + 40) for piece in geometry.pieces]
+        values = basis.values(np.concatenate([geometry.points, *samples]))
+        if len(basis) > 2000 or _full_rank(finite_or_zero(values), 1):
+            return len(basis) <= 2000
+        for piece, points in zip(geometry.pieces, samples, strict=True):
+            if geometry.dimension == 1 and not piece.conditions and len(basis) <= 40:
+                place = float(points[len(points) // 3, 0])
+                centre, radius = series.coefficients(basis, place, len(basis) + 4)
+                if np.isfinite(radius).all() and _full_rank(centre, 20):
+                    return True
+        return False
 
     def piece(self, number: int) -> Piece:
         scan = self.scans[number]
@@ -179,7 +194,7 @@ class Searcher:
             sizes = margin.field.with_sizes(points).sizes
         noise = EPS * margin.pick(sizes, channel).sum(1)
         if scan.is_line:
-            points, smooth = line.refine(margin, scan, margins, channel, position, noise, rough)
+            points, smooth = refine(margin, scan, margins, channel, position, noise, rough)
         else:
             points, smooth = Descent(margin, scan.piece, points, channel, noise, rough).run(scan.cell)
         kinked = ~smooth & ~scan.pinned[position] if scan.is_line else ~smooth
@@ -197,3 +212,12 @@ class Searcher:
             points = points[np.isinf(basis.jets(near, 0, 0).magnitude()).any((0, 1))]
         if len(points):
             raise self.family.not_finite(points[0])
+
+
+def _full_rank(table: Array, sweeps: int) -> bool:
+    """Whether the rows are independent, after so many sweeps that even out the sizes of rows and columns."""
+    for sweep in range(sweeps):
+        table = table * reciprocal(largest(table, 1) ** (0.5 if sweep + 1 < sweeps else 1.0))[:, None]
+        table = table * reciprocal(largest(table, 0) ** 0.5) if sweep + 1 < sweeps else table
+    spectrum = np.linalg.svd(table, compute_uv=False)
+    return len(spectrum) == len(table) and bool(spectrum[-1] > tols.VISIBLE * spectrum[0])

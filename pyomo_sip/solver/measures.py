@@ -8,7 +8,7 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.interior import FullSupport, full_support, regular, spread_measures
-from pyomo_sip.certify.zeros import confined_by, single_rows
+from pyomo_sip.certify.obstruction import confined_by, single_rows
 from pyomo_sip.exchange import Context
 from pyomo_sip.functions import JUMPS
 from pyomo_sip.program import Bound, Outcome, Program, Task

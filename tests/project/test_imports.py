@@ -17,10 +17,13 @@ from pyomo_sip.cones import BY_NAME
 ROOT = Path(__file__).parents[2]
 LAYER, SMOOTHING = ROOT / "pyomo_sip", ROOT / "models" / "optimal_smoothing"
 # Each package's folders and top-level files. An import may only point further down its list.
-DOWNWARD = {
-    LAYER: ["__init__", "_released", "interface", "modeling", "duality", "solver", "outer", "certify", "exchange", "rewrites", "search", "backends", "program", "domains", "cones", "functions", "arrays", "tolerances", "errors"],
-    SMOOTHING: ["cli", "__init__", "fitting", "scheme", "paper", "masses", "classifier", "modules", "exported", "checks", "tolerances", "errors"],
+_ORDERS = {
+    LAYER: "__init__ _released interface modeling duality solver outer certify exchange rewrites search "
+    "backends program domains cones functions arrays tolerances errors",
+    SMOOTHING: "cli __init__ fitting scheme paper masses classifier modules exported checks "
+    "tolerances errors",
 }
+DOWNWARD = {package: names.split() for package, names in _ORDERS.items()}
 each_package = pytest.mark.parametrize("package", DOWNWARD, ids=lambda package: package.name)
 
 
@@ -95,10 +98,9 @@ def test_every_tolerance_is_named_in_one_file(package):
     for file, tree in trees(package).items():
         nodes = list(ast.walk(tree))
         defaults = {d for n in nodes if isinstance(n, ast.arguments) for d in n.defaults + n.kw_defaults}
-        for node in nodes:
-            if isinstance(node, ast.Constant) and isinstance(node.value, float) and node not in defaults:
-                if node.value and not 1e-3 < node.value < 1e4 and file != "tolerances.py":
-                    bare.append((file, node.lineno, node.value))
+        floats = [n for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, float) and n.value]
+        far = [n for n in floats if n not in defaults and not 1e-3 < n.value < 1e4]
+        bare += [(file, n.lineno, n.value) for n in far if file != "tolerances.py"]
     assert bare == []
 
 

@@ -1,13 +1,15 @@
-"""The options and the help of each command. Nothing slow is imported here."""
+"""The options and the help of each command, and their checks. Nothing slow is imported here."""
 
 import argparse
 import math
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from optimal_smoothing.cli.messages import PROGRAM
+from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.tolerances import ALPHA
 
 DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -193,3 +195,15 @@ _radii = _checked(
     lambda radii: all(0 <= radius < math.inf for radius in radii),
     "radii such as 0,0.25,0.5",
 )
+
+
+def prepare_output(path: Path, sources: Iterable[str | Path | None]) -> None:
+    """Make the folder of `path`, and refuse a path that cannot be written or is one of the `sources`."""
+    if path.exists():
+        if not path.is_file():
+            raise SmoothingError(f"The output {path} is not a regular file. Give a file name.")
+        if any(source and os.path.exists(source) and path.samefile(source) for source in sources):
+            raise SmoothingError(f"The output {path} is also an input of this command. Choose another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise SmoothingError(f"The folder {path.parent} cannot be written. Choose another.")

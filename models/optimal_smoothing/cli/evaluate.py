@@ -13,14 +13,13 @@ from tqdm import tqdm
 import optimal_smoothing as osm
 from optimal_smoothing.classifier import Classifier, as_labels
 from optimal_smoothing.cli import report
-from optimal_smoothing.cli.arguments import DEFAULT_RADII
+from optimal_smoothing.cli.arguments import DEFAULT_RADII, prepare_output
 from optimal_smoothing.cli.data import Dataset, for_model, read_data
 from optimal_smoothing.cli.executors import open_executor
 from optimal_smoothing.cli.log_reader import COLUMNS, read_log
 from optimal_smoothing.cli.log_writer import format_radius, open_log, write_row
 from optimal_smoothing.cli.messages import say
 from optimal_smoothing.cli.model import load_model
-from optimal_smoothing.cli.paths import prepare_output
 from optimal_smoothing.errors import SmoothingError, warn
 from optimal_smoothing.exported import input_shape
 from optimal_smoothing.scheme.options import warn_of_misplaced_labels

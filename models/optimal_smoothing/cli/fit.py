@@ -3,10 +3,10 @@
 import argparse
 
 import optimal_smoothing as osm
+from optimal_smoothing.cli.arguments import prepare_output
 from optimal_smoothing.cli.data import for_model, read_data
 from optimal_smoothing.cli.executors import open_executor
 from optimal_smoothing.cli.model import load_model
-from optimal_smoothing.cli.paths import prepare_output
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.exported import input_shape
 

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
+from optimal_smoothing.cli.arguments import prepare_output
 from optimal_smoothing.cli.log_reader import Log, read_log
 from optimal_smoothing.cli.log_writer import read_settings
-from optimal_smoothing.cli.paths import prepare_output
 from optimal_smoothing.errors import SmoothingError, warn
+from optimal_smoothing.scheme.confidence import lower_bound
 
 Interval = tuple[float, float]
 _TAIL = 0.025
@@ -78,9 +79,7 @@ def summarise(path: Path, log: Log, radii: Sequence[float]) -> Summary:
 
 
 def _clopper_pearson(hits: int, count: int) -> Interval:
-    low = special.betaincinv(hits, count - hits + 1, _TAIL) if hits else 0.0
-    high = special.betaincinv(hits + 1, count - hits, 1 - _TAIL) if hits < count else 1.0
-    return float(low), float(high)
+    return float(lower_bound(hits, count, _TAIL)), 1 - float(lower_bound(count - hits, count, _TAIL))
 
 
 def describe(summary: Summary) -> str:

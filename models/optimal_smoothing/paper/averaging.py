@@ -50,13 +50,14 @@ class ShiftMeasure:
         kept = masses > 0
         return cls(points.reshape(-1, *shape)[kept], masses[kept] / masses[kept].sum())
 
-    def batches(self, inputs: int) -> Iterator[tuple[slice, slice]]:
-        """Slices of so many inputs and of the atoms. Each input plus each atom of a pair is one batch."""
-        rows, count = batch_rows(self.points[0].numel()), len(self.masses)
-        for first in range(0, count, rows):
-            step = rows // min(rows, count - first)
-            for start in range(0, inputs, step):
-                yield slice(start, start + step), slice(first, first + rows)
+    def batches(self, inputs: Tensor) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Some of the inputs at a time, each of those plus each of some atoms, and these atoms' masses."""
+        rows = batch_rows(self.points[0].numel())
+        for first in range(0, len(self.masses), rows):
+            points, masses = self.points[first : first + rows], self.masses[first : first + rows]
+            for start in range(0, len(inputs), step := rows // len(masses)):
+                part = slice(start, start + step)
+                yield part, (inputs[part, None] + points).flatten(0, 1), masses
 
 
 def batch_rows(entries: int) -> int:
@@ -97,10 +98,8 @@ def average(classifier: Classifier, inputs: Tensor, shifts: ShiftMeasure, classe
     """g^mu at each input, (k, *shape) -> (k, n)."""
     total = torch.zeros(len(inputs), classes, dtype=torch.float64)
     with torch.no_grad():
-        for part, atoms in shifts.batches(len(inputs)):
-            shifted, masses = inputs[part, None] + shifts.points[atoms], shifts.masses[atoms]
-            g = classifier.probabilities(shifted.flatten(0, 1))
-            total[part] += masses @ g.reshape(-1, len(masses), classes)
+        for part, shifted, masses in shifts.batches(inputs):
+            total[part] += masses @ classifier.probabilities(shifted).reshape(-1, len(masses), classes)
     return total
 
 

@@ -65,9 +65,8 @@ def ball_model(
     at_x, _ = expressions(shifted, [m.eps], (n, d), gradients=False, continuous=continuous)
     # With two classes the rows of the second mirror those of the first, and would double the search.
     m.classes, m.coordinates = pyo.RangeSet(0, 0 if n == 2 else n - 1), pyo.RangeSet(0, d - 1)
-    m.C_b = pyo.Param(initialize=positive(gradient_bound, "gradient_bound", or_zero=True), mutable=True)
     m.margin = pyo.Objective(expr=sip.integral(at_x[y], m.mu) - 1 / 2, sense=pyo.maximize)
-    add_gradient_rows(m, grad, partial(sip.ForAll, m.delta))
+    add_gradient_rows(m, grad, gradient_bound, partial(sip.ForAll, m.delta))
     return m
 
 

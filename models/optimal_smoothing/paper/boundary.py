@@ -112,9 +112,8 @@ def _margins(
     sign = torch.where(torch.arange(classes) == label, -1.0, 1.0)
     value, worst = torch.zeros(2, len(inputs), classes, dtype=torch.float64)
     with torch.no_grad():
-        for part, atoms in shifts.batches(len(inputs)):
-            shifted, masses = inputs[part, None] + shifts.points[atoms], shifts.masses[atoms]
-            log_g = classifier.log_probabilities(shifted.flatten(0, 1)).reshape(-1, len(masses), classes)
+        for part, shifted, masses in shifts.batches(inputs):
+            log_g = classifier.log_probabilities(shifted).reshape(-1, len(masses), classes)
             g, size = log_g.exp(), sizes[part, None, None]
             pushed = (g + sign * slopes * size).clamp(0, 1)
             if classifier.outputs == "logits" and odds_slopes.isfinite().all():

@@ -12,13 +12,8 @@ import pyomo_sip as sip
 from optimal_smoothing.checks import Array, Integers, positive
 from optimal_smoothing.classifier import Outputs
 from optimal_smoothing.errors import SmoothingError
-from optimal_smoothing.paper.averaging import (
-    ShiftMeasure,
-    average,
-    float64_classifier,
-    many_inputs,
-    one_input,
-)
+from optimal_smoothing.paper import averaging
+from optimal_smoothing.paper.averaging import ShiftMeasure, float64_classifier, many_inputs, one_input
 from optimal_smoothing.paper.interpolation import ShepardWeights
 from optimal_smoothing.paper.lipschitz import LipschitzBounds, checked_bounds
 from optimal_smoothing.paper.radii import Norm, checked_norm, margin_radius
@@ -102,6 +97,7 @@ class ShepardScheme:
         g = np.zeros((len(batch), self._classes))
         for weight, shifts in zip(self._weights(batch.flatten(1).numpy()).T, self._shifts, strict=True):
             if (in_reach := weight > 0).any():
-                smoothed = average(self._classifier, batch[torch.from_numpy(in_reach)], shifts, self._classes)
+                near = batch[torch.from_numpy(in_reach)]
+                smoothed = averaging.average(self._classifier, near, shifts, self._classes)
                 g[in_reach] += weight[in_reach, None] * smoothed.numpy()
         return g

@@ -64,8 +64,7 @@ def primal_model(
 
     m.margin = pyo.Objective(expr=sip.integral(g[y], m.mu) - 1 / 2, sense=pyo.maximize)
     if rows:
-        m.C_b = pyo.Param(initialize=positive(gradient_bound, "gradient_bound", or_zero=True), mutable=True)
-        add_gradient_rows(m, grad, pyo.Constraint)
+        add_gradient_rows(m, grad, gradient_bound, pyo.Constraint)
     m.mass = pyo.Constraint(m.classes, rule={i: sip.integral(1, m.mu) - 1 == 0 for i in m.classes})
     return m
 
@@ -91,8 +90,9 @@ def has_gradient_rows(gradient_bound: float | None) -> bool:
     return gradient_bound is not None and bool(gradient_bound != math.inf)
 
 
-def add_gradient_rows(m: pyo.ConcreteModel, grad: dict[tuple[int, int], Any], component: Any) -> None:
+def add_gradient_rows(m: pyo.Block, grad: dict[Any, Any], bound: float | None, component: Any) -> None:
     """Add <+-grad[i, j], mu> + C_b >= 0 for each class i and coordinate j, as two `component`s."""
+    m.C_b = pyo.Param(initialize=positive(bound, "gradient_bound", or_zero=True), mutable=True)
     above = {ij: sip.integral(grad[ij], m.mu) + m.C_b >= 0 for ij in m.classes * m.coordinates}
     below = {ij: sip.integral(-grad[ij], m.mu) + m.C_b >= 0 for ij in m.classes * m.coordinates}
     m.gradient_above = component(m.classes, m.coordinates, rule=above)

@@ -1,33 +1,72 @@
-"""The scheme file: a NumPy .npz archive of plain arrays and one JSON header, with no pickle."""
+"""The scheme file: a NumPy .npz archive of plain arrays and one JSON header, with no pickle.
+
+It recognises its network again, whatever the layers are called and however that was saved.
+"""
 
 import dataclasses
+import hashlib
 import json
 import math
 import os
 import uuid
 import zipfile
 import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from optimal_smoothing import tolerances
 from optimal_smoothing.checks import same_scores
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
-from optimal_smoothing.scheme import identity
 from optimal_smoothing.scheme.noise import Purpose, Stream
 from optimal_smoothing.scheme.report import FitReport, SubproblemStatus, SupportScore
-from optimal_smoothing.scheme.shifts import Measures, Sites
+from optimal_smoothing.scheme.shifts import Floats, Measures, Sites
 from optimal_smoothing.scheme.voting import Voter
 
 FORMAT = "optimal-smoothing scheme"
 VERSION = 1
 _PROBES = 8
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Digests of the values of a network's parameters and of its buffers; empty where it has none."""
+
+    parameters: str
+    buffers: str
+
+    @classmethod
+    def of(cls, classifier: Classifier) -> "Weights":
+        net = classifier.net
+        parameters = dict(net.named_parameters(remove_duplicate=False))
+        others = [value for name, value in net.state_dict().items() if name not in parameters]
+        return cls(_digest(parameters.values()), _digest(others))
+
+
+def _answers(classifier: Classifier, probes: Floats) -> Floats:
+    """The network's scores at `probes`, (k, *shape) -> (k, n)."""
+    with torch.no_grad():
+        return classifier.scores(classifier.tensor(probes)).cpu().double().numpy()
+
+
+def _digest(values: Iterable[object]) -> str:
+    """A digest that ignores names, order and repetition, and a conversion from float32 to float64."""
+    digests = set()
+    for value in values:
+        if isinstance(value, Tensor) and (value.is_floating_point() or value.is_quantized):
+            dense = value.dequantize() if value.is_quantized else value.detach().to_dense()
+            array = np.ascontiguousarray(dense.to("cpu", torch.float32).numpy(), dtype="<f4")
+            digests.add(hashlib.sha256(array.data).digest())
+        elif isinstance(value, tuple):  # A quantised layer packs its weight and bias together.
+            digests.add(_digest(value).encode())
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest() if digests else ""
 
 
 def arrays_of(voter: Voter) -> dict[str, NDArray[Any]]:
@@ -44,7 +83,7 @@ def write(path: str | os.PathLike[str], voter: Voter, report: FitReport | None) 
         "version": VERSION,
         "sigma": voter.sigma,
         "outputs": voter.classifier.outputs,
-        "weights": dataclasses.asdict(identity.Weights.of(voter.classifier)),
+        "weights": dataclasses.asdict(Weights.of(voter.classifier)),
         "report": dataclasses.asdict(report) if report else None,
     }
     arrays: dict[str, Any] = arrays_of(voter) | {"header": np.array(json.dumps(header))}
@@ -52,7 +91,7 @@ def write(path: str | os.PathLike[str], voter: Voter, report: FitReport | None) 
         anchors = voter.sites.anchors
         some = torch.from_numpy(anchors[np.linspace(0, len(anchors) - 1, _PROBES).astype(int)])
         arrays["probes"] = (some + Stream(some[0], voter.sigma, 0, Purpose.PROBE).normal(_PROBES)).numpy()
-        arrays["answers"] = identity.answers(voter.classifier, arrays["probes"])
+        arrays["answers"] = _answers(voter.classifier, arrays["probes"])
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
@@ -89,7 +128,7 @@ def read(
             sigma, outputs = float(header["sigma"]), header["outputs"]
             if not 0 < sigma < math.inf:
                 raise ValueError(f"sigma is {sigma}")
-            weights = identity.Weights(**header["weights"])
+            weights = Weights(**header["weights"])
             report = _report(header["report"]) if header["report"] else None
             sites, measures = _shifts(arrays) if report else (None, None)
             probes, answers = (arrays["probes"], arrays["answers"]) if report else (None, None)
@@ -102,7 +141,7 @@ def read(
             ) from error
 
     classifier = Classifier(net, outputs, device=device)
-    found = identity.Weights.of(classifier)
+    found = Weights.of(classifier)
     refusal = f"{path} was made for another network: {{}}. Load it with that network, or fit again."
     # Exporting or freezing can turn parameters into constants. Then the probes' outputs decide.
     other_parameters = found.parameters and weights.parameters and found.parameters != weights.parameters
@@ -110,7 +149,7 @@ def read(
         raise SmoothingError(refusal.format("the weights differ"))
     if probes is not None and answers is not None:
         try:
-            same = same_scores(answers, identity.answers(classifier, probes))
+            same = same_scores(answers, _answers(classifier, probes))
         except SmoothingError as error:
             raise SmoothingError(refusal.format(f"this one fails on its inputs ({error})")) from error
         if not same:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from optimal_smoothing.checks import Array, Integers, positive, squeezed, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError, warn
-from optimal_smoothing.scheme import confidence, files, identity, options, procedures
+from optimal_smoothing.scheme import confidence, files, options, procedures
 from optimal_smoothing.scheme.presmoothing import Presmoothed, fitting_noise
 from optimal_smoothing.scheme.procedures import InputGroup, Prediction, Sampling, SequentialPrediction
 from optimal_smoothing.scheme.report import FitReport
@@ -64,7 +64,7 @@ class SmoothedClassifier:
     @property
     def fingerprint(self) -> str:
         """A SHA-256 digest of sigma, the shifts and the network's weights. It survives `save` and `load`."""
-        weights = identity.Weights.of(self._voter.classifier)
+        weights = files.Weights.of(self._voter.classifier)
         digest = hashlib.sha256(f"{self.sigma!r} {weights.parameters} {weights.buffers}".encode())
         for array in files.arrays_of(self._voter).values():
             digest.update(np.ascontiguousarray(array).data)
