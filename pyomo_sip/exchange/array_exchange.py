@@ -109,9 +109,9 @@ class Exchange(Loop[Iterate]):
 
 
 def _numbers(values: ArrayLike, name: str, infinity: float = math.nan) -> Array:
-    """A copy as floats, all of them finite or else the given infinity."""
+    """The values as floats, all of them finite or else the given infinity."""
     try:
-        array = np.asarray(values).astype(float, casting="same_kind")
+        array = np.asarray(values).astype(float, casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise SipError(f"`{name}` must be a dense array of real numbers: {error}") from None
     if (bad := ~np.isfinite(array) & (array != infinity)).any():
@@ -125,7 +125,7 @@ def _checked(values: ArrayLike, name: str, length: int | None, infinity: float =
     if array.shape not in ([(array.size,)] if length is None else [(), (length,)]):
         wanted = "a vector" if length is None else f"one number or {length}"
         raise SipError(f"`{name}` must be {wanted}, but has shape {array.shape}.")
-    return array if length is None else np.full(length, array)
+    return np.full(array.size if length is None else length, array)
 
 
 def _matrix(values: ArrayLike, name: str, width: int, per: str) -> Array:
