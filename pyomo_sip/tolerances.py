@@ -29,6 +29,7 @@ EQUALITY_ROW = 1e-11  # A for-all equality is enforced at a few points, and roun
 STRICT_MARGIN = 1e-10  # A margin that the residuals of the rows above cannot have caused.
 
 # The bracket.
+CHECKED_MASTER = 1e-8  # Of a row's or reduced cost's terms in `Exchange`: a larger error means bad units.
 GAP = 1e-9  # Of the value: the default `tol`, ten times what the simplex method resolves.
 DUALITY_GAP = 1e-6  # Of the value: a difference between the two sides that the checker calls a gap.
 SIGNIFICANT = 1e-7  # Of the value, or of a row's size: a change that is no back end's noise.

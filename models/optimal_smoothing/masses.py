@@ -1,4 +1,4 @@
-"""(7) on a growing list of shifts, as one `sip.Exchange`: the best masses, and the price of another shift."""
+"""The paper's (7) on a growing list of shifts, as a `sip.Exchange`: the best masses, and their prices."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import pyomo_sip as sip
 from optimal_smoothing.checks import Array
 from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.tolerances import NEGLIGIBLE_GRADIENT
 
 Gradients = NDArray[np.floating]
 
@@ -58,7 +59,7 @@ class MassProgram:
         self._bound = bound / self._unit
         if self._feasible:
             self._entries, self._signs = np.append(self._entries, 0), np.append(self._signs, 0.0)
-            self._exchange.add_rows(-np.eye(1, 1 + len(self._values)), -self._bound)
+            self._exchange.add_rows(-np.eye(1, 1 + len(self._values)), -1 - self._bound)
 
     def best(self) -> Mixture:
         """The best mixture of the shifts so far."""
@@ -74,23 +75,24 @@ class MassProgram:
         return self._start(feasible=True)._settle() or mixture
 
     def _start(self, feasible: bool) -> Self:
-        """The variables are t and the masses. The first row is that of the total mass."""
+        """The variables are 1 + t, which makes the rows' terms about 1, and the masses. Row 0 sums these."""
         self._feasible = bool(feasible)
         self._entries, self._signs = self._entries[self._signs != 0], self._signs[self._signs != 0]
-        self._exchange = sip.Exchange([not feasible], lower=0, upper=self._bound if feasible else np.inf)
+        self._exchange = sip.Exchange([not feasible], lower=1, upper=1 + self._bound if feasible else np.inf)
         self._exchange.add_rows([0], 1, equal=True)
-        self._exchange.add_rows(np.ones((len(self._signs), 1)), 0)
+        self._exchange.add_rows(np.ones((len(self._signs), 1)), 1)
         self._add_columns(self._values, self.gradients)
         return self
 
     def _rows(self, gradients: Gradients, which: slice) -> Array:
         """The coefficients (K, rows) of some shifts in some of the gradient rows, t - sign * mean >= 0."""
-        return -self._signs[which] * gradients[:, self._entries[which]] / self._unit
+        rows = -self._signs[which] * gradients[:, self._entries[which]] / self._unit
+        return rows * (np.abs(rows) > NEGLIGIBLE_GRADIENT)
 
     def _add_columns(self, values: Array, gradients: Gradients) -> None:
         # Costs of 2 - value lie in [1, 2], so that values far below 1 are not resolved for nothing.
         entries = np.column_stack([np.ones(len(values)), self._rows(gradients, slice(None))])
-        self._exchange.add_columns(entries, self._feasible * (2 - values))
+        self._exchange.add_columns(entries, 2 - self._feasible * values)
 
     def _add_violated_rows(self, t: float, masses: Array) -> None:
         used = np.flatnonzero(masses)
@@ -102,18 +104,18 @@ class MassProgram:
             signs = np.sign(means[entries])
             self._entries, self._signs = np.append(self._entries, entries), np.append(self._signs, signs)
             rows = self._rows(self.gradients, slice(-len(entries), None)).T
-            self._exchange.add_rows(np.column_stack([np.ones(len(rows)), rows]), 0)
+            self._exchange.add_rows(np.column_stack([np.ones(len(rows)), rows]), 1)
 
     def _settle(self) -> Mixture | None:
         """Run the exchange until every gradient row holds. None if its master has no solution."""
         for iterate in self._exchange:
             self._last = iterate
-            self._add_violated_rows(iterate.x[0], iterate.x[1:])
+            self._add_violated_rows(iterate.x[0] - 1, iterate.x[1:])
         if self._exchange.status not in ("converged", "stalled"):
             return None
         x, (price, *prices) = self._last.x, self._last.multipliers
         masses = np.append(x[1:], np.zeros(len(self._values) + 1 - len(x))) / x[1:].sum()
         signed = self._signs[: len(prices)] * prices / self._unit
         multipliers = np.bincount(self._entries[: len(prices)], signed, self.gradients.shape[1]).astype(float)
-        violation = max(x[0] - self._bound, 0)
-        return Mixture(masses, multipliers, 2 * self._feasible - price, self._feasible, violation)
+        violation = max(x[0] - 1 - self._bound, 0)
+        return Mixture(masses, multipliers, 2 - price, self._feasible, violation)

@@ -27,6 +27,7 @@ NEGLIGIBLE_PROGRESS = 0.02  # Of the gain so far: where no scan is possible, a s
 REDUCED_COST_EPSILONS = 1000  # In epsilons of the model's type: reduced costs weigh its rounded gradients.
 GRADIENT_ROW_SLACK = 1e-7  # Of the gradient bound: fit meets its rows to the rounding of float32.
 LEAST_GRADIENT_UNIT = 1e-3  # Of 1 / sigma: it stands in for a smaller bound, which may be 0, as that unit.
+NEGLIGIBLE_GRADIENT = 1e-11  # Of that unit: the master cannot resolve a smaller entry, so it is given as 0.
 GRID_OPTIMUM = 1e-9  # Absolute, on the value and the rows on a grid: ten times what a master resolves.
 SCAN_ROUNDING = 1e-4  # Of a scan's largest value: such differences say nothing about its grid.
 

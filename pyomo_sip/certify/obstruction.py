@@ -17,9 +17,8 @@ from pyomo_sip.certify.proving import cover
 from pyomo_sip.certify.witness import curved_sizes, margin_program, typical_size
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
 from pyomo_sip.program import Family, Point, Program, Sample, Task, editing
-from pyomo_sip.rewrites.confinement import confine
 from pyomo_sip.rewrites.forced_zeros import divide, divide_out, match_coefficients
-from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS, Reduction
+from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS, Reduction, confine
 
 _ROUNDS = 200
 _MAX_VARIABLES = 2000

@@ -1,4 +1,4 @@
-"""A class per cone. No other folder knows which cones there are, beyond the two linear ones."""
+"""A class per cone. Outside this folder, only `modeling/` names a cone that is not linear."""
 
 from pyomo_sip.cones.base import Cone
 from pyomo_sip.cones.linear import NONNEGATIVE, ZERO

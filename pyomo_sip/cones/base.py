@@ -46,7 +46,7 @@ class Cone(ABC):
 
     @abstractmethod
     def margin(self, vectors: Array) -> Array:
-        """How far inside the cone each vector (..., size) is. It is concave, and >= 0 just on the cone."""
+        """For each vector (..., size), the largest s with vector - s * center in the cone."""
 
     @abstractmethod
     def deepest_cuts(self, vectors: Array) -> Array:
@@ -62,11 +62,11 @@ class Cone(ABC):
 
     @abstractmethod
     def tangents(self, members: Array) -> Array:
-        """A matrix (size, size) per member. Small steps in its range stay in the cone to second order."""
+        """A matrix (size, size) per member, about as large: its range is where a repair may move it."""
 
     def for_clarabel(self) -> Any:
         """Clarabel's object for a cone that is not `linear`."""
-        raise NotImplementedError
+        raise NotImplementedError(f"Clarabel is not given the cone {self.name!r}. Pass backend='highs'.")
 
     def sides(self, entries: Sequence[Any], terms: Any) -> tuple[Any, Any]:
         """Expressions with left <= right just if the entries, without their `factors`, are in the cone.

@@ -1,4 +1,4 @@
-"""The finite master, the one loop around it, and Newton's polish. Nothing here is trusted."""
+"""The finite master, the one loop around it, and Newton's polish. What they yield is only a candidate."""
 
 from pyomo_sip.exchange.context import AUTO_WORK, Context, Control, Log, Round, Settings
 from pyomo_sip.exchange.discretization import Discretization

@@ -1,7 +1,8 @@
 """`sip.Exchange`: the loop on plain arrays, for a caller who has an oracle of their own."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.loop import Loop
 from pyomo_sip.exchange.master import Master, require_size
-from pyomo_sip.exchange.scaling import Draft, choose_scaling
+from pyomo_sip.exchange.scaling import Draft, Scaling, choose_scaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,71 @@ class Iterate:
     x: Array
     multipliers: Array
     value: float
+
+
+class _Dense(NamedTuple):
+    """Minimise cost @ x for lower <= x <= upper and matrix @ x >= rhs, with equality where `equal`."""
+
+    cost: Array
+    lower: Array
+    upper: Array
+    matrix: Array
+    rhs: Array
+    equal: Array
+
+    def with_rows(self, block: Array, rhs: ArrayLike, equal: ArrayLike) -> "_Dense":
+        rhs, equal = np.append(self.rhs, rhs), np.append(self.equal, equal)
+        return self._replace(matrix=np.vstack([self.matrix, block]), rhs=rhs, equal=equal)
+
+    def with_columns(self, block: Array, cost: Array) -> "_Dense":
+        box = np.append(self.lower, np.zeros(len(cost))), np.append(self.upper, np.full(len(cost), math.inf))
+        matrix = np.hstack([self.matrix, block.T])
+        return _Dense(np.append(self.cost, cost), *box, matrix, self.rhs, self.equal)
+
+    def master(self, guide: Array | None = None, as_given: bool = False) -> Master:
+        """In units that suit the data and an earlier solution, the `guide`; or in the caller's own."""
+        (cost, lower, upper, matrix, rhs, equal), backend = self, backends.create("highs")
+        unboxed = np.isinf(lower) & np.isinf(upper)
+        draft = Draft(cost, matrix, rhs, lower, upper, equal, lower != 0, unboxed, len(rhs), guide=guide)
+        given = Scaling(np.ones(len(cost)), price=np.abs(cost).max(initial=0.0))
+        master = Master(backend, draft, given if as_given else choose_scaling(draft, backend.magnitude))
+        master.add_rows(matrix, rhs, equal)
+        return master
+
+    def optimum(self, master: Master) -> tuple[Master, Iterate | None]:
+        """A checked solution, if this master or one in other units gives one; and the last master tried."""
+        for as_given in (False, True):
+            if found := self.checked(answer := master.solve(math.inf)):
+                return master, found
+            master = self.master(answer.x, as_given)
+        return master, self.checked(master.solve(math.inf))
+
+    def checked(self, answer: Answer) -> Iterate | None:
+        """Each row and reduced cost has the right sign up to a tiny share of its terms, or gains nothing."""
+        if answer.x is None or answer.y is None:
+            return None
+        cost, lower, upper, matrix, rhs, equal = self
+        x, y = np.clip(answer.x, lower, upper), np.where(equal, answer.y, np.maximum(answer.y, 0.0))
+        slacks, reduced, sizes = matrix @ x - rhs, cost - y @ matrix, tols.CHECKED_MASTER * np.abs(matrix)
+        missed = np.where(equal | (y != 0), np.abs(slacks), -slacks)
+        feasible = (missed <= sizes @ np.abs(x) + tols.CHECKED_MASTER * np.abs(rhs)).all()
+        real = np.abs(reduced) > np.abs(y) @ sizes + tols.CHECKED_MASTER * np.abs(cost)
+        gain = reduced[real] @ (x - np.where(reduced > 0, lower, upper))[real]
+        optimal = gain <= tols.NEGLIGIBLE * (np.abs(cost) @ np.abs(x))
+        return Iterate(x, y, float(cost @ x)) if feasible and optimal else None
+
+    def diagnosis(self) -> Literal["infeasible", "unbounded", "failed"]:
+        """Why there is no solution, from two programs that always have one."""
+        # One more column makes up for what some point of the box lacks. Is any of it needed?
+        lacking = self.rhs - self.matrix @ np.clip(0.0, self.lower, self.upper)
+        relaxed = self._replace(cost=0 * self.cost).with_columns(lacking[None], np.ones(1))
+        if (needed := relaxed.optimum(relaxed.master())[1]) is None or needed.value > tols.CHECKED_MASTER:
+            return "infeasible" if needed else "failed"
+        # Among the directions that nothing stops, the least cost down to -1 is 0 or -1.
+        lower, upper = (np.where(np.isinf(end), end, 0.0) for end in (self.lower, self.upper))
+        rays = self._replace(lower=lower, upper=upper, rhs=0 * self.rhs).with_rows(self.cost, -1.0, False)
+        _, ray = rays.optimum(rays.master())
+        return "unbounded" if ray and ray.value < -0.5 else "failed"
 
 
 class Exchange(Loop[Iterate]):
@@ -36,76 +102,47 @@ class Exchange(Loop[Iterate]):
     """
 
     def __init__(self, cost: ArrayLike, *, lower: ArrayLike = -math.inf, upper: ArrayLike = math.inf) -> None:
-        self._cost = _checked(cost, "cost", None)
-        self._lower = _checked(lower, "lower", len(self._cost), -math.inf)
-        self._upper = _checked(upper, "upper", len(self._cost), math.inf)
-        if (crossed := self._lower > self._upper).any():
+        cost = _checked(cost, "cost", None)
+        box = _checked(lower, "lower", len(cost), -math.inf), _checked(upper, "upper", len(cost), math.inf)
+        if (crossed := box[0] > box[1]).any():
             raise SipError(f"The lower bound of variable {crossed.argmax()} is above its upper bound.")
-        self._matrix, self._rhs, self._equal = np.zeros((0, len(self._cost))), np.zeros(0), np.zeros(0, bool)
+        self._program = _Dense(cost, *box, np.zeros((0, len(cost))), np.zeros(0), np.zeros(0, bool))
         self.status, self._started = "running", False
 
     def add_rows(self, rows: ArrayLike, rhs: ArrayLike, *, equal: bool = False) -> None:
         """rows @ x >= rhs, or == rhs if `equal`, for rows (k, variables). A single row may be a vector."""
-        block = _matrix(rows, "rows", len(self._cost), "variable")
+        block = _matrix(rows, "rows", len(self._program.cost), "variable")
         rhs, marks = _checked(rhs, "rhs", len(block)), np.full(len(block), bool(equal))
-        require_size(self._matrix.size + block.size, "Add fewer rows a round.")
-        self._matrix = np.vstack([self._matrix, block])
-        self._rhs, self._equal = np.append(self._rhs, rhs), np.append(self._equal, marks)
+        require_size(self._program.matrix.size + block.size, "Add fewer rows a round.")
+        self._program = self._program.with_rows(block, rhs, marks)
         if self._started and len(block):
             self._master.add_rows(block, rhs, marks)
 
     def add_columns(self, columns: ArrayLike, cost: ArrayLike) -> None:
         """New variables >= 0. `columns` (k, rows) has a line for each, with its entry in every row so far."""
-        block = _matrix(columns, "columns", len(self._rhs), "row")
+        block = _matrix(columns, "columns", len(self._program.rhs), "row")
         cost = _checked(cost, "cost", len(block))
-        require_size(self._matrix.size + block.size, "Add fewer columns a round.")
-        self._matrix, self._cost = np.hstack([self._matrix, block.T]), np.append(self._cost, cost)
-        self._lower = np.append(self._lower, np.zeros(len(cost)))
-        self._upper = np.append(self._upper, np.full(len(cost), math.inf))
+        require_size(self._program.matrix.size + block.size, "Add fewer columns a round.")
+        self._program = self._program.with_columns(block, cost)
         if self._started and len(block):
             self._master.add_columns(cost, block, None, NONNEGATIVE)
 
     def __next__(self) -> Iterate:
         with np.errstate(all="ignore"):
             if not self._started:
-                self._begin(self._scaled_master(None))
+                self._begin(self._program.master())
                 self._started = True
             return super().__next__()
 
-    def _scaled_master(self, guide: Array | None) -> Master:
-        backend, box = backends.create("highs"), (self._lower, self._upper)
-        free, unboxed = self._lower != 0, np.isinf(self._lower) & np.isinf(self._upper)
-        draft = Draft(self._cost, self._matrix, self._rhs, *box, self._equal, free, unboxed, len(self._rhs))
-        master = Master(backend, draft, choose_scaling(replace(draft, guide=guide), backend.magnitude))
-        master.add_rows(self._matrix, self._rhs, self._equal)
-        return master
-
     def _solve(self) -> Answer:
-        """The first rows chose the units. If later ones have made them unfit, choose them again."""
-        fresh, answer = self._answer is None, self._master.solve(math.inf)
-        if not self._is_optimal(answer) and not (fresh and answer.x is None):
-            self._master = self._scaled_master(answer.x)
-            answer = self._master.solve(math.inf)
-        return Answer("failed") if self._master.scaling.lost else answer
-
-    def _is_optimal(self, answer: Answer) -> bool:
-        """Whether each row and each reduced cost has the right sign, up to a tiny share of its own terms."""
-        x, y, sizes = answer.x, answer.y, np.abs(self._matrix)
-        if x is None or y is None:
-            return False
-        slacks, reduced = self._matrix @ x - self._rhs, self._cost - y @ self._matrix
-        missed = np.where(self._equal | (y != 0), np.abs(slacks), -slacks)
-        gain = np.maximum(reduced * (x > self._lower), -reduced * (x < self._upper))
-        feasible = (missed <= tols.SIMPLEX_FEASIBILITY * (sizes @ np.abs(x) + np.abs(self._rhs))).all()
-        optimal = (gain <= tols.SIMPLEX_FEASIBILITY * (np.abs(y) @ sizes + np.abs(self._cost))).all()
-        return feasible and optimal
+        self._master, found = self._program.optimum(self._master)
+        return Answer("optimal", found.x, found.multipliers) if found else Answer(self._program.diagnosis())
 
     def _examine(self, answer: Answer) -> Iterate:
         assert answer.x is not None and answer.y is not None
         if self.status == "stalled":
             raise StopIteration
-        x = np.clip(answer.x, self._lower, self._upper)
-        return Iterate(x, np.where(self._equal, answer.y, np.maximum(answer.y, 0.0)), float(self._cost @ x))
+        return Iterate(answer.x.copy(), answer.y.copy(), float(self._program.cost @ answer.x))
 
 
 def _numbers(values: ArrayLike, name: str, infinity: float = math.nan) -> Array:

@@ -1,4 +1,4 @@
-"""The loop on a program, with searches of its domains as the oracle. Every search of the solver is this."""
+"""The loop with searches of domains as its oracle, for the main solve and for rays and witnesses."""
 
 import math
 from collections.abc import Iterator

@@ -16,7 +16,7 @@ class Loop(ABC, Generic[T]):
     """An iterator with one candidate per round. The caller decides when to stop before it ends.
 
     `status` says why it ends: the oracle found nothing ("converged"), what it found no longer helps
-    ("stalled"), or the master has no solution. It goes on if the caller adds more.
+    ("stalled"), time ran out, or the master has no solution or failed. It goes on if the master changes.
     """
 
     status: State

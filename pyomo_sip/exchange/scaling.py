@@ -1,6 +1,6 @@
 """Changes of units and of basis that make a master well conditioned. All units are powers of two."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import linalg
@@ -45,10 +45,10 @@ class Scaling:
     """
 
     units: Array
-    atom_units: Array
     price: float
-    mixed: Array
-    mixing: Array
+    atom_units: Array = field(default_factory=lambda: np.zeros(0))
+    mixed: Array = field(default_factory=lambda: np.zeros(0, int))
+    mixing: Array = field(default_factory=lambda: np.zeros((0, 0)))
     lost: bool = False
 
     @property
@@ -78,7 +78,7 @@ def choose_scaling(draft: Draft, magnitude: float) -> Scaling:
     if integer is None:
         dearest = tols.COST_RANGE * price
         units = np.where(costs * units > dearest, reciprocal(costs / dearest), units)
-    plain = Scaling(units[:n], units[n:], price, np.zeros(0, int), np.zeros((0, 0)))
+    plain = Scaling(units[:n], price, units[n:])
     return _orthogonalized(plain, draft, np.flatnonzero(draft.mixable & (integer is None or ~integer)))
 
 

@@ -73,8 +73,7 @@ class Operands:
 
     @staticmethod
     def _times(values: Any, factors: Array) -> Any:
-        # Doubling or negating is exact, so 1 - t is 0 at 1. Overflow and underflow are left to the
-        # general rule.
+        # Doubling or negating is exact, so 1 - t is 0 at 1. Overflow and underflow take the general rule.
         if isinstance(values, Enclosure) and (np.abs(np.frexp(factors)[0]) == 0.5).all():
             a, b = values.lo * factors, values.hi * factors
             if np.array_equal(a / factors, values.lo) and np.array_equal(b / factors, values.hi):

@@ -174,8 +174,7 @@ class _Compiler:
         return term.cone, [self.translator.add([e, times(rest, share)]) if share else e for e, share in pairs]
 
     def _numbers(self, linear: Linear, row: int) -> dict[Any, float]:
-        """The coefficients of a finite row or of the objective. Its integrands are put aside for their
-        measures."""
+        """The coefficients of a finite row or of the objective. Its integrands are kept for the measures."""
         numbers = {}
         for key, form in linear.items():
             if key.__class__ is tuple:

@@ -74,8 +74,7 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
 
 
 def plot_atoms(measure: Any, ax: Any = None) -> Any:
-    """A solved Measure, or any `Atoms`, in one or two dimensions. A cone's masses are shown by their
-    norms."""
+    """A solved Measure, or any `Atoms`, in one or two dimensions. A cone's masses are shown as norms."""
     atoms = measure if isinstance(measure, Atoms) else getattr(measure, "atoms", None)
     if atoms is None or atoms.points.shape[1:] not in ((), (1,), (2,)):
         raise SipError("plot_atoms needs Atoms, or one solved Measure, in one or two dimensions.")

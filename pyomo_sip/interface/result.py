@@ -88,8 +88,7 @@ class Result:
     _readout: Readout = field(repr=False)
 
     def dual(self, constraint: Any) -> Any:
-        """`Atoms` for a ForAll, a number for a scalar constraint, an array for a cone; a dict for an
-        indexed one.
+        """`Atoms` for a ForAll, a number for a scalar constraint, an array for a cone; a dict if indexed.
 
         Signs are Pyomo's: the derivative of the optimal value with respect to the constraint's bound.
         """

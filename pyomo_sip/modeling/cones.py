@@ -19,8 +19,7 @@ def listed(entries: Any, what: str, dimensions: int) -> Any:
 
 
 def norm(entries: Any) -> Any:
-    """The Euclidean norm of a list of linear expressions, for `norm([...]) <= e0` in a Constraint or a
-    ForAll."""
+    """The Euclidean norm of linear expressions, for `norm([...]) <= e0` in a Constraint or a ForAll."""
     entries = listed(entries, "The argument of sip.norm", 1)
     if any(map(is_potentially_variable, entries)):
         return Norm(entries)
@@ -28,8 +27,7 @@ def norm(entries: Any) -> Any:
 
 
 def min_eigenvalue(matrix: Any) -> Any:
-    """The least eigenvalue of a symmetric matrix of linear expressions, for `min_eigenvalue([[...]]) >=
-    e0`."""
+    """Of a symmetric matrix of linear expressions, for `min_eigenvalue([[...]]) >= e0`."""
     entries = listed(matrix, "The argument of sip.min_eigenvalue", 2)
     if entries.shape[0] != entries.shape[1]:
         raise SipError(f"sip.min_eigenvalue needs a square matrix, not one of shape {entries.shape}.")

@@ -50,8 +50,7 @@ class Atoms:
 
 
 class _NoValueError(SipError, ValueError):
-    """A ValueError too, as for a Var without a value, so that `pyo.value(..., exception=False)` gives
-    None."""
+    """A ValueError too, as for a Var, so that `pyo.value(..., exception=False)` gives None."""
 
 
 class MeasureData(ActiveComponentData):

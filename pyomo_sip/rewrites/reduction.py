@@ -1,8 +1,10 @@
-"""What the rewrites of a program without a witness have in common."""
+"""Rewrites of a program without a witness, on evidence from `certify.obstruction`; and their map back."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from pyomo_sip.arrays import Array
 from pyomo_sip.program import Outcome, Program
 
 MAX_REDUCTIONS = 8
@@ -26,3 +28,13 @@ class Reduction:
         primal, dual = replace(reduced.primal, minima=None), replace(before.dual, proved=reduced.dual.proved)
         bounded = replace(reduced, floor=reduced.lower, infeasible=reduced.refuted)
         return replace(bounded, primal=primal, dual=dual, samples=before.samples)
+
+
+def confine(program: Program, supports: Mapping[int, Array], exact: bool) -> Reduction | None:
+    """Each measure j on the only points where it can have mass. None if those were its domain already."""
+    columns = list(program.columns)
+    if not any(columns[j].geometry.pieces for j in supports):
+        return None
+    for j, points in supports.items():
+        columns[j] = replace(columns[j], geometry=replace(columns[j].geometry, pieces=(), points=points))
+    return Reduction(replace(program, columns=tuple(columns)), exact)

@@ -83,8 +83,7 @@ class _Examined(NamedTuple):
 
 
 class Prover:
-    """Shows margin >= floor[channel] on a scan's piece. Boxes are expanded about `contacts`, the known
-    minima."""
+    """Shows margin >= floor[channel] on a scan's piece. Boxes are expanded about known `contacts`."""
 
     def __init__(self, margin: Margin, scan: Scan, contacts: Array, floor: Array) -> None:
         self.margin, self.piece, self.floor = margin, scan.piece, floor

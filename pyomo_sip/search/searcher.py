@@ -27,7 +27,7 @@ class _Found(NamedTuple):
 
 
 class Searcher:
-    """Searches for families with the domain and the basis of this one. `affine` is False beside a kernel."""
+    """Searches for families with the domain and the basis of this one. None with an integral is `affine`."""
 
     def __init__(self, family: Family, affine: bool) -> None:
         self.family, self.geometry = family, family.geometry

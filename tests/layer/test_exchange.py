@@ -116,6 +116,35 @@ def test_a_master_without_a_solution_says_why_and_goes_on_once_it_has_one():
     assert step.multipliers.tolist() == [5]
 
 
+@pytest.mark.parametrize(
+    ("cost", "upper", "row", "rhs", "value"),
+    [
+        ([-1, -1], 10, [-math.cos(math.pi / 2), -1], -1, -11),
+        ([-1, -1], 1000, [1, -1], math.sin(math.pi), -2000),
+        ([-3, 3, -4], 10, [-3, 3, -1e-12], -2, -42),
+    ],
+)
+def test_an_entry_of_noise_does_not_choose_the_units(cost, upper, row, rhs, value):
+    exchange = sip.Exchange(cost, lower=0, upper=upper)
+    exchange.add_rows(row, rhs)
+    assert (run(exchange).value, exchange.status) == (close(value), "converged")
+
+
+def test_a_master_that_the_back_end_takes_for_unbounded_is_not_called_so():
+    """The box is finite, but 25 powers of t cannot be told apart."""
+    t, exchange = np.linspace(0, 1, 200), sip.Exchange(1 / np.arange(1, 26), lower=-1e9, upper=1e9)
+    exchange.add_rows(np.vander(t, 25, increasing=True), np.tan(t))
+    run(exchange)
+    assert exchange.status in ("converged", "failed")
+
+
+def test_a_cheap_column_beside_dear_ones_makes_the_master_unbounded():
+    exchange = sip.Exchange([1e10, 2e10], lower=0)
+    run(exchange)
+    exchange.add_columns(np.zeros((1, 0)), -0.02)
+    assert (run(exchange), exchange.status) == (None, "unbounded")
+
+
 def test_the_callers_arrays_are_copied():
     cost, rows = np.ones(2), np.array([[1.0, 2.0]])
     exchange = sip.Exchange(cost, lower=0)

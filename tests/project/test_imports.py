@@ -107,7 +107,7 @@ def test_every_tolerance_is_named_in_one_file(package):
 def test_only_the_modelling_language_names_a_cone_that_is_not_linear():
     curved = {cone.__name__ for cone in BY_NAME.values()}
     naming = {file for file, name in uses_of("pyomo_sip", LAYER) if name.split(".")[-1] in curved}
-    assert {file for file in naming if folder(file) != "cones"} == {"modeling/translate.py"}
+    assert {folder(file) for file in naming} == {"cones", "modeling"}
 
 
 def test_smoothing_imports_no_solver():
