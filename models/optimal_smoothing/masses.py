@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-import pyomo_sip as sip
 from optimal_smoothing.checks import Array
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.tolerances import NEGLIGIBLE_GRADIENT
@@ -76,6 +75,8 @@ class MassProgram:
 
     def _start(self, feasible: bool) -> Self:
         """The variables are 1 + t, which makes the rows' terms about 1, and the masses. Row 0 sums these."""
+        import pyomo_sip as sip  # Loading Pyomo takes 75 MB, and most fits never get here.
+
         self._feasible = bool(feasible)
         self._entries, self._signs = self._entries[self._signs != 0], self._signs[self._signs != 0]
         self._exchange = sip.Exchange([not feasible], lower=1, upper=1 + self._bound if feasible else np.inf)

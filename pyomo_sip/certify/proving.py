@@ -82,8 +82,7 @@ def worst_points(oracle: Oracle, point: Point) -> WorstPoints:
 
 
 def misses_violation(oracle: Oracle, point: Point) -> bool:
-    """Without a witness we cannot prove feasibility. Branch and bound can still find a violation that is too
-    narrow for the scan, so this runs it for its cuts."""
+    """Without a witness nothing is proved, but branch and bound can still find what the scan has missed."""
     return bool(oracle.context.settings.prove) and worst_points(oracle, point).missed
 
 

@@ -33,9 +33,9 @@ class Move:
     price: float
 
 
+@dataclass(frozen=True)
 class Shifts:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    program: Program
 
     @cached_property
     def moves(self) -> list[list[Move]]:
