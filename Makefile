@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: setup demo test studies bench clean
+.PHONY: setup demo test planted studies bench clean
 
 setup: .venv/installed
 
@@ -19,6 +19,11 @@ test: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(ONE_THREAD) $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+SEED ?= 1
+
+planted: setup
+	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 10000
 
 studies: setup
 	set -e; for study in case_studies/*.py; do echo "== $$study"; $(BIN)/python $$study; done

@@ -26,6 +26,7 @@ RIDGE = 1e-14  # Added to the diagonal of a system with entries near 1, it picks
 FINITE_ROW = 1e-12  # What a correction by least squares can be relied on to reach.
 INTEGRAL_ROW = 1e-13  # Tighter, since a second moment of 1e-12 lets mass move by 1e-6.
 EQUALITY_ROW = 1e-11  # A for-all equality is enforced at a few points, and rounding grows between them.
+ROW_ROUNDING = 1e-15  # Of rows that depend on each other, this much may be missed for want of digits.
 STRICT_MARGIN = 1e-10  # A margin that the residuals of the rows above cannot have caused.
 
 # The bracket.

@@ -1,25 +1,21 @@
 """The best checked point of a program and of its dual, and the bounds that they give."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS
-from pyomo_sip.certify.finite_rows import repair, residuals
+from pyomo_sip.certify import causes
+from pyomo_sip.certify.correction import Correction
+from pyomo_sip.certify.finite_rows import repair
 from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.proving import misses_violation, prove
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import Candidate, DomainExchange, merge
-from pyomo_sip.program import Bound, Minima, Outcome, Point, Program, Samples
-
-BETTER_BASIS = "Use a better conditioned basis, such as sip.chebyshev, rescale the model, or raise tol"
-_CONDITIONING = f"rounding errors exceed the tolerance: the model is ill-conditioned. {BETTER_BASIS}"
-_NO_PROGRESS = (
-    "the rounds stopped making progress, which suggests that the optimum is not attained or "
-    "the data are noisy"
-)
+from pyomo_sip.program import Bound, Minima, Outcome, Point, Sample, Samples
 
 
 @dataclass(frozen=True)
@@ -37,15 +33,13 @@ def _bound(incumbent: _Incumbent | None) -> float:
     return math.inf if incumbent is None else incumbent.feasible.value + incumbent.error
 
 
-def _error(program: Program, found: Searched, multipliers: Point) -> float:
+def _error(found: Searched, correction: Correction) -> float:
     """Residuals and rounding, priced at the multipliers. The 4 covers a value that grows like a root."""
-    error = EPS * program.terms(found.point).objective
+    multipliers, terms = correction.multipliers, correction.terms
+    error = EPS * terms.objective + np.abs(multipliers.x) @ (4 * np.abs(correction.missed) + EPS * terms.rows)
     for minima, measure in zip(found.minima, multipliers.measures, strict=True):
         error -= 4 * min(minima.least, 0.0) * measure.total
-    if len(program.rhs):
-        missed, terms = residuals(program, found.point)
-        error += float(np.abs(multipliers.x) @ (4 * missed + EPS * terms))
-    return error
+    return float(error)
 
 
 @dataclass
@@ -55,12 +49,18 @@ class _Side:
     restorer: Restorer
     best: _Incumbent | None = None
 
-    def restored(self, candidate: Candidate) -> _Incumbent | None:
+    def restored(self, candidate: Candidate, sampled: Sequence[Sample], allowed: float) -> _Incumbent | None:
         point, oracle = candidate.point, self.restorer.oracle
+        self.restorer.negligible = tols.SMALL_SHARE * allowed
         minima = candidate.rows if candidate.exact else oracle.search(point, candidate.rows)
         if (feasible := self.restorer.restore(point, minima)) is None:
             return None
-        return _Incumbent(point, minima, feasible, _error(oracle.program, feasible, candidate.multipliers))
+        program, multipliers = oracle.program, candidate.multipliers
+        correction = Correction(program, feasible.point, multipliers, sampled)
+        if math.isinf(cost := correction.cost(tols.GOOD_MARGIN * allowed, oracle.context)):
+            self.restorer.trouble = causes.DEPENDENT
+            return None
+        return _Incumbent(point, minima, feasible, _error(feasible, correction) + cost)
 
     def shift_cost(self, candidate: Candidate) -> float:
         """What it would cost to make the point feasible by shifts; infinite if a violated row has none."""
@@ -88,6 +88,12 @@ class Bracket:
     @property
     def closed(self) -> bool:
         return self.gap <= self.allowed
+
+    @property
+    def stuck(self) -> bool:
+        """Whether a side has failed for a cause that no further round removes."""
+        sides = self.primal, self.dual
+        return any(side.best is None and side.restorer.trouble is causes.DEPENDENT for side in sides)
 
     def certify(self, candidate: Candidate) -> Samples | None:
         """Narrow the bracket by a candidate, and prove it if it closes. If the proof refutes the candidate
@@ -136,8 +142,9 @@ class Bracket:
     def _offer(self, candidate: Candidate) -> None:
         """Restore both sides of a candidate. Each is kept if it is the best yet, or if the two close."""
         self.allowed = self._allowed_gap(candidate)
-        primal = self.primal.restored(candidate)
-        dual = None if self._exchange.scaling.lost else self.dual.restored(candidate.dual)
+        samples = self._exchange.samples
+        primal = self.primal.restored(candidate, samples.columns, self.allowed)
+        dual = self.dual.restored(candidate.dual, samples.rows, self.allowed)
         closes = _bound(primal) + _bound(dual) <= self.allowed
         for side, new in ((self.primal, primal), (self.dual, dual)):
             if new is not None and (closes or side.best is None or _bound(new) < _bound(side.best)):
@@ -152,7 +159,26 @@ class Bracket:
                 found, wrong = prove(side.restorer, best.point, best.minima, best.feasible, spare, final)
                 side.best = replace(best, feasible=found, proof_tried=not wrong) if found else None
                 refuted |= wrong
+        if not refuted and self._exchange.context.settings.prove:
+            self._enclose_atoms(self.primal, self.dual)
+            self._enclose_atoms(self.dual, self.primal)
         return refuted
+
+    def _enclose_atoms(self, side: _Side, other: _Side) -> None:
+        """A side's integrands were evaluated in floats. Charge what intervals leave open at its atoms, at
+        the other side's prices; or, if that would open the bracket, withdraw its proof."""
+        if side.best is None or other.best is None or not side.best.feasible.proved:
+            return
+        measures, searchers = side.best.feasible.point.measures, other.restorer.oracle.searchers
+        places = {
+            j: m.points for j, m in enumerate(measures) if len(m) and not searchers[j].family.basis.affine
+        }
+        noises = other.restorer.margins.noise(other.best.feasible.point, places)
+        cost = sum(float(np.abs(measures[j].masses).sum(1) @ noise) for j, noise in noises)
+        if self.closed and self.gap + cost > self.allowed:
+            side.best = replace(side.best, feasible=replace(side.best.feasible, proved=False))
+        else:
+            side.best = replace(side.best, error=side.best.error + cost)
 
     def _merge_atoms(self, side: _Side, candidate: Candidate, other: _Side) -> None:
         """Merge the split atoms of an unpolished answer, as long as the bracket stays closed."""
@@ -167,7 +193,9 @@ class Bracket:
             point = repair(restorer.program, Point(best.point.x, merged), move_atoms=True)
             feasible = restorer.restore(point) if point else None
             if point and feasible and self.gap - best.feasible.value + feasible.value <= 0.9 * self.allowed:
-                side.best = _Incumbent(point, restorer.oracle.search(point), feasible, best.error)
+                # Only the bound of the split atoms was vouched for, so this one claims no more.
+                error = best.error + max(best.feasible.value - feasible.value, 0.0)
+                side.best = _Incumbent(point, restorer.oracle.search(point), feasible, error)
                 return
 
     def finish(self) -> Outcome:
@@ -176,19 +204,20 @@ class Bracket:
         if not self.closed and last is not None:
             self._offer(last)
             self._prove(final=True)
+            if math.isfinite(value := _bound(self.primal.best) - self._exchange.program.offset):
+                # Where the objective's constant cancels the rest, the rest decides how many digits there are.
+                self.allowed = max(self.allowed, self._tol * abs(value))
         primal, dual = self.primal.bound(last), self.dual.bound(last.dual if last else None)
         trouble = "" if self.closed else self._trouble(last)
         if self.gap < -self.allowed - tols.SIGNIFICANT * abs(primal.value):
             primal, dual = replace(primal, value=math.inf), replace(dual, value=math.inf)
-            trouble = _CONDITIONING
+            trouble = "the bounds that were found contradict each other, for an unknown reason"
         return Outcome(primal, dual, allowed=self.allowed, trouble=trouble, samples=self._exchange.samples)
 
     def _trouble(self, last: Candidate | None) -> str:
-        if self._exchange.scaling.amplification > tols.ILL_CONDITIONED:
-            return _CONDITIONING
-        for name, side in (("the point", self.primal), ("the multipliers", self.dual)):
-            if side.best is None and (cause := side.restorer.trouble):
-                return f"{name} could not be made feasible: {cause}. A duality gap is possible"
-        if last is not None and last.relative_violation > tols.GAP:
-            return _NO_PROGRESS
-        return _CONDITIONING
+        for side in (self.primal, self.dual):
+            if (side.best is None or side.restorer.lacks_witness) and (cause := side.restorer.trouble):
+                return cause.text(
+                    of_point=(side is self.primal) != self._exchange.mirrored, program=side.restorer.program
+                )
+        return causes.of_wide_gap(self._exchange, last, self.allowed) if last else ""

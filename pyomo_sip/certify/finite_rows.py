@@ -41,10 +41,12 @@ def placement_error(program: Program, point: Point) -> Totals:
         size = abs(family.coefficients).sum(1)[:, None] * measure.sizes
         for sign in (1.0, -1.0) if measure.points.shape[1] else ():
             # The cosines tilt the step, so that it is along no axis and no diagonal.
-            moved = np.clip(measure.points + sign * step * np.cos(np.arange(step.shape[1])), lower, upper)
-            if family.basis.is_finite(moved).all():
-                change = np.abs(family.at(Sample(moved, measure.masses)) - here)
-                change[change > tols.VISIBLE * size] = 0.0  # That is a jump, and no rounding.
+            tilted = sign * step * np.cos(np.arange(step.shape[1]))
+            moved = [np.clip(measure.points + k * tilted, lower, upper) for k in (1, 2)]
+            if family.basis.is_finite(np.concatenate(moved)).all():
+                near, far = (family.at(Sample(points, measure.masses)) for points in moved)
+                change = np.minimum(np.abs(near - here), np.abs(far - near))  # A jump is in one step only.
+                change[change > tols.VISIBLE * size] = 0.0  # That is a cusp, and no rounding.
                 total[np.append(family.support, -1)] += change.sum(1)
     return Totals(total[-1], total[:-1])
 

@@ -12,6 +12,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, dense, finite_or_zero, largest
 from pyomo_sip.certify.finite_rows import linearized, residuals
+from pyomo_sip.certify.redundancy import redundant_rows
 from pyomo_sip.exchange import Context, Oracle
 from pyomo_sip.program import Bound, Point, Program, Sample, editing
 
@@ -27,8 +28,13 @@ def regular(program: Program, point: Point) -> bool:
         rows, (height, width) = system.rows, system.matrix.shape
         if not program.integral_rows[rows].any():
             return True
-        if height <= width and height * width <= _MAX_ENTRIES:
-            least = np.linalg.svd(finite_or_zero(dense(system.matrix)), compute_uv=False)[-1]
+        if height * width > _MAX_ENTRIES:
+            return False
+        kept = ~redundant_rows(program, program.matrix[:, np.flatnonzero(system.reach)], rows)
+        if np.count_nonzero(kept) <= width:
+            least = np.linalg.svd(finite_or_zero(dense(system.matrix))[kept], compute_uv=False).min(
+                initial=1.0
+            )
             # The rows are linear in the masses. In the atoms' places, and along a cone's edge, they bend,
             # and Kantorovich's theorem then needs the square of the least singular value.
             radius = least ** (2 if move or curved else 1)

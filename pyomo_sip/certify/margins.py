@@ -5,6 +5,7 @@ row can cause. So a row is *settled* only if its margin is substantial, or if it
 Any other row must be moved into its cone, past its own rounding, in the direction of a witness.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,14 +78,20 @@ class Margins:
                 least = np.minimum(tols.LEAST_MARGIN * m.typical, rounded)
                 wanted[i] = 2 * EPS * m.sizes + least + tols.UNDERFLOW
         # Intervals round outward, so a proof needs more margin than floating point does.
-        for group in self.oracle.groups if for_proof else ():
-            members, scans = [i for i in group.members if i in wanted], group.searcher.scans
-            if members and (margin := self.oracle.margin(members, found.point)).field.enclosable:
+        for i, part in self.noise(found.point, {i: minima[i].points for i in wanted} if for_proof else {}):
+            wanted[i] = wanted[i] + 1.3 * part * (part < tols.VISIBLE * self.sizes(i, minima[i]))
+        return wanted
+
+    def noise(self, point: Point, places: Mapping[int, Array]) -> Iterator[tuple[int, Array]]:
+        """For some families, by how much intervals widen their margins at these places."""
+        for group in self.oracle.groups:
+            members, scans = [i for i in group.members if i in places], group.searcher.scans
+            if members and (margin := self.oracle.margin(members, point)).field.enclosable:
                 if len(scans) == 1 and scans[0] and not len(group.searcher.geometry.points):
                     margin = tightened(margin, scans[0].piece)
-                counts = [len(minima[i].points) for i in members]
-                points = np.concatenate([minima[i].points for i in members])
+                counts, points = (
+                    [len(places[i]) for i in members],
+                    np.concatenate([places[i] for i in members]),
+                )
                 noise = rounding(margin, points, np.repeat(np.arange(len(members)), counts))
-                for i, part in zip(members, np.split(noise, np.cumsum(counts)[:-1]), strict=True):
-                    wanted[i] = wanted[i] + 1.3 * part * (part < tols.VISIBLE * self.sizes(i, minima[i]))
-        return wanted
+                yield from zip(members, np.split(noise, np.cumsum(counts)[:-1]), strict=True)

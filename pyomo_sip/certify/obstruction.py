@@ -12,10 +12,11 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
-from pyomo_sip.certify.finite_rows import repair, rounded
+from pyomo_sip.certify.finite_rows import placement_error, repair, residuals, rounded
 from pyomo_sip.certify.proving import cover
 from pyomo_sip.certify.witness import curved_sizes, margin_program, typical_size
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
+from pyomo_sip.functions import Field
 from pyomo_sip.program import Family, Point, Program, Sample, Task, editing
 from pyomo_sip.rewrites.forced_zeros import divide, divide_out, match_coefficients
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS, Reduction, confine
@@ -31,6 +32,14 @@ def forced_zeros(program: Program, context: Context) -> Reduction | None:
     equalities = [i for i in equalities if abs(rows[i].coefficients).sum()]
     if identities := [i for i in equalities if oracle.searchers[i].independent]:
         return match_coefficients(program, identities)
+    empty = {
+        i: _empty_places(oracle, i)
+        for i, f in enumerate(rows)
+        if f.cone.inequality and i not in program.coupled
+    }
+    plain = divide_out(program, np.zeros(len(program.rhs), bool), [], empty)
+    if plain is not None and len(plain.program.rhs) == len(program.rhs):
+        return plain
     if len(program.cost) > _MAX_VARIABLES or (found := obstruction(oracle)) is None:
         return None
     touched = [i for i, measure in enumerate(found.measures) if len(measure) and rows[i].cone.inequality]
@@ -38,6 +47,17 @@ def forced_zeros(program: Program, context: Context) -> Reduction | None:
     on_lines = [i for i in touched if i not in everywhere and rows[i].geometry.dimension == 1]
     places = {i: found.measures[i].points[:, 0] for i in on_lines}
     return divide_out(program, found.x != 0, everywhere, places)
+
+
+def _empty_places(oracle: Oracle, i: int) -> Array:
+    """A few ends and kinks of a line at which family i reads 0 >= 0, whatever the variables are."""
+    family, places = oracle.program.rows[i], [np.zeros(0)]
+    for scan in oracle.searchers[i].scans:
+        if scan and scan.is_line:
+            table = family.at(Sample(scan.exact[:, None], np.ones((len(scan.exact), 1))))
+            sizes = family.at(Sample(scan.exact[:, None], np.ones((len(scan.exact), 1))), magnitudes=True)
+            places.append(scan.exact[(np.abs(table) <= tols.ROUNDING * sizes).all(0)])
+    return np.unique(np.concatenate(places))[:MAX_REDUCTIONS]
 
 
 def obstruction(oracle: Oracle) -> Point | None:
@@ -58,10 +78,27 @@ def obstruction(oracle: Oracle) -> Point | None:
         if candidate.value > -tols.NEARLY_NO_MARGIN:
             weights = Point(candidate.multipliers.x[: len(margins.rhs)], candidate.multipliers.measures)
             if (exact := _with_value_zero(margins.dual, weights)) is not None:
-                return Point(exact.x[:-1], exact.measures)
+                return _forced_by(oracle, Point(exact.x[:-1], exact.measures), reach / 100)
         if context.control.limit:
             break
     return None
+
+
+def _forced_by(oracle: Oracle, weights: Point, sizes: Array) -> Point | None:
+    """The part of a sum of rows that is heavy enough to be forced to 0, for variables of these sizes.
+
+    The sum reads 0 >= 0 only up to rounding, and a row may have as much slack as that over its weight.
+    """
+    program, dual = oracle.program, editing.without_rhs(replace(oracle.program.dual, offset=0.0))
+    (missed, terms), placement = residuals(dual, weights), placement_error(dual, weights)
+    noise = abs(dual.value(weights)) + EPS * dual.terms(weights).objective + placement.objective
+    least = (noise + (missed + EPS * terms + placement.rows) @ sizes) / tols.VISIBLE
+    heavy = np.abs(weights.x) * (abs(program.matrix) @ sizes + np.abs(program.rhs)) >= least
+    measures = []
+    for family, searcher, measure in zip(program.rows, oracle.searchers, weights.measures, strict=True):
+        terms = Field([family.term(sizes)]).with_sizes(searcher.first_points(9)).sizes
+        measures.append(measure[measure.sizes * terms.max() >= least])
+    return Point(weights.x * heavy, tuple(measures)) if any(map(len, measures)) else None
 
 
 def _gathered(family: Family, measure: Sample) -> Sample:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
+from pyomo_sip.certify import causes
 from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK, Oracle
@@ -134,5 +135,5 @@ def prove(
         if retried is None:
             return Proof(found, refuted)
         trial, too_dear = retried, too_dear or (retried.value - first_value > spare and not verdict.violated)
-    restorer.trouble = "a proof kept finding violations"
+    restorer.trouble = causes.MORE_VIOLATIONS
     return Proof(None, refuted=True) if verdict.violated else Proof(found, refuted)

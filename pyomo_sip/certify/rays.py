@@ -7,12 +7,14 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
+from pyomo_sip.certify.correction import Correction
 from pyomo_sip.certify.finite_rows import repair
+from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.obstruction import forced_zeros
 from pyomo_sip.certify.proving import misses_violation, prove
 from pyomo_sip.certify.restoration import Restorer
-from pyomo_sip.exchange import Context, DomainExchange, Oracle
-from pyomo_sip.program import Bound, Program, Samples, Task, editing
+from pyomo_sip.exchange import Candidate, Context, DomainExchange, Oracle
+from pyomo_sip.program import Bound, Point, Program, Samples, Task, editing
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 
 _ROUNDS = 400
@@ -65,7 +67,7 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
             ray = directions.origin().blend(candidate.point, -1 / candidate.value)
             ray = repair(directions, ray.pruned(tols.NEGLIGIBLE), move_atoms=False) or ray
             restored = restorer.restore(ray, minima := oracle.search(ray, candidate.rows))
-            if restored is not None and restored.value < -tols.SMALL_SHARE:
+            if restored is not None and _gains(restored, candidate, exchange, directions):
                 feasible, refuted = prove(restorer, ray, minima, restored, -0.5 * restored.value, final=False)
                 if feasible is not None and not refuted:
                     return Rays(exchange.samples, Bound(ray=feasible.point, proved=feasible.proved))
@@ -79,6 +81,15 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
             break
     solved = exchange.status in ("running", "converged", "stalled")
     return Rays(exchange.samples, undecided=solved and not control.limit)
+
+
+def _gains(ray: Searched, candidate: Candidate, exchange: DomainExchange, directions: Program) -> bool:
+    """Whether the ray lowers the objective, also once it meets its finite rows exactly."""
+    multipliers = Point(candidate.multipliers.x[: len(directions.rhs)], candidate.multipliers.measures)
+    if not ray.value < -tols.SMALL_SHARE:
+        return False
+    correction = Correction(directions, ray.point, multipliers, exchange.samples.columns)
+    return correction.cost(tols.SIGNIFICANT, exchange.context) < -0.1 * ray.value
 
 
 def _shortened(directions: Program, units: Array) -> Program:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
+from pyomo_sip.certify import causes
 from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
 from pyomo_sip.certify.witness import Shifts, Witnesses, is_wide
@@ -20,13 +21,15 @@ from pyomo_sip.search.tail import tail
 
 class Restorer:
     """For the points of the oracle's program. The exchange's samples and the variables' usual sizes, `units`,
-    help the search for a witness. `trouble` says why the last failure happened."""
+    help the search for a witness. `trouble` says why the last failure happened. A cost up to `negligible`
+    is not worth a search."""
 
     def __init__(self, oracle: Oracle, exchange: DomainExchange, units: Array) -> None:
         self.oracle, self.program, self.tol = oracle, oracle.program, oracle.context.settings.tol
         self.margins, self.shifts = Margins(oracle), Shifts(oracle.program)
         self.witnesses = Witnesses(self.margins, exchange, units)
-        self.trouble, self.lacks_witness = "", False
+        self.trouble: causes.Cause | None = None
+        self.lacks_witness, self.negligible = False, 0.0
 
     def restore(
         self, point: Point, minima: list[Minima] | None = None, for_proof: bool = False, spend: float = 0.0
@@ -37,7 +40,7 @@ class Restorer:
         """
         mended, rows = repair(self.program, point), self.program.rows
         if mended is None:
-            self.trouble = "its finite rows are not met to the precision of their own terms"
+            self.trouble = causes.UNMET_ROWS
             return None
         if mended is not point or minima is None:
             minima = self.oracle.search(mended, minima or ())
@@ -45,11 +48,11 @@ class Restorer:
         wanted = self.margins.wanted(start, for_proof)
         for i in wanted:
             if rows[i].cone.equality:
-                self.trouble = f"{rows[i].name} is not met with equality"
+                self.trouble = causes.UNMET_EQUALITY.about(name=rows[i].name)
                 return None
         best = self._if_tails_hold(self._shift(start, wanted, spend) if wanted else start)
         # Where a row's terms span many orders of magnitude a shift can be dear, while a witness is cheap.
-        dear = best is not None and best.value - start.value > spend + tols.NEGLIGIBLE * abs(start.value)
+        dear = best is not None and best.value - start.value > spend + self.negligible
         if wanted and (best is None or (dear and is_wide(self.program, start))):
             blended = self._if_tails_hold(self._blend(start, wanted, for_proof, spend))
             if blended is not None and (best is None or blended.value < best.value):
@@ -87,8 +90,7 @@ class Restorer:
                 return found
         self.lacks_witness = self.oracle.context.control.seconds > 0
         worst = min(wanted, key=lambda i: start.minima[i].least / (start.minima[i].typical or 1.0))
-        name = self.program.rows[worst].name
-        self.trouble = f"no point satisfies {name} strictly, so a small violation proves nothing"
+        self.trouble = causes.NO_WITNESS.about(name=self.program.rows[worst].name)
         return None
 
     def _towards(
@@ -120,6 +122,6 @@ class Restorer:
                 if found and not scan.whole.bounded:
                     noise = tols.NOISE * found.minima[i].typical
                     if tail(self.oracle.margin([i], found.point), scan, noise) == "unknown":
-                        self.trouble = f"{family.name} does not settle as {family.variable} goes to infinity"
+                        self.trouble = causes.UNSETTLED_TAIL.about(name=family.name, variable=family.variable)
                         return None
         return found

@@ -86,6 +86,7 @@ class Settings:
     tol: float = tols.GAP
     prove: bool | Literal["auto"] = "auto"
     points: int | Sequence[int] = 1000
+    row_floor: float = tols.ROW_FLOOR
 
     @property
     def simplex_backend(self) -> str:

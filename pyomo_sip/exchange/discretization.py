@@ -80,7 +80,7 @@ class _Axis:
 
 
 class Discretization:
-    """The `first` samples choose the master's units. `options` are a Draft's `integer` and `guide`."""
+    """The `first` samples choose the master's units. `options` are the last fields of a `Draft`."""
 
     def __init__(self, program: Program, backend: str, first: Samples, **options: Any) -> None:
         self.program, solver = program, backends.create(backend)

@@ -58,11 +58,13 @@ class DomainExchange(Loop[Candidate]):
         self.program, self.context, self.method, self._guide = program, context, method, task.guide
         self.primal, self.dual = Oracle(program, context), Oracle(program.dual, context)
         self.candidate: Candidate | None = None
+        self.mirrored = task.mirrored
         rows = self.primal.first_cuts(seeds.rows if seeds else None, method == "grid")
         self._start(Samples(rows, self.dual.first_cuts(seeds.columns if seeds else None, method == "grid")))
 
     def _start(self, samples: Samples) -> None:
-        self._finite = Discretization(self.program, self.context.settings.backend, samples, guide=self._guide)
+        backend, floor = self.context.settings.backend, self.context.settings.row_floor
+        self._finite = Discretization(self.program, backend, samples, guide=self._guide, row_floor=floor)
         self.scaling, self._backend = self._finite.scaling, self._finite.master.backend
         self._first, self._ages, self._dropped_at = len(self._finite.rows.owner), np.zeros(0, int), -math.inf
         self._least_violation, self._value_then, self._waited = math.inf, math.nan, 0
@@ -99,6 +101,10 @@ class DomainExchange(Loop[Candidate]):
         """The candidate's violated rows and profitable columns."""
         most = 1 if self.method == "cutting_plane" else None
         return Samples(self.primal.cuts(candidate.rows, most), self.dual.cuts(candidate.columns, most))
+
+    def far_cuts(self) -> Samples:
+        """The points of the scans of unbounded domains that the master lacks."""
+        return Samples(self.primal.far_cuts(), self.dual.far_cuts()) - self.samples
 
     def missed_cuts(self, candidate: Candidate) -> Samples:
         """The same, once a proof has shown the searches what they missed."""

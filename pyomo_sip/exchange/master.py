@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, largest, reciprocal, scaled, stack
 from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import Cone
@@ -26,8 +25,8 @@ def require_size(entries: int, remedy: str) -> None:
 class _Scales:
     """The factor of each row, or of each added column, that brings its largest entry near 1."""
 
-    def __init__(self) -> None:
-        self.factors = np.zeros(0)
+    def __init__(self, floor: float) -> None:
+        self.factors, self._floor = np.zeros(0), floor
         self._floors: dict[int, float] = {}
 
     def extend(self, sizes: Array, constants: Array, counts: Counts | None, cone: Cone | None) -> Array:
@@ -42,7 +41,7 @@ class _Scales:
                 own, start = slice(start, start + count), start + count
                 if family not in self._floors:
                     usual = np.sort(sizes[own])[count // 2] or sizes[own].max() or abs(constants[own]).max()
-                    self._floors[family] = tols.ROW_FLOOR * usual
+                    self._floors[family] = self._floor * usual
             sizes = np.maximum(sizes, np.repeat([self._floors[k] for k in counts], list(counts.values())))
         self.factors = np.append(self.factors, new := reciprocal(sizes))
         return new
@@ -58,7 +57,7 @@ class Master:
     def __init__(self, backend: Backend, draft: Draft, scaling: Scaling) -> None:
         """It starts with the draft's variables, and with no rows."""
         self.backend, self.scaling, self.changed = backend, scaling, True
-        self._rows, self._columns = _Scales(), _Scales()
+        self._rows, self._columns = _Scales(draft.row_floor), _Scales(draft.row_floor)
         self._cost_factor = backend.magnitude * float(reciprocal(np.array(scaling.price)))
         self._box = np.array([draft.lower, draft.upper]) / scaling.units
         # No back end takes a problem without columns, so a variable that is fixed at 0 comes first.

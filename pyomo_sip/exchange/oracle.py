@@ -94,6 +94,15 @@ class Oracle:
             cuts.append(sample)
         return cuts
 
+    def far_cuts(self) -> list[Sample]:
+        """For each family on an unbounded line, all that its scan has. The first cuts are sparse far out."""
+        cuts = []
+        for family, searcher in zip(self.program.rows, self.searchers, strict=True):
+            far = [s.points for s in searcher.scans if s and s.is_line and not s.whole.bounded]
+            points = np.concatenate([family.empty.points, *far * (not family.cone.equality)])
+            cuts.append(Sample.product(points, family.cone.first_cuts()))
+        return cuts
+
     def _grid(self, i: int) -> Array:
         family = self.program.rows[i]
         points = grid(family.geometry, self.context.settings.points)

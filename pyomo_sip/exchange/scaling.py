@@ -33,6 +33,8 @@ class Draft:
     far: bool = False
     integer: Array | None = None
     guide: Array | None = None
+    row_floor: float = tols.ROW_FLOOR
+    """A sampled row below this share of its family's usual ones may be rounding, and is not scaled up."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,13 @@ def _units(draft: Draft) -> Array:
     n, block, cost = len(draft.lower), abs(draft.matrix), draft.cost[: len(draft.lower)]
     fixed, integer, guide = np.zeros(block.shape[1], bool), draft.integer, draft.guide
     fixed[:n] = False if integer is None else integer
-    rows = first = _row_factors(draft)
-    for _ in range(2):
-        units = np.where(fixed, 1.0, reciprocal(largest(scaled(block, rows), 0)))
+    rows, central = _row_factors(draft), _central_row(draft)
+    for sweep in range(2):
+        sizes = largest(scaled(block, rows), 0)
+        if central is not None and not sweep:
+            own = dense(scaled(block, rows)[central : central + 1])[0]
+            sizes = np.where(own > 0, own, sizes)
+        units = np.where(fixed, 1.0, reciprocal(sizes))
         sizes = largest(scaled(block, columns=units), 1)
         rows = reciprocal(sizes)
     unused = np.flatnonzero((largest(block, 0) == 0)[:n] & ~fixed[:n] & (cost != 0))
@@ -101,12 +107,14 @@ def _units(draft: Draft) -> Array:
     if guide is not None and guide.any():
         return units / reciprocal(np.abs(guide / units[:n]).max())
     sampled = slice(draft.finite, len(sizes))
-    if first is None:
-        sizes[sampled] = np.maximum(sizes[sampled], tols.ROW_FLOOR * sizes[sampled].max(initial=0.0))
+    if central is not None and draft.rhs[central]:
+        return units / reciprocal(np.abs(draft.rhs[central] / sizes[central]))
+    if not draft.far:
+        sizes[sampled] = np.maximum(sizes[sampled], draft.row_floor * sizes[sampled].max(initial=0.0))
     ends = np.append(draft.lower / units[:n], -draft.upper / units[:n])
     reach = np.append(draft.rhs / np.where(sizes > 0, sizes, np.inf), ends[np.isfinite(ends)])
     tight = np.append(draft.tight, np.zeros(len(reach) - len(sizes), bool))
-    return units / reciprocal(np.array(_solution_size(reach, tight, sampled)))
+    return units / reciprocal(np.array(_solution_size(reach, tight, sampled, draft.far)))
 
 
 def _row_factors(draft: Draft) -> Array | None:
@@ -116,24 +124,26 @@ def _row_factors(draft: Draft) -> Array | None:
         terms = abs(draft.matrix) @ sizes + np.abs(draft.rhs)
         floor = tols.ROW_FLOOR * np.median(terms[terms > 0]) if terms.any() else 0.0
         return reciprocal(np.maximum(terms, floor))
-    if not draft.far:
+    return reciprocal(largest(draft.matrix, 1)) if draft.far else None
+
+
+def _central_row(draft: Draft) -> int | None:
+    """Far samples dwarf the rest. The units then come from the one that looks most like the objective."""
+    priced = np.flatnonzero(draft.cost[: len(draft.lower)])
+    if not draft.far or draft.guide is not None or len(priced) < 2 or len(draft.rhs) == draft.finite:
         return None
-    # Far samples dwarf the rest, so the units come from the row that looks most like the objective.
-    factors, priced = reciprocal(largest(draft.matrix, 1)), np.flatnonzero(draft.cost[: len(draft.lower)])
-    if len(priced) > 1 and len(draft.rhs) > draft.finite:
-        logs = np.log(np.abs(dense(draft.matrix[draft.finite :][:, priced]) / draft.cost[priced]))
-        logs[~np.isfinite(logs)] = np.nan
-        known, spread = np.isfinite(logs).sum(1), np.fmax.reduce(logs, 1) - np.fmin.reduce(logs, 1)
-        if known.max() > 1:
-            factors[draft.finite + np.where(known == known.max(), spread, np.inf).argmin()] *= tols.DOMINANT
-    return factors
+    logs = np.log(np.abs(dense(draft.matrix[draft.finite :][:, priced]) / draft.cost[priced]))
+    logs[~np.isfinite(logs)] = np.nan
+    known, spread = np.isfinite(logs).sum(1), np.fmax.reduce(logs, 1) - np.fmin.reduce(logs, 1)
+    best = int(np.where(known == known.max(), spread, np.inf).argmin())
+    return draft.finite + best if known.max() > 1 else None
 
 
-def _solution_size(reach: Array, tight: Array, sampled: slice) -> float:
+def _solution_size(reach: Array, tight: Array, sampled: slice, far: bool) -> float:
     """A guess from rows `unit vector . x >= reach`. Those that 0 violates force a size, and so come first."""
     forced, offered = np.where(tight, np.abs(reach), reach).max(initial=0.0), np.abs(reach[sampled])
     offered = offered[offered > 0]
-    typical = float(np.sort(offered)[len(offered) // 2]) if len(offered) else 0.0
+    typical = float(np.sort(offered)[0 if far else len(offered) // 2]) if len(offered) else 0.0
     if forced > tols.VISIBLE * typical:
         return float(forced)
     return typical or float(np.abs(reach[reach != 0]).min() if reach.any() else 1.0)

@@ -28,14 +28,17 @@ class Task:
     executor: Executor | None = None
     reductions: int = 0
     """How many reductions led to this program."""
+    mirrored: bool = False
+    """Whether the program is the dual of the model, which messages must know."""
 
     @property
     def dual(self) -> "Task":
         seeds = self.seeds and self.seeds.dual
-        return Task(self.program.dual, seeds=seeds, sign=-self.sign, reductions=self.reductions)
+        mirror = Task(self.program.dual, seeds=seeds, sign=-self.sign, mirrored=not self.mirrored)
+        return replace(mirror, reductions=self.reductions)
 
     def reduced_to(self, program: Program) -> "Task":
-        return Task(program, sign=self.sign, reductions=self.reductions + 1)
+        return Task(program, sign=self.sign, reductions=self.reductions + 1, mirrored=self.mirrored)
 
 
 @dataclass(frozen=True)
@@ -110,8 +113,27 @@ class Outcome:
         return math.isfinite(self.gap) and self.primal.proved and self.dual.proved
 
     def or_better(self, other: "Outcome") -> "Outcome":
-        """Of two outcomes of one program, the one that says more."""
-        return other if other.gap < self.gap or (other.refuted and not self.closed) else self
+        """Of two outcomes of one program, the one that says more; or the better side of each."""
+        if other.gap < self.gap or ((other.refuted or other.primal.ray) and not self.closed):
+            self, other = other, self
+        if (
+            self.closed
+            or self.refuted
+            or self.primal.ray
+            or other.lower > self.upper
+            or self.lower > other.upper
+        ):
+            return self
+        primal = min(self.primal, other.primal, key=lambda bound: bound.value)
+        below = max(self, other, key=lambda outcome: outcome.lower)
+        both = replace(self, primal=primal, dual=below.dual, floor=below.floor)
+        return replace(both, allowed=self.allowed or other.allowed, limit=self.limit or other.limit)
+
+    def bounded_by(self, relaxed: "Outcome") -> "Outcome":
+        """With the lower bound of a relaxation, if that is better."""
+        if not self.lower < relaxed.lower <= self.upper:
+            return self
+        return replace(self, floor=relaxed.lower, dual=replace(self.dual, proved=relaxed.dual.proved))
 
     def of_dual(self) -> "Outcome":
         """The same facts about the dual program. A `floor` says nothing about it."""

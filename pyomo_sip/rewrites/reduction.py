@@ -23,10 +23,13 @@ class Reduction:
     def map_back(self, reduced: Outcome, before: Outcome) -> Outcome:
         """The original's outcome, from the reduced program's and from what was known `before`."""
         if math.isinf(reduced.upper) and not reduced.primal.ray and not (reduced.refuted and self.exact):
-            return before
+            return replace(before, limit=before.limit or reduced.limit)
+        if before.upper < (math.inf if reduced.refuted else reduced.lower - reduced.allowed):
+            return before  # A checked point beats the reduced bound, so the evidence was rounding.
         # The reduced program's multipliers are none of the original's, so only their bound is kept.
-        primal, dual = replace(reduced.primal, minima=None), replace(before.dual, proved=reduced.dual.proved)
-        bounded = replace(reduced, floor=reduced.lower, infeasible=reduced.refuted)
+        proved = (before if before.lower > reduced.lower else reduced).dual.proved
+        primal, dual = replace(reduced.primal, minima=None), replace(before.dual, proved=proved)
+        bounded = replace(reduced, floor=max(reduced.lower, before.floor), infeasible=reduced.refuted)
         return replace(bounded, primal=primal, dual=dual, samples=before.samples)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyomo_sip import tolerances as tols
+from pyomo_sip.certify.causes import AT_THE_EDGE
 from pyomo_sip.certify.interior import FullSupport, full_support, regular, spread_measures
 from pyomo_sip.certify.obstruction import confined_by, single_rows
 from pyomo_sip.exchange import Context
@@ -15,18 +16,15 @@ from pyomo_sip.program import Bound, Outcome, Program, Task
 from pyomo_sip.rewrites.reduction import Reduction
 from pyomo_sip.solver.rounds import narrow_bracket
 
-_AT_THE_EDGE = (
-    "the finite rows are at the very edge of what a measure can attain, where rounding can change the value. "
-    "A duality gap is possible; shrink the measure's domain to where it can have mass"
-)
 
-
-def without_edge_bounds(program: Program, outcome: Outcome, context: Context) -> Outcome:
+def without_edge_bounds(task: Task, outcome: Outcome, context: Context) -> Outcome:
     """The outcome, without a bound that its measures may owe to the rounding of the finite rows."""
+    program = task.program
     primal = _kept(program, outcome.primal, outcome.closed and outcome.dual.strict, context)
     dual = _kept(program.dual, outcome.dual, outcome.closed and outcome.primal.strict, context)
     lost = outcome.closed and math.isinf(primal.value + dual.value)
-    return replace(outcome, primal=primal, dual=dual, trouble=_AT_THE_EDGE if lost else outcome.trouble)
+    trouble = AT_THE_EDGE.text(of_point=math.isinf(primal.value) != task.mirrored, program=program)
+    return replace(outcome, primal=primal, dual=dual, trouble=trouble if lost else outcome.trouble)
 
 
 def _kept(program: Program, bound: Bound, priced: bool, context: Context) -> Bound:

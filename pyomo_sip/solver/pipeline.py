@@ -13,6 +13,7 @@ from pyomo_sip.outer.integer import outer_approximation
 from pyomo_sip.program import Outcome, Task, unbounded
 from pyomo_sip.program.editing import without_cost
 from pyomo_sip.rewrites.blocks import Blocks, split
+from pyomo_sip.rewrites.pairing import paired
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds
 from pyomo_sip.solver.rounds import narrow_bracket
@@ -28,20 +29,17 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     if task.integer is not None and task.integer.any():
         return _follow(outer_approximation(task, context), context)
 
-    # 2. Run the exchange method, and certify its answer. Polish and forced zeros work on for-all rows, so a
-    # program with only measures goes through its dual. If rounding leaves the bracket open, rescale the
-    # variables by the point found and solve again, by the simplex method, which reaches more digits.
+    # 2. Run the exchange method, and certify its answer. Forced zeros work on for-all rows, so a program
+    # with only measures goes through its dual.
     side = task.dual if task.program.columns and not task.program.rows else task
-    outcome, rescaled = narrow_bracket(side, context)
-    if rescaled is not None:
-        simplex = context.using(backend=context.settings.simplex_backend)
-        outcome = outcome.or_better(narrow_bracket(rescaled, simplex).outcome)
-    outcome = without_edge_bounds(side.program, outcome, context)
+    outcome = _exchange(side, context)
 
     # 3. The bracket usually stays open because a side has no witness. Take out the cause, and start over.
     may_reduce = task.reductions < MAX_REDUCTIONS
     if may_reduce and outcome.unresolved and (reduction := forced_zeros(side.program, context)):
         outcome = reduction.map_back(solve(side.reduced_to(reduction.program), context), outcome)
+    elif outcome.unresolved:  # Or some rows that are tiny beside the rest of their for-all do matter.
+        outcome = outcome.or_better(_exchange(side, context.using(row_floor=0.0)))
     outcome = outcome if side is task else outcome.of_dual()
     if may_reduce and outcome.unresolved and (reduction := confinement(task.program, context)):
         outcome = reduction.map_back(solve(task.reduced_to(reduction.program), context), outcome)
@@ -58,6 +56,22 @@ def solve(task: Task, context: Context) -> Outcome:
     with np.errstate(all="ignore"), context.control.interruptible():
         return _pipeline(task, context)
     return Outcome(limit=context.control.limit)
+
+
+def _exchange(task: Task, context: Context) -> Outcome:
+    """The main search, and two remedies for a bracket that rounding leaves open."""
+    outcome, rescaled = narrow_bracket(task, context)
+    outcome = without_edge_bounds(task, outcome, context)
+    # A best error that is below rounding is bounded by a relaxation.
+    if outcome.unresolved and (relaxation := paired(task.program)):
+        outcome = outcome.bounded_by(solve(Task(relaxation, reductions=MAX_REDUCTIONS), context))
+    # Else solve again in the units of the point found, by the simplex method, which reaches more digits.
+    if outcome.unresolved and rescaled is not None:
+        simplex = context.using(backend=context.settings.simplex_backend)
+        outcome = outcome.or_better(
+            without_edge_bounds(task, narrow_bracket(rescaled, simplex).outcome, context)
+        )
+    return outcome
 
 
 def _follow(method: Method, context: Context) -> Outcome:

@@ -5,15 +5,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.certify.bracket import BETTER_BASIS, Bracket
+from pyomo_sip.certify import causes
+from pyomo_sip.certify.bracket import Bracket
 from pyomo_sip.certify.finite_rows import placement_error
 from pyomo_sip.certify.rays import find_ray
-from pyomo_sip.exchange import Context, DomainExchange, Polisher
+from pyomo_sip.exchange import Candidate, Context, DomainExchange, Polisher
 from pyomo_sip.program import Bound, Outcome, Samples, Task
 
 _ROUNDS = 20_000
 _RECOVERIES = 30
-_LIKELY_GAP = "A duality gap is likely"
+_SETTLED_ROUNDS = 4
 
 
 class Attempt(NamedTuple):
@@ -41,7 +42,7 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
         context.control.expire()
     outcome, last = bracket.finish(), exchange.candidate
     outcome = outcome if bracket.closed else replace(outcome, limit=_limit(exchange))
-    if not outcome.unresolved or last is None or bracket.primal.restorer.lacks_witness:
+    if not outcome.unresolved or last is None or bracket.primal.restorer.lacks_witness or bracket.stuck:
         return Attempt(outcome)
     rows, columns = ([m.as_cuts() for m in side.measures] for side in (last.multipliers, last.point))
     return Attempt(outcome, replace(task, seeds=Samples(rows, columns), guide=last.point.x))
@@ -50,11 +51,19 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
 def _run_rounds(exchange: DomainExchange, bracket: Bracket, sign: float) -> None:
     control, tol = exchange.context.control, exchange.context.settings.tol
     polisher, worth_certifying = Polisher(exchange), 0.5
+    settled: list[Candidate] = []
     for candidate in islice(exchange, _ROUNDS):
         control.rounds += 1
         if sign:
             lower, upper = bracket.suggested_by(candidate)
             control.record(sign, candidate.value, lower, upper, candidate.violation)
+        settled = [*(earlier for earlier in settled if _alike(earlier, candidate, tol)), candidate]
+        if (
+            len(settled) > _SETTLED_ROUNDS
+            and control.rounds % _SETTLED_ROUNDS == 0
+            and exchange.method != "grid"
+        ):
+            candidate = min(candidate, _centre(exchange, settled), key=lambda c: c.relative_violation)
         promising, last = bracket.estimated_gap(candidate) <= worth_certifying, exchange.status != "running"
         missed = None  # Cuts that a proof has found, and the searches had not.
         if polished := polisher.attempt(candidate, insist=promising or last):
@@ -67,9 +76,28 @@ def _run_rounds(exchange: DomainExchange, bracket: Bracket, sign: float) -> None
             worth_certifying /= 1 if missed else 20
         if bracket.closed or _limit(exchange):
             return
-        if missed := missed or (bracket.missed_cuts(candidate) if last else None):
+        stuck = promising and bracket.stuck
+        if missed := missed or (bracket.missed_cuts(candidate) if last or stuck else None):
             exchange.restart(missed)
-            polisher = Polisher(exchange)
+            polisher, settled = Polisher(exchange), []
+        elif stuck:
+            return
+
+
+def _alike(earlier: Candidate, candidate: Candidate, tol: float) -> bool:
+    same_value = abs(earlier.value - candidate.value) <= 0.1 * tol * abs(candidate.value)
+    return same_value and earlier.relative_violation <= 20 * candidate.relative_violation
+
+
+def _centre(exchange: DomainExchange, settled: list[Candidate]) -> Candidate:
+    """The mean of candidates of one value. Where many points are optimal, a master wanders among vertices
+    that each violate some other place, while their mean lies inside."""
+    point, multipliers = settled[0].point, settled[0].multipliers
+    for count, candidate in enumerate(settled[1:], 2):
+        point = point.blend(candidate.point, 1 / count)
+        if exchange.program.columns:
+            multipliers = multipliers.blend(candidate.multipliers, 1 / count)
+    return exchange.examine(point, multipliers if exchange.program.columns else settled[-1].multipliers)
 
 
 def _limit(exchange: DomainExchange) -> str | None:
@@ -85,21 +113,24 @@ def _recover(exchange: DomainExchange, may_add: bool) -> Samples | Outcome:
     """The master has no solution. Either a ray says that the program has none, or the search for one finds
     samples that may give the master a solution. Else the outcome says what is known of the cause."""
     status, samples = exchange.status, exchange.samples
-    trouble = f"every finite master is {status}, yet no certificate holds on the whole domain. {_LIKELY_GAP}"
+    cause = causes.ROUNDED_RAY
     for of_dual in (True, False) if status == "infeasible" else (False, True):
         program, seeds = (exchange.program.dual, samples.dual) if of_dual else (exchange.program, samples)
         rays = find_ray(program, exchange.context, seeds)
         if rays.found is not None and (ray := rays.found.ray) is not None:
             # The ray gains about 1. If that is the difference of far larger terms, it is rounding.
-            terms = program.cost_terms(ray) * (exchange.scaling.amplification if of_dual else 1.0)
-            if tols.NEGLIGIBLE * terms < 1 and placement_error(program, ray).objective < tols.RAY_PLACEMENT:
+            rounding = tols.NEGLIGIBLE * program.cost_terms(ray)
+            if rounding < 1 and placement_error(program, ray).objective < tols.RAY_PLACEMENT:
                 primal, dual = (Bound(), rays.found) if of_dual else (rays.found, Bound())
                 return Outcome(primal, dual, samples=samples)
-            trouble = f"the master is {status}, but only by as much as rounding. {BETTER_BASIS}"
             break
+        cause = causes.NO_SOLUTION if rays.undecided or (rays.samples - seeds).count else cause
         if may_add and (new := rays.samples - seeds).count:
             return new.dual if of_dual else new
+    if may_add and (new := exchange.far_cuts()).count:
+        return new
+    trouble = cause.text(of_point=(status == "infeasible") != exchange.mirrored, program=exchange.program)
     if status == "failed":
         trouble = "the back end failed on a finite master. Rescale the model, or try another back end"
     limit = _limit(exchange)
-    return Outcome(limit=limit and f"the master is {status}, and {limit}", trouble=trouble, samples=samples)
+    return Outcome(limit=limit and f"{limit} before a first solution", trouble=trouble, samples=samples)

@@ -1,0 +1,88 @@
+"""Why a bracket stayed open, in the terms of the model as it was written.
+
+A program may be the dual of the model. So each cause is worded twice: for the side that holds the model's
+own point, and for the side that holds its multipliers.
+"""
+
+from typing import NamedTuple
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS
+from pyomo_sip.exchange import Candidate, DomainExchange
+from pyomo_sip.functions import Polynomials
+from pyomo_sip.program import Program
+
+
+class Cause(NamedTuple):
+    of_point: str
+    of_multipliers: str
+
+    def about(self, **names: object) -> "Cause":
+        return Cause(*(text.format(**names) for text in self))
+
+    def text(self, of_point: bool, program: Program) -> str:
+        return (self.of_point if of_point else self.of_multipliers).replace("[remedy]", _remedy(program))
+
+
+def _remedy(program: Program) -> str:
+    nodes = [node for family in program.rows + program.columns for node in family.basis.nodes]
+    if any(node.op == "pow" for node in nodes) and not any(isinstance(n.param, Polynomials) for n in nodes):
+        return "use sip.chebyshev for powers of the index, or centre the index and the variables"
+    return "centre the index and the variables, or use fewer terms"
+
+
+UNMET_ROWS = Cause(
+    "no point was found that meets the finite constraints to the precision of their own terms",
+    "no multipliers were found that match the objective's coefficients to their own precision",
+)
+DEPENDENT = Cause(
+    "the finite constraints are so nearly dependent that rounding decides what meets them; [remedy]",
+    "the coefficients of different variables are so nearly dependent that large values could cancel in a way "
+    "that floats cannot follow. Bound the variables, or [remedy]",
+)
+UNMET_EQUALITY = Cause(
+    "no point was found that meets {name} with equality",
+    "no multipliers were found under which the signed {name} has no gain anywhere",
+)
+NO_WITNESS = Cause(
+    "no point was found that satisfies {name} strictly, so a small violation proves nothing",
+    "no multipliers were found under which {name} loses everywhere, so a small gain may hide a large one",
+)
+UNSETTLED_TAIL = Cause(
+    "{name} could not be shown to hold as {variable} goes to infinity. Bound the domain",
+    "{name} might gain by mass that escapes as {variable} goes to infinity. Bound the domain",
+)
+MORE_VIOLATIONS = Cause(
+    "a proof kept finding violations that the search had missed",
+    "a proof kept finding places for mass that the search had missed",
+)
+AT_THE_EDGE = Cause(
+    "the finite constraints are at the very edge of what a measure can attain, where rounding can change the "
+    "value. Shrink the measure's domain to where it can have mass",
+    "the objective is at the very edge of those that the for-alls keep bounded, where rounding can change "
+    "the value. Bound the variables",
+)
+NO_SOLUTION = Cause(
+    "the model has no feasible point on the samples that were tried, but no certificate of that holds on the "
+    "whole domains. Its constraints may be met only in a limit",
+    "the model is unbounded or infeasible on the samples that were tried, but no ray holds on the whole "
+    "domains. Its optimum may not be attained; bound the variables",
+)
+ROUNDED_RAY = Cause(
+    "the model seems infeasible, but only by as much as rounding; [remedy]",
+    "the model seems unbounded, but only by as much as rounding; [remedy]",
+)
+
+
+def of_wide_gap(exchange: DomainExchange, last: Candidate, allowed: float) -> str:
+    """For a bracket whose sides were both checked."""
+    program, tried = exchange.program, "more rounds, Newton's method and other units did not help"
+    roundings = [EPS * minima.sizes.max() * measure.total for minima, measure in last.contacts]
+    if roundings and max(roundings) > tols.GOOD_MARGIN * allowed:
+        name = (program.rows + program.columns)[roundings.index(max(roundings))].name
+        return (
+            f"the terms of {name} cancel, and their rounding is near `tol`. Raise that, or {_remedy(program)}"
+        )
+    if last.relative_violation > tols.GAP:
+        return f"the rounds stopped at a violation of {last.violation:.2g}, for an unknown reason; {tried}"
+    return f"the cause is unknown; {tried}"

@@ -1,0 +1,197 @@
+"""What it would cost to meet a point's finite rows exactly.
+
+Pricing a residual at the computed multipliers is right only if a small step removes it. Where the rows are
+nearly dependent none does: over ten minutes of Unix time, weights that match 1 and t match t ** 2 to 14
+digits, and yet bound nothing. So the step is shown to exist, from the least singular value of all the ways
+in which the point may change. Only rows that are combinations of others as functions are excused.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import (
+    Array,
+    Matrix,
+    dense,
+    entries,
+    matrix,
+    scaled,
+    stack,
+    transposed,
+    widen,
+)
+from pyomo_sip.certify.finite_rows import linearized, placement_error
+from pyomo_sip.certify.redundancy import redundant_rows, spread_points
+from pyomo_sip.exchange import Context
+from pyomo_sip.program import Point, Program, Sample
+
+MAX_ROWS, _MAX_ENTRIES = 600, 3_000_000
+
+
+class _Ways(NamedTuple):
+    """Ways to change a point. Each has a column of `effect` on the finite rows, and a reduced `cost`."""
+
+    effect: Matrix
+    cost: Array
+
+    def times(self, amounts: Array) -> "_Ways":
+        return _Ways(scaled(self.effect, columns=amounts), self.cost * amounts)
+
+
+def _joined(parts: Sequence[_Ways]) -> _Ways:
+    return _Ways(stack([part.effect for part in parts], axis=1), np.concatenate([p.cost for p in parts]))
+
+
+class Correction:
+    """For a point that nearly meets the rows. `sampled` are points at which its measures may gain atoms."""
+
+    def __init__(self, program: Program, point: Point, multipliers: Point, sampled: Sequence[Sample]) -> None:
+        self.program, self.point, self.multipliers, self.sampled = program, point, multipliers, sampled
+        self.slacks, self.terms = program.totals(point).rows, program.terms(point)
+        self.missed = np.where(program.equal, -self.slacks, np.maximum(-self.slacks, 0.0))
+        self.rows = np.flatnonzero(program.equal | (self.slacks <= tols.NEARLY_TIGHT * self.terms.rows))
+
+    def cost(self, budget: float, context: Context) -> float:
+        """What the step may add to the residuals' price, or infinity. `budget` is a negligible cost."""
+        program = self.program
+        if len(self.rows) > MAX_ROWS:
+            self.rows = self.rows[program.integral_rows[self.rows]]
+        if not self.terms.rows[self.rows].any() or len(self.rows) > MAX_ROWS:
+            return 0.0
+        own = self._own_ways()
+        if len(self.rows) * len(own.cost) > _MAX_ENTRIES:
+            return 0.0
+        if (cost := self._priced(own, self.rows)) <= budget:
+            return cost
+        # The point's own numbers do not reach every row. New atoms and bounds may, each up to the budget.
+        variables, atoms = self._new_variables(), self._new_atoms([sample.points for sample in self.sampled])
+        excess = self._beyond_rounding(own, _joined([variables, *atoms]), budget)
+        rows, boxes = self.rows, self._boxes(variables)
+        for attempt in range(5 if excess < math.inf else 0):
+            new = _joined([boxes, *atoms])
+            new = new.times(np.full(len(new.cost), budget))
+            if (cost := min(cost, self._priced(_joined([own, new]), rows))) <= budget:
+                break
+            if attempt:
+                budget /= tols.SMALL_SHARE
+            else:
+                rows = rows[~redundant_rows(program, own.effect[:, : self._finite_ways], rows)]
+                points = [spread_points(context.searcher(family)) for family in program.columns]
+                atoms += self._new_atoms(points)
+        return cost + excess
+
+    def _priced(self, ways: _Ways, rows: Array) -> float:
+        """The cost of the longest step that any residual of these rows can need, if the ways allow it."""
+        effect = dense(ways.effect[rows])
+        sizes = self.terms.rows[rows] + np.linalg.norm(effect, axis=1)
+        residuals = np.abs(self.missed[rows]) + tols.ROW_ROUNDING * sizes
+        table = effect[sizes > 0] / residuals[sizes > 0, None]
+        if len(table) > table.shape[1] or not np.isfinite(table).all():
+            return math.inf
+        step = math.sqrt(len(table)) / np.linalg.svd(table, compute_uv=False).min(initial=math.inf)
+        return float(step * np.linalg.norm(ways.cost)) if step <= 0.5 else math.inf
+
+    def _own_ways(self) -> _Ways:
+        """Changes of the slacks, variables and masses that the point has, in either direction."""
+        program, point, rows = self.program, self.point, self.rows
+        # A long step could break a row that is not looked at here: a for-all, or one that has slack.
+        reach = tols.NEARLY_TIGHT if program.rows or len(rows) < len(program.rhs) else 1.0
+        spare = np.where(program.equal, 0.0, np.maximum(self.slacks, 0.0))
+        loose, used = rows[spare[rows] > 0], np.flatnonzero(point.x)
+        self._reduced = program.dual.totals(self.multipliers).rows
+        variables = _Ways(program.matrix[:, used], self._reduced[used]).times(reach * point.x[used])
+        parts = [_Ways(self._units(loose), self.multipliers.x[loose]).times(spare[loose]), variables]
+        self._finite_ways = len(loose) + len(used)
+        for j, (family, measure) in enumerate(zip(program.columns, point.measures, strict=True)):
+            size, tangents = family.cone.size, family.cone.dual.tangents(measure.masses)
+            changes = tangents.transpose(0, 2, 1).reshape(-1, size)
+            changes = changes * (reach if family.cone.linear else tols.NEARLY_TIGHT)
+            parts.append(self._atoms(j, Sample(np.repeat(measure.points, size, 0), changes))[0])
+        return _joined(parts)
+
+    def _units(self, rows: Array) -> Matrix:
+        return matrix(rows, np.arange(len(rows)), np.ones(len(rows)), (len(self.slacks), len(rows)))
+
+    def _atoms(self, j: int, sample: Sample) -> tuple[_Ways, Array]:
+        """These atoms of measure j, and the terms of their reduced costs."""
+        family = self.program.columns[j]
+        table, prices = family.at(sample), np.append(self.multipliers.x[family.support], 1.0)
+        cost, terms = prices @ table, np.abs(prices) @ np.abs(table)
+        for i in (i for i, column in self.program.kernels if column == j):
+            coupling = self.program.coupling(i, self.multipliers.measures[i], j, sample)
+            cost, terms = cost - coupling.sum(0), terms + np.abs(coupling).sum(0)
+        return _Ways(transposed(widen(-table[:-1].T, family.support, len(self.slacks))), cost), terms
+
+    def _new_atoms(self, points: Sequence[Array]) -> list[_Ways]:
+        """At these points of each measure's domain, as much mass as costs 1."""
+        parts = []
+        for j, family in enumerate(self.program.columns):
+            cuts = family.cone.first_cuts()
+            cuts = np.vstack([cuts, -cuts]) if family.cone.equality else cuts
+            parts.append(_per_unit_cost(*self._atoms(j, Sample.product(points[j], cuts))))
+        return parts
+
+    def _new_variables(self) -> _Ways:
+        """As much of each variable as costs 1, in each direction that it may take; and likewise of slacks."""
+        program, y = self.program, self.multipliers.x
+        terms, free = program.dual.terms(self.multipliers).rows, np.flatnonzero(program.free)
+        loose = self.rows[~program.equal[self.rows]]
+        raised, lowered = (
+            _Ways(program.matrix, self._reduced),
+            _Ways(-program.matrix[:, free], terms[free] * 0),
+        )
+        ways = _joined([raised, lowered, _Ways(-self._units(loose), y[loose])])
+        return _per_unit_cost(ways, np.concatenate([terms, terms[free], y[loose]]))
+
+    def _boxes(self, variables: _Ways) -> _Ways:
+        """For each row that variables of its own can move both ways, the lesser of the two moves."""
+        row, column, value = entries(variables.effect)
+        alone = np.bincount(column)[column] == 1
+        moves = np.zeros((2, len(self.slacks)))
+        np.maximum.at(moves, (1 * (value[alone] > 0), row[alone]), np.abs(value[alone]))
+        boxed = self.rows[moves[:, self.rows].all(0)]
+        return _Ways(scaled(self._units(boxed), columns=moves[:, boxed].min(0)), np.ones(len(boxed)))
+
+    def _beyond_rounding(self, own: _Ways, new: _Ways, budget: float) -> float:
+        """The cost of removing what is missed by more than rounding. Here new numbers must be positive."""
+        rows = self.rows[self.terms.rows[self.rows] > 0]
+        rounding = tols.ROW_ROUNDING * self.terms.rows[rows]
+        if (np.abs(self.missed[rows]) <= rounding).all():
+            return 0.0
+        rounding += placement_error(self.program, self.point).rows[rows]
+        missed = self.missed[rows] / rounding
+        moves = linearized(self.program, self.point, move=True)
+        free = [dense(own.effect[rows])]
+        for family, freedom, measure in zip(
+            self.program.columns, moves.freedoms, self.point.measures, strict=True
+        ):
+            travel = freedom.effect[:, measure.masses.size :] * tols.POSITION
+            free.append(dense(transposed(widen(travel.T, family.support, len(self.slacks)))[rows]))
+        table = np.hstack(free) / rounding[:, None]
+        axes, spectrum, _ = np.linalg.svd(table, full_matrices=table.shape[1] < len(rows))
+        weak = axes[:, np.count_nonzero(spectrum > 2 * np.linalg.norm(missed)) :].T
+        wanted, allowed = weak @ missed, np.abs(weak).sum(1)
+        if (np.abs(wanted) <= allowed).all():
+            return 0.0
+        offered = weak @ (dense(new.effect[rows]) / rounding[:, None]) * budget
+        # A last block of rows asks for small amounts, so that what rounding explains is left alone.
+        amounts = optimize.nnls(
+            np.vstack([offered, tols.SMALL_SHARE * np.ones(offered.shape[1])]), np.append(wanted, 0)
+        )[0]
+        return (
+            budget * float(amounts.sum())
+            if (np.abs(offered @ amounts - wanted) <= allowed).all()
+            else math.inf
+        )
+
+
+def _per_unit_cost(ways: _Ways, terms: Array) -> _Ways:
+    """A reduced cost near 0 may be rounding, so none is taken to be less than a small share of its terms."""
+    usual = np.median(terms[terms > 0]) if terms.any() else 1.0
+    costs = np.abs(ways.cost) + tols.FREE_BLEND * np.where(terms > 0, terms, usual)
+    return _Ways(scaled(ways.effect, columns=1 / costs), np.ones(len(costs)))
