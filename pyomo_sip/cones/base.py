@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.functions import Enclosure
 
@@ -63,6 +64,17 @@ class Cone(ABC):
     @abstractmethod
     def tangents(self, members: Array) -> Array:
         """A matrix (size, size) per member, about as large: its range is where a repair may move it."""
+
+    def projection_slopes(self, vectors: Array) -> Array:
+        """The derivative (N, size, size) of `project`, by differences unless a cone knows it."""
+        h = tols.FIRST_DIFFERENCE * np.abs(vectors).max(1)[:, None, None] + tols.TINY
+        nudged = (vectors[:, None] + sign * h * np.eye(self.size) for sign in (1.0, -1.0))
+        up, down = (self.project(side.reshape(-1, self.size)).reshape(side.shape) for side in nudged)
+        return (up - down) / (2 * h)
+
+    def units(self, sizes: Array) -> Array:
+        """Units for entries of these sizes (N, size), in which the cone is still the same set."""
+        return np.repeat(sizes.max(1, keepdims=True), self.size, 1)
 
     def for_clarabel(self) -> Any:
         """Clarabel's object for a cone that is not `linear`."""
@@ -118,3 +130,9 @@ class SelfDual(Cone):
     @property
     def dual(self) -> Cone:
         return self
+
+
+def kept_share(first: Array, second: Array) -> Array:
+    """The slope of max(v, 0) between two eigenvalues."""
+    spread = np.abs(first) + np.abs(second)
+    return (np.maximum(first, 0.0) + np.maximum(second, 0.0)) / np.where(spread > 0, spread, 1.0)

@@ -29,6 +29,9 @@ class _OfTheLine(Cone):
     def project(self, vectors: Array) -> Array:
         return vectors.clip(0.0 if self.signs else -np.inf, 0.0 if self.equality else np.inf)
 
+    def projection_slopes(self, vectors: Array) -> Array:
+        return 1.0 * (self.margin(vectors) > 0)[:, None, None]
+
     def tangents(self, members: Array) -> Array:
         return np.abs(members)[:, :, None]
 

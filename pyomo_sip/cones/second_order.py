@@ -7,7 +7,7 @@ import clarabel
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.cones.base import SelfDual
+from pyomo_sip.cones.base import SelfDual, kept_share
 
 
 class SecondOrder(SelfDual):
@@ -32,6 +32,18 @@ class SecondOrder(SelfDual):
         rays = self.deepest_cuts(vectors) * np.r_[1.0, -np.ones(self.size - 1)]
         on_edge = np.maximum((vectors * rays).sum(1, keepdims=True), 0.0) / 2 * rays
         return np.where(self.margin(vectors)[:, None] >= 0, vectors, on_edge)
+
+    def projection_slopes(self, vectors: Array) -> Array:
+        """The projection keeps or drops each of the two rays that the vector lies between, and shrinks what
+        is across them."""
+        low, high = self.margin(vectors), -self.margin(-vectors)
+        down = self.deepest_cuts(vectors)
+        up = 2 * self.center - down
+        across = kept_share(low, high)[:, None, None]
+        slopes = across * np.eye(self.size)
+        for ray, weight in ((down, low), (up, high)):
+            slopes += ((weight > 0)[:, None, None] - across) * ray[:, :, None] * ray[:, None] / 2
+        return slopes
 
     def tangents(self, members: Array) -> Array:
         """The arrow matrices, by which the cone's Jordan algebra multiplies."""

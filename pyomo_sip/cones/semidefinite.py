@@ -12,7 +12,7 @@ import clarabel
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.cones.base import SelfDual
+from pyomo_sip.cones.base import SelfDual, kept_share
 
 
 class Semidefinite(SelfDual):
@@ -53,6 +53,21 @@ class Semidefinite(SelfDual):
     def project(self, vectors: Array) -> Array:
         values, axes = np.linalg.eigh(self.unpack(vectors))
         return self.pack(axes * np.maximum(values, 0.0)[:, None] @ axes.transpose(0, 2, 1))
+
+    def projection_slopes(self, vectors: Array) -> Array:
+        """In the axes of the matrix, the projection keeps a share of a change in each entry."""
+        values, axes = np.linalg.eigh(self.unpack(vectors))
+        rows, columns = self.places.T
+        turned = axes.transpose(0, 2, 1)[:, None] @ self.unpack(np.eye(self.size)) @ axes[:, None]
+        rotation = self.pack(turned).reshape(-1, self.size, self.size)
+        return (
+            rotation * kept_share(values[:, rows], values[:, columns])[:, None] @ rotation.transpose(0, 2, 1)
+        )
+
+    def units(self, sizes: Array) -> Array:
+        """A row and its column may have a unit of their own."""
+        roots = np.sqrt(sizes[:, self.layout.diagonal()])
+        return roots[:, self.places].prod(2)
 
     def tangents(self, members: Array) -> Array:
         """The maps X -> (M X + X M) / 2, by which the cone's Jordan algebra multiplies."""

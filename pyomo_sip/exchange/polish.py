@@ -1,77 +1,16 @@
-"""Newton's method on the optimality conditions of a program with linear for-all rows and no measures.
-
-With contact points t_k of mass m_k, and rows F(t) = a(t) . x - b(t), the conditions are
-
-    F(t_k) = 0,    F is stationary at t_k within its piece,    cost = sum m_k a(t_k) + (active finite rows).
-
-A master splits each contact point into a cluster of atoms, so those are merged first. Eliminating the steps
-in t_k leaves one symmetric system in x and the multipliers. The result is searched like any other point.
-"""
+"""When to try Newton's method on the optimality conditions. Its result is searched like any other point."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
-
-import numpy as np
-from scipy import linalg
-from scipy.spatial.distance import cdist
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, dense, largest, reciprocal
-from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
+from pyomo_sip.domains.geometry import LOW_DIMENSION
+from pyomo_sip.exchange import semismooth
+from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
-from pyomo_sip.exchange.oracle import Group, Oracle
-from pyomo_sip.exchange.scaling import Scaling
-from pyomo_sip.program import Minima, Point, Sample, Samples
-from pyomo_sip.search.searcher import Searcher
-from pyomo_sip.search.tangent import tangent
+from pyomo_sip.exchange.linear_newton import MAX_SIZE, LinearNewton
+from pyomo_sip.program import Samples
 
-MAX_SIZE = 1400
-_STEPS = 14
-
-
-@dataclass(frozen=True)
-class Contacts:
-    """Merged atoms, with the piece of each and whether it can move smoothly."""
-
-    measure: Sample
-    pieces: Array
-    smooth: Array
-
-
-def merge(searcher: Searcher, measure: Sample, minima: Minima, least: float) -> Contacts:
-    """One atom for each local minimum that has atoms around it, leaving out masses below `least`."""
-    measure, geometry = measure[measure.sizes > least], searcher.geometry
-    if not geometry.pieces or searcher.finite or searcher.family.cone.equality or not len(measure):
-        return Contacts(measure, np.full(len(measure), -1), np.zeros(len(measure), bool))
-    if len(minima.points) == 1:
-        distances = np.zeros((len(measure), 1))
-    elif geometry.dimension == 1 and len(geometry.pieces) == 1 and not len(geometry.points):
-        distances = np.abs(measure.points - minima.points.T)
-    else:
-        located, unit = geometry.locate(measure.points), searcher.piece(0).units(measure.points[:1])[0]
-        unit = np.where(unit > 0, unit, 1.0)
-        distances = cdist(measure.points / unit, minima.points / unit)
-        distances += (1 + distances.max()) * (located[:, None] != minima.pieces)
-    nearest = distances.argmin(1)
-    used = np.flatnonzero(np.bincount(nearest))
-    members = 1.0 * (used[:, None] == nearest)
-    points, smooth, pieces = minima.points[used], minima.smooth[used], minima.pieces[used]
-    # Where a cluster surrounds a smooth minimum, its centre of mass is right to second order.
-    sizes = measure.sizes
-    mean = (members @ (sizes[:, None] * measure.points)) / (members @ sizes)[:, None]
-    centred = smooth & (members.sum(1) > 1)
-    for number in {number for number in pieces[centred].tolist() if searcher.scans[number]}:
-        mine = np.flatnonzero(centred & (pieces == number))
-        piece = searcher.piece(number)
-        hold = None
-        if piece.conditions:
-            values, _, noise = piece.linearize(points[mine])
-            hold = values >= -tols.ON_EDGE * noise
-        on_face = (points[mine] <= piece.lower) | (points[mine] >= piece.upper)
-        moved, inside = piece.retract(np.where(on_face, points[mine], mean[mine]), hold)
-        points[mine[inside]] = moved[inside]
-    return Contacts(Sample(points, members @ measure.masses), pieces, smooth)
+_AFFINE_DIMENSION, _SEMISMOOTH_AFFINE_DIMENSION = 200, 40  # the most coordinates of an affine row's index
 
 
 class Polisher:
@@ -79,14 +18,16 @@ class Polisher:
 
     def __init__(self, exchange: DomainExchange) -> None:
         self._exchange, self._below = exchange, math.inf
-        program, searchers = exchange.program, exchange.primal.searchers
+        program, self._searchers = exchange.program, exchange.primal.searchers + exchange.dual.searchers
+        self._linear = not program.columns and all(family.cone.linear for family in program.rows)
+        affine = _AFFINE_DIMENSION if self._linear else _SEMISMOOTH_AFFINE_DIMENSION
         self._applies = (
             exchange.method != "grid"
-            and not all(searcher.finite for searcher in searchers)  # Else the master is exact already.
-            and not program.columns
-            and 0 < len(program.cost) <= MAX_SIZE // 2
-            and all(family.cone.linear for family in program.rows)
-            and all(s.geometry.dimension <= (LOW_DIMENSION if any(s.scans) else 200) for s in searchers)
+            and not all(searcher.finite for searcher in self._searchers)  # Else the master is exact already.
+            and (not self._linear or 0 < len(program.cost) <= MAX_SIZE // 2)
+            and all(
+                s.geometry.dimension <= (LOW_DIMENSION if any(s.scans) else affine) for s in self._searchers
+            )
         )
 
     def attempt(self, candidate: Candidate, insist: bool) -> Candidate | None:
@@ -94,215 +35,29 @@ class Polisher:
         if not self._applies or not (insist or candidate.relative_violation < self._below):
             return None
         self._below = 0.3 * candidate.relative_violation
-        newton = Newton(self._exchange.primal, self._exchange.scaling, candidate)
-        return self._exchange.examine(*newton.result(), rough=0.0) if newton.converges() else None
+        if self._linear:
+            newton = LinearNewton(self._exchange.primal, self._exchange.scaling, candidate)
+            return self._exchange.examine(*newton.result(), rough=0.0) if newton.converges() else None
+        polished = self._polish(candidate)
+        # Two contacts that run into each other converge slowly, and must go on as one.
+        if polished and self._is_split(polished) and (again := self._polish(polished)):
+            return again if again.relative_violation <= polished.relative_violation + tols.NOISE else polished
+        return polished
+
+    def _polish(self, candidate: Candidate) -> Candidate | None:
+        found = semismooth.solve(self._exchange, candidate)
+        return self._exchange.examine(*found, rough=0.0) if found else None
+
+    def _is_split(self, polished: Candidate) -> bool:
+        """Whether two atoms share a local minimum."""
+        families = zip(self._searchers, polished.contacts, strict=True)
+        return any(len(merge(s, atoms, minima, 0.0).measure) < len(atoms) for s, (minima, atoms) in families)
 
     def feed(self, polished: Candidate) -> None:
         """Give the master the contact points and the cuts of a polished candidate that was not the end."""
-        exchange = self._exchange
+        exchange, program = self._exchange, self._exchange.program
         if exchange.method == "exchange":
-            pairs = zip(exchange.program.rows, polished.multipliers.measures, strict=True)
-            contacts = [family.empty if family.cone.equality else found.as_cuts() for family, found in pairs]
-            exchange.add(exchange.cuts(polished) + Samples(contacts, []))
-
-
-class _Expansion(NamedTuple):
-    """The rows at K contact points in d dimensions, to the order that a Newton step needs."""
-
-    a: Array  # (K, n)
-    a_gradients: Array  # (K, d, n)
-    values: Array  # F, (K,)
-    gradients: Array  # (K, d)
-    inverse_hessians: Array  # (K, d, d)
-
-
-@dataclass
-class _Batch:
-    """The contact points of one group on one piece (or none, for points that cannot move)."""
-
-    group: Group
-    piece: int
-    family: Array
-    points: Array
-    smooth: Array
-    spans: dict[int, slice]
-    hold: Array | None = None
-
-    @property
-    def exact(self) -> bool:
-        """Whether the rows are affine, and the piece has a support function."""
-        return self.piece >= 0 and self.group.searcher.scans[self.piece] is None
-
-
-class Newton:
-    def __init__(self, oracle: Oracle, scaling: Scaling, candidate: Candidate) -> None:
-        self.program, self.scaling, self.x = oracle.program, scaling, candidate.point.x.copy()
-        self.batches: list[_Batch] = []
-        measures, masses = candidate.multipliers.measures, []
-        weights = [m.typical or 1.0 for m in candidate.rows]
-        work = sum(w * measure.total for w, measure in zip(weights, measures, strict=True))
-        for group in oracle.groups:
-            idle, searcher, minima = tols.IDLE_MASS * work, group.searcher, candidate.rows
-            found = [merge(searcher, measures[i], minima[i], idle / weights[i]) for i in group.members]
-            family = np.repeat(group.members, [len(c.measure) for c in found])
-            points = np.concatenate([c.measure.points for c in found])
-            amounts = np.concatenate([c.measure.masses[:, 0] for c in found])
-            pieces = np.concatenate([c.pieces for c in found])
-            smooth = np.concatenate([c.smooth for c in found])
-            for piece in sorted(set(pieces.tolist())):
-                mine = pieces == piece
-                edges = np.searchsorted(family[mine], [*group.members, len(measures)]).tolist()
-                ranges = zip(group.members, edges, edges[1:], strict=False)
-                spans = {i: slice(start, end) for i, start, end in ranges if end > start}
-                self.batches.append(_Batch(group, piece, family[mine], points[mine], smooth[mine], spans))
-                masses.append(amounts[mine])
-        self.contacts = sum(map(len, masses))
-        self._choose_finite_rows(candidate, work)
-        self.multipliers = np.concatenate([*masses, self._finite_multipliers])
-        signed = [self.program.rows[i].cone.equality for batch in self.batches for i in batch.family.tolist()]
-        self.signed = np.array([*signed, *self.program.equal[self.active], *[False] * len(self.pinned)], bool)
-
-    def _choose_finite_rows(self, candidate: Candidate, work: float) -> None:
-        """A row or a sign constraint is active where its multiplier outweighs its slack."""
-        program, point, y = self.program, candidate.point, candidate.multipliers
-        self.active = self.pinned = np.zeros(0, int)
-        reduced = np.zeros(len(self.x))
-        if len(program.rhs):
-            slacks, terms = program.totals(point).rows, program.terms(point).rows
-            terms = np.maximum(terms, abs(program.matrix) @ self.scaling.units)
-            self.active = np.flatnonzero(program.equal | ((y.x > 0) & (y.x * terms**2 > slacks * work)))
-        if not program.free.all():
-            reduced, terms = program.dual.totals(y).rows, program.dual.terms(y).rows
-            outweighed = self.x * terms**2 <= np.maximum(reduced, 0.0) * work
-            self.pinned = np.flatnonzero(~program.free & outweighed)
-        signs = 1.0 * (self.pinned[:, None] == np.arange(len(self.x)))
-        self._finite = np.vstack([dense(program.matrix[self.active]), signs])
-        self._finite_rhs = np.append(program.rhs[self.active], np.zeros(len(self.pinned)))
-        self._finite_multipliers = np.append(y.x[self.active], reduced[self.pinned])
-
-    def _expand(self, batch: _Batch) -> _Expansion:
-        basis, (count, d) = self.program.rows[batch.group.members[0]].basis, batch.points.shape
-        piece = batch.group.searcher.piece(batch.piece) if batch.smooth.any() else None
-        jets = np.zeros((len(basis), 1 + d, count))
-        if piece is None:
-            jets[:, 0] = basis.values(batch.points)
-        elif batch.exact:
-            inverse = self._follow_support(batch, piece)
-            jets[:, 0], jets[:, 1:] = basis.values(batch.points), basis.slopes[:, :, None]
-        else:
-            jets = basis.curvature(batch.points, piece.lower, piece.upper)
-            jets[:, 1:, ~(batch.smooth & np.isfinite(jets).all((0, 1)))] = 0.0
-        rows, total = np.zeros((len(self.x), 1 + d, count)), np.empty(jets.shape[1:])
-        for i, span in batch.spans.items():
-            family, mine = self.program.rows[i], jets[:, :, span]
-            table = family.coefficients @ mine[:, : 1 + d].reshape(len(basis), -1)
-            rows[family.support, :, span] = table[:-1].reshape(len(family.support), 1 + d, -1)
-            weights = np.append(self.x[family.support], 1.0) @ family.coefficients
-            total[:, span] = (weights @ mine.reshape(len(basis), -1)).reshape(len(total), -1)
-        if piece is None:
-            inverse = np.zeros((count, d, d))
-        elif batch.exact:
-            total[1:] = 0.0  # The points are the minima already.
-        elif d == 1 and not piece.conditions:
-            t, slope, bend = batch.points[:, 0], total[1], total[2]
-            held = ((t <= piece.lower) & (slope > 0)) | ((t >= piece.upper) & (slope < 0)) | (bend == 0)
-            inverse = np.where(held, 0.0, 1 / np.abs(bend))[:, None, None]
-        else:
-            model = tangent(piece, batch.points, total)
-            inverse, batch.hold = model.inverse * batch.smooth[:, None, None], model.hold
-        return _Expansion(rows[:, 0].T, rows[:, 1:].transpose(2, 1, 0), total[0], total[1 : 1 + d].T, inverse)
-
-    def _follow_support(self, batch: _Batch, piece: Piece) -> Array:
-        """Put an affine row's contacts at their exact minima. Returns how those move with the row's slope."""
-        assert piece.maximizer is not None
-        families = [self.program.rows[i] for i in batch.family.tolist()]
-        weights = [np.append(self.x[f.support], 1.0) @ f.coefficients for f in families]
-        slopes = np.array(weights) @ families[0].basis.slopes
-        count, d = slopes.shape
-        h = tols.FIRST_DIFFERENCE * np.linalg.norm(slopes, axis=1)[:, None, None] + tols.TINY
-        nudged = slopes[:, None] + h * np.eye(d + 1, d)
-        found = np.reshape(piece.maximizer(-nudged.reshape(-1, d)), (count, d + 1, d))
-        batch.points = found[:, -1]
-        return (found[:, -1:] - found[:, :-1]) / h
-
-    def step(self) -> float:
-        """Returns the step's relative length, or NaN if it failed."""
-        n, scaling, start = len(self.x), self.scaling, 0
-        models = [self._expand(batch) for batch in self.batches]
-        curvature, rows, values = np.zeros((n, n)), [], []
-        for a, slopes, value, gradient, inverse in models:
-            settle = (inverse @ gradient[:, :, None])[:, :, 0]
-            rows.append(a - (settle[:, None] @ slopes)[:, 0])
-            values.append(value - (settle * gradient).sum(1))
-            slopes = scaling.columns(slopes.reshape(-1, n))
-            masses = np.abs(self.multipliers[start : start + len(a), None, None])
-            curvature += slopes.T @ ((masses * inverse) @ slopes.reshape(len(a), -1, n)).reshape(-1, n)
-            start += len(a)
-        block = scaling.columns(np.vstack([*rows, self._finite]))
-        values.append(self._finite @ self.x - self._finite_rhs)
-        self._sizes = largest(block[: self.contacts], 1)
-        factors, cost = reciprocal(largest(block, 1)), scaling.columns(self.program.cost[None])[0]
-        unit = float(reciprocal(np.abs(cost).max()))
-        size = max(np.abs(self.x / scaling.units).max(), 1.0)
-        system = np.zeros((n + len(block),) * 2)
-        system[:n, :n], system[n:, :n] = unit * size * curvature, block * factors[:, None]
-        system[:n, n:] = system[n:, :n].T
-        # The small diagonal picks the shortest step where the optimum, or its multipliers, are not unique.
-        system.flat[:: len(system) + 1] += np.repeat([tols.NEWTON_DAMPING, -tols.RIDGE], [n, len(block)])
-        wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
-        *_, found, failed = linalg.lapack.dgesv(system, wanted)
-        if failed or not np.isfinite(found).all():
-            return np.nan
-        change = scaling.values(found[:n] * size)
-        self.x += change
-        self.multipliers = self.multipliers - found[n:] * factors / unit
-        length = float(np.abs(found[:n]).max())
-        for batch, model in zip(self.batches, models, strict=True):
-            if batch.smooth.any() and not batch.exact:
-                piece = batch.group.searcher.piece(batch.piece)
-                gradients = model.gradients + model.a_gradients @ change
-                travel = -(model.inverse_hessians @ gradients[:, :, None])[:, :, 0]
-                moved, inside = piece.retract(batch.points + travel, batch.hold)
-                if not inside.all():
-                    return np.nan
-                shares = np.abs(moved - batch.points) / (piece.units(moved) + tols.TINY)
-                batch.points, length = moved, max(length, float(shares.max()))
-        return length
-
-    def converges(self) -> bool:
-        """Take steps until they are down to rounding. False if they grow, or a multiplier is negative."""
-        if not self.contacts or len(self.multipliers) + len(self.x) > MAX_SIZE:
-            return False
-        last = np.inf
-        for count in range(_STEPS):
-            length = self.step()
-            if length < tols.NEWTON_CONVERGED or (last < tols.NEWTON_BASIN and length > 0.9 * last):
-                break
-            if not length < (10.0 if count < 3 else last) or (count and self.worst_sign() > 10 * length):
-                return False
-            last = length
-        return self.worst_sign() <= tols.VISIBLE
-
-    def worst_sign(self) -> float:
-        """The most negative multiplier of an inequality, as a share of the largest."""
-        wrong = np.where(self.signed, 0.0, self.multipliers)[: self.contacts + len(self.active)]
-        return float(-wrong.min(initial=0.0) / (np.abs(self.multipliers).max() + tols.TINY))
-
-    def result(self) -> tuple[Point, Point]:
-        """The point and the multipliers."""
-        for batch in self.batches:
-            if batch.exact and batch.smooth.any():
-                self._follow_support(batch, batch.group.searcher.piece(batch.piece))
-        amounts = np.where(self.signed, self.multipliers, np.maximum(self.multipliers, 0.0))
-        effects = np.abs(amounts[: self.contacts]) * self._sizes
-        amounts[: self.contacts] *= effects > tols.NOISE * effects.max()
-        measures, start = [family.empty for family in self.program.rows], 0
-        for batch in self.batches:
-            for i, span in batch.spans.items():
-                measures[i] += Sample(batch.points[span], amounts[start:][span, None])
-            start += len(batch.points)
-        y = np.zeros(len(self.program.rhs))
-        y[self.active] = amounts[start : start + len(self.active)]
-        self.x[self.pinned] = 0.0
-        x = np.where(self.program.free, self.x, np.maximum(self.x, 0.0))
-        return Point(x), Point(y, tuple(measure.pooled() for measure in measures))
+            pairs = zip(program.rows + program.columns, polished.contacts, strict=True)
+            cuts = [family.empty if family.cone.equality else atoms.as_cuts() for family, (_, atoms) in pairs]
+            count = len(program.rows)
+            exchange.add(exchange.cuts(polished) + Samples(cuts[:count], cuts[count:]))
