@@ -44,6 +44,7 @@ LEAST_MARGIN = 1e-24  # Of a row's size: the margin asked for even where all its
 WIDE_ROW = 1e5  # A ratio of a row's terms, beyond which one constant margin does not suit all its points.
 GOOD_MARGIN = 1e-2  # Of a row's size: with this margin a witness is as good as the best one.
 FREE_BLEND = 1e-6  # Of the way to a witness: a step that leaves the point's leading digits alone.
+NEIGHBOUR = 1e-3  # Of a domain's width: a step of an atom that gains a real margin, yet is nearly linear.
 HOPELESS_BLEND = 1e3  # Of the way to a witness: a step so long that this witness cannot serve.
 FIRST_MARGIN = 1e-4  # Of the gap that is to spare: what a second attempt at a proof first spends.
 NEAR_CONTACT = 1e-6  # Of a row's terms: a minimum this near the lowest is a centre for Taylor forms.

@@ -106,7 +106,7 @@ class Restorer:
             if share > tols.HOPELESS_BLEND:
                 return None
             if share:
-                point, share = found.point.blend(witness, min(share, 1.0)), 0.0
+                point, share = self.witnesses.blend(found.point, witness, min(share, 1.0)), 0.0
                 found = Searched(point, program.value(point), self.oracle.search(point, found.minima))
                 wanted = self.margins.wanted(found, for_proof)
             if all((found.minima[i].margins >= 0.85 * margins).all() for i, margins in wanted.items()):

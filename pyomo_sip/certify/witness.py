@@ -15,6 +15,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, entries, largest
 from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
+from pyomo_sip.certify.nearby import all_atoms, centred, confined_near
 from pyomo_sip.exchange import Candidate, Context, DomainExchange, Oracle
 from pyomo_sip.functions import ONE, Form, Graph
 from pyomo_sip.program import Family, Point, Program, Sample, Samples, Task, editing
@@ -106,15 +107,20 @@ class _WitnessSearch(DomainExchange):
         return replace(self.examine(point, multipliers), value=-margin)
 
 
-def find_witness(program: Program, context: Context, seeds: Samples | None = None) -> Point | None:
-    """For a `margin_program`: a feasible point whose s is substantial, or None if none is found."""
+def find_witness(
+    program: Program, context: Context, seeds: Samples | None = None, complete: bool = False
+) -> Point | None:
+    """For a `margin_program`: a feasible point whose s is substantial, or None if none is found.
+
+    `complete` seeds hold all the atoms that are worth trying.
+    """
     exchange = _WitnessSearch(Task(program, seeds=seeds), context)
     for candidate in islice(exchange, _ROUNDS):
         if -candidate.value >= 2 * tols.STRICT_MARGIN:
             holds = not any(map(len, exchange.primal.cuts(candidate.rows)))
             if holds and (mended := repair(program, candidate.point)) is not None:
                 return mended
-        elif not program.columns:
+        elif complete or not program.columns:
             break  # The master is a relaxation, and even it has no margin.
         if exchange.crowded or context.control.seconds <= 0:
             break
@@ -134,16 +140,26 @@ class Witnesses:
         self._margins, self._exchange, self._units = margins, exchange, units
         self._oracle, self._program = margins.oracle, margins.program
         self._found: dict[tuple[bool, bool], Point | None] = {}
+        self._nearby: Point | None = None  # A witness beside the atoms of the point `_beside`.
+        self._beside: Point | None = None
+        self._try_nearby = any(family.geometry.dimension for family in self._program.columns)
 
     def forget(self) -> None:
         """A proof has found what the searches missed, and so these may be no witnesses."""
         self._found.clear()
+        self._beside = None
 
     def near(self, start: Searched) -> Iterator[Point]:
         """Witnesses to blend this point with, from the most useful kind on."""
         wide = is_wide(self._program, start)
         if not wide and self._origin_serves(start):
             yield self._program.origin()
+        if self._try_nearby and (confined := confined_near(self._program, start.point)) is not None:
+            if start.point is not self._beside:
+                self._nearby, self._beside = self._search(start, wide, True, confined), start.point
+            if self._nearby is not None:
+                yield self._nearby
+            self._try_nearby = False  # It did not serve, and a search for each new point would be dear.
         # A margin that grows with the row's terms suits wide rows. A cap on the cost makes blending cheap.
         kinds = [(pointwise, capped) for pointwise in (wide, not wide) for capped in (True, False)]
         for kind in kinds if wide else kinds[:3]:
@@ -151,6 +167,13 @@ class Witnesses:
                 self._found[kind] = self._search(start, *kind)
             if (witness := self._found[kind]) is not None:
                 yield witness
+
+    def blend(self, point: Point, witness: Point, share: float) -> Point:
+        """The point, moved this share of the way to one of these witnesses."""
+        blend = point.blend(witness, share)
+        if witness is not self._nearby:
+            return blend
+        return repair(self._program, centred(self._program, blend, point)) or blend
 
     def _origin_serves(self, start: Searched) -> bool:
         """Whether 0 is a witness with a good margin, as it often is where rows are limits on resources."""
@@ -161,14 +184,19 @@ class Witnesses:
         good = all(at_origin.least > tols.GOOD_MARGIN * here.typical for at_origin, here in pairs)
         return good and not self._margins.wanted(found)
 
-    def _search(self, start: Searched, pointwise: bool, capped: bool) -> Point | None:
-        program, units = self._program, np.maximum(np.abs(start.point.x), self._units)
+    def _search(
+        self, start: Searched, pointwise: bool, capped: bool, confined: Program | None = None
+    ) -> Point | None:
+        program, units = confined or self._program, np.maximum(np.abs(start.point.x), self._units)
         sizes = [self._size(i, start, units, pointwise) for i in range(len(program.rows))]
         if capped and (cap := program.cost_terms(start.point) or float(np.abs(program.cost) @ units)):
+            cap *= tols.NEIGHBOUR if confined else 1.0  # Its margin is about as small as its atoms' steps.
             program = editing.with_objective_row(program, -1.0, program.offset - start.value - cap)
         samples = self._exchange.samples
         seeds = samples.dual if self._oracle is self._exchange.dual else samples
-        found = find_witness(margin_program(program, sizes), self._oracle.context, seeds)
+        if confined:
+            seeds = Samples(seeds.rows, all_atoms(confined, start.point))
+        found = find_witness(margin_program(program, sizes), self._oracle.context, seeds, bool(confined))
         return Point(found.x[:-1], found.measures) if found else None
 
     def _size(self, i: int, start: Searched, units: Array, pointwise: bool) -> Form | None:
