@@ -196,9 +196,8 @@ def test_with_a_measure_in_a_for_all_the_master_bounds_neither_side(options):
     assert math.isfinite(result.upper - result.lower)
     if not options:
         assert_optimal(result, 2)
-        # Such models are not polished, so atoms are right to about the square root of `tol`.
-        assert_atoms(m.mu.atoms, [0.57], [1], 1e-4)
-        assert_atoms(result.dual(m.gain), [0.31], [1], 1e-4)
+        assert_atoms(m.mu.atoms, [0.57], [1], 1e-8)
+        assert_atoms(result.dual(m.gain), [0.31], [1], 1e-8)
 
 
 def capped_probability(cap):
