@@ -12,6 +12,7 @@ from pyomo_sip.outer.density import refine_cells
 from pyomo_sip.outer.integer import outer_approximation
 from pyomo_sip.program import Outcome, Task, unbounded
 from pyomo_sip.program.editing import without_cost
+from pyomo_sip.rewrites.balance import balance
 from pyomo_sip.rewrites.blocks import Blocks, split
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds
@@ -28,12 +29,16 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     if task.integer is not None and task.integer.any():
         return _follow(outer_approximation(task, context), context)
 
-    # 2. Run the exchange method, and certify its answer. Polish and forced zeros work on for-all rows, so a
-    # program with only measures goes through its dual. If rounding leaves the bracket open, rescale the
-    # variables by the point found and solve again, by the simplex method, which reaches more digits.
+    # 2. Run the exchange method, and certify its answer. Forced zeros work on for-all rows, so a program
+    # with only measures goes through its dual. If rounding leaves the bracket open, even out the entries of
+    # each cone. Failing that, rescale the variables by the point found and solve again, by the simplex
+    # method, which reaches more digits.
     side = task.dual if task.program.columns and not task.program.rows else task
     outcome, rescaled = narrow_bracket(side, context)
-    if rescaled is not None:
+    if outcome.unresolved and (even := balance(side.program, outcome)):
+        balanced = narrow_bracket(replace(side, program=even.program, seeds=None), context).outcome
+        outcome = even.map_back(balanced, outcome)
+    if rescaled is not None and outcome.unresolved:
         simplex = context.using(backend=context.settings.simplex_backend)
         outcome = outcome.or_better(narrow_bracket(rescaled, simplex).outcome)
     outcome = without_edge_bounds(side.program, outcome, context)
