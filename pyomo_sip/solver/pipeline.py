@@ -12,11 +12,12 @@ from pyomo_sip.outer.density import refine_cells
 from pyomo_sip.outer.integer import outer_approximation
 from pyomo_sip.program import Outcome, Task, unbounded
 from pyomo_sip.program.editing import without_cost
+from pyomo_sip.rewrites.balance import balance
 from pyomo_sip.rewrites.blocks import Blocks, split
 from pyomo_sip.rewrites.pairing import paired
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds
-from pyomo_sip.solver.rounds import narrow_bracket
+from pyomo_sip.solver.rounds import Attempt, narrow_bracket
 from pyomo_sip.solver.workers import solve_each
 
 
@@ -59,18 +60,21 @@ def solve(task: Task, context: Context) -> Outcome:
 
 
 def _exchange(task: Task, context: Context) -> Outcome:
-    """The main search, and two remedies for a bracket that rounding leaves open."""
-    outcome, rescaled = narrow_bracket(task, context)
-    outcome = without_edge_bounds(task, outcome, context)
-    # A best error that is below rounding is bounded by a relaxation.
+    """The main search, and the remedies for a bracket that rounding leaves open."""
+
+    def search(task: Task, context: Context) -> Attempt:
+        attempt = narrow_bracket(task, context)
+        return attempt._replace(outcome=without_edge_bounds(task, attempt.outcome, context))
+
+    outcome, rescaled = search(task, context)
+    if outcome.unresolved and (even := balance(task.program, outcome)):
+        balanced = replace(task, program=even.program, seeds=None)
+        outcome = even.map_back(search(balanced, context).outcome, outcome)
     if outcome.unresolved and (relaxation := paired(task.program)):
         outcome = outcome.bounded_by(solve(Task(relaxation, reductions=MAX_REDUCTIONS), context))
-    # Else solve again in the units of the point found, by the simplex method, which reaches more digits.
-    if outcome.unresolved and rescaled is not None:
+    if outcome.unresolved and rescaled is not None:  # The simplex method reaches more digits.
         simplex = context.using(backend=context.settings.simplex_backend)
-        outcome = outcome.or_better(
-            without_edge_bounds(task, narrow_bracket(rescaled, simplex).outcome, context)
-        )
+        outcome = outcome.or_better(search(rescaled, simplex).outcome)
     return outcome
 
 
