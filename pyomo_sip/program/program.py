@@ -50,7 +50,8 @@ class Family:
 
     @cached_property
     def _roundoff(self) -> float:
-        return SUM_ERROR * float((self.coefficients != 0).sum(0).max())
+        """One rounding for each term of a sum, and one for the coefficients themselves."""
+        return SUM_ERROR * (float((self.coefficients != 0).sum(0).max()) + 1)
 
     @cached_property
     def _magnitudes(self) -> Matrix:
@@ -105,7 +106,7 @@ class Kernel:
     def term(self, measure: Sample) -> Term:
         weights = np.einsum("ija,lj->ial", self.weights, measure.masses)
         magnitudes = np.einsum("ija,lj->ial", np.abs(self.weights), np.abs(measure.masses))
-        return Term(self.basis, weights, measure.points, magnitudes, SUM_ERROR * self.weights.shape[1])
+        return Term(self.basis, weights, measure.points, magnitudes, SUM_ERROR * (self.weights.shape[1] + 1))
 
     def at(self, rows: Sample, columns: Sample) -> Array:
         """(rows, columns): multiplier . K(t, s) @ mass, for every pair."""
