@@ -11,11 +11,11 @@ from pyomo_sip.arrays import Array, Matrix, matrix
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure
 from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
+from pyomo_sip.functions.jumps import Branches, crossings, floats_around
 from pyomo_sip.functions.operations import JUMPS, KINKS
 from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
-_MAX_STEPS = 2000
 
 
 class Breaks(NamedTuple):
@@ -72,7 +72,7 @@ class Basis:
         """The inverse of `weights`."""
         return [{f: w for f, w in zip(self.functions, row, strict=True) if w} for row in weights.tolist()]
 
-    def _table(self, points: Any, d: int, order: int) -> Any:
+    def _table(self, points: Any, d: int, order: int, branches: Branches) -> Any:
         steps, size, _ = self._tape
         table = blank((size, jet_size(d, order), points.shape[0]), points)
         table[0, 0] = 1.0
@@ -81,18 +81,20 @@ class Basis:
         for k in range(1, 1 + d) if order else ():
             table[k, k] = 1.0
         for step in steps:
-            step.forward(table, d, order)
+            step.forward(table, d, order, branches)
         return table
 
-    def jets(self, points: Any, d: int, order: int) -> Any:
+    def jets(self, points: Any, d: int, order: int, branches: Branches | None = None) -> Any:
         """Jets (len(self), J, N) in the first d coordinates, at points or over an `Enclosure` of boxes."""
         _, size, wanted = self._tape
         count, batch = points.shape[0], max(16, _TABLE_ENTRIES // (size * jet_size(d, order)))
         if count <= batch:
-            return self._table(points, d, order)[wanted]
+            return self._table(points, d, order, branches or {})[wanted]
         result = blank((len(self), jet_size(d, order), count), points)
         for start in range(0, count, batch):
-            result[:, :, start : start + batch] = self._table(points[start : start + batch], d, order)[wanted]
+            part = slice(start, start + batch)
+            own = {node: tests[part] for node, tests in (branches or {}).items()}
+            result[:, :, part] = self._table(points[part], d, order, own)[wanted]
         return result
 
     def values(self, points: Array) -> Array:
@@ -144,7 +146,7 @@ class Basis:
         d = len(lower)
         if all(box.differentiable for box in self.black_boxes):
             steps, size, wanted = self._tape
-            table, adjoints = self._table(points, 0, 0), np.zeros((size, len(points)))
+            table, adjoints = self._table(points, 0, 0, {}), np.zeros((size, len(points)))
             adjoints[wanted] = weights
             for step in reversed(steps):
                 step.backward(table, adjoints)
@@ -162,15 +164,10 @@ class Basis:
         kinks: list[float] = []
         jumps: list[float] = []
         for node in self.nodes:
-            if node.op in KINKS + JUMPS and node.args[0].keys() - {ONE} == {self.inputs[axis]}:
-                slope, offset, levels = node.args[0][self.inputs[axis]], node.args[0].get(ONE, 0.0), [0.0]
-                if node.op in ("floor", "ceil"):
-                    low, high = sorted((slope * lower + offset, slope * upper + offset))
-                    levels = np.arange(np.floor(low), high + 1).tolist() if high - low <= _MAX_STEPS else []
-                places = [(level - offset) / slope + 0.0 for level in levels]
+            if node.op in KINKS + JUMPS:
+                places = crossings(node, self.inputs[axis], lower, upper).values()
                 (kinks if node.op in KINKS else jumps).extend(places)
-        steps = np.maximum(np.spacing(np.abs(jumps)), tols.LEAST_STEP)[:, None] * np.arange(-2, 3)
-        return Breaks(np.array(kinks), np.array(jumps)[:, None] + steps)
+        return Breaks(np.array(kinks) + 0.0, floats_around(jumps))
 
 
 def _scales(points: Array, lower: Array, upper: Array) -> Array:

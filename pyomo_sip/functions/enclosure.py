@@ -122,16 +122,22 @@ class Enclosure:
         pole = touches & (p < 0)
         least = np.where(pole & odd & (lo < 0), -np.inf, np.where(touches & ~odd & (p > 0), 0.0, least))
         most = np.where(pole, np.inf, most)
+        # A root counts as constant where it is undefined, so there its slope, a negative power, is 0.
+        least = np.where(~whole & (self.lo < 0), 0.0, least)
         return Enclosure(np.where(odd, least, np.maximum(least, 0.0)), most)
 
     def __rmatmul__(self, weights: Array) -> "Enclosure":
-        """weights @ self, for weights (m, n) and an enclosure (n, k). A zero weight hides an infinite set."""
+        """weights @ self, for weights (m, n) and an enclosure (n, k). A zero weight hides an infinite set.
+
+        The result also holds for any numbers of which the weights are the nearest floats.
+        """
         centre, radius = self.middle()
         size, unbounded = np.abs(weights), np.isinf(radius)
         error = (weights.shape[1] + 2) * SUM_ERROR
         if not unbounded.any():
             spread = size @ (radius + error * np.abs(centre)) * (1 + 2 * error)
             value = weights @ centre
+            spread[~np.isfinite(value)] = np.inf  # A partial sum can overflow where the whole does not.
             return _outward(value - spread, value + spread)
         lo, hi = np.where(np.isinf(self.lo), 0.0, self.lo), np.where(np.isinf(self.hi), 0.0, self.hi)
         up, down = np.maximum(weights, 0.0), np.maximum(-weights, 0.0)

@@ -10,6 +10,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions.jumps import Branches
 
 _PAIRS = 2_000_000
 
@@ -77,11 +78,12 @@ class Field:
     def enclosable(self) -> bool:
         return all(term.basis.enclosable for term in self.terms)
 
-    def jets(self, points: Any, order: int) -> Any:
+    def jets(self, points: Any, order: int, branches: Branches | None = None) -> Any:
         """(outputs, J, N) exact jets at points, or enclosures over boxes."""
         total = None
         for term in self.terms:
-            jets = term.basis.jets(term.arguments(points), points.shape[1], order)
+            own = branches and {node: np.tile(tests, len(term.frozen)) for node, tests in branches.items()}
+            jets = term.basis.jets(term.arguments(points), points.shape[1], order, own)
             part = term.combine(jets, term.weights)
             if term.roundoff and isinstance(jets, Enclosure):
                 error = term.combine(np.minimum(jets.magnitude(), tols.HUGE), term.roundoff * term.magnitudes)

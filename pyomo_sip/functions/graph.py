@@ -3,7 +3,7 @@
 A *form* is a linear combination of nodes, held as {node: coefficient}; the key `ONE` stands for the
 constant 1. A node applies one nonlinear operation to forms. Sums and scalings make no node, so like
 terms merge, and a function is affine exactly when its form holds nothing but inputs.
-Forms are shared freely and never changed in place.
+Forms are shared freely and never changed in place. Their coefficients are exact: see `weights`.
 """
 
 import itertools
@@ -13,8 +13,8 @@ from typing import Any, Final, TypeAlias
 
 import numpy as np
 
-from pyomo_sip import tolerances as tols
-from pyomo_sip.functions.operations import UNARY
+from pyomo_sip.functions.operations import KINKS, UNARY
+from pyomo_sip.functions.weights import plus, product, quotient, raised
 
 ONE: Final = None
 
@@ -67,7 +67,19 @@ def number(form: Form) -> float | None:
 def scale(form: Form, factor: float) -> Form:
     if factor == 1:
         return form
-    return {node: factor * weight for node, weight in form.items()} if factor else {}
+    if factor == -1:
+        return {node: -weight for node, weight in form.items()}
+    return {node: product(factor, weight) for node, weight in form.items()} if factor else {}
+
+
+def root(form: Form) -> float | None:
+    """The c for which a form is w (t - c), with t an input and c finite and not 0; or None."""
+    if len(form) == 2 and ONE in form:
+        for node, slope in form.items():
+            if node is not None and node.op == "input" and slope:
+                place = -form[ONE] if slope == 1 else quotient(-form[ONE], slope)
+                return place if place and math.isfinite(place) else None
+    return None
 
 
 def ancestors(summands: Iterable[Summand]) -> list[Node]:
@@ -101,7 +113,7 @@ class Graph:
         total: Form = {}
         for form in forms:
             for node, weight in form.items():
-                total[node] = total.get(node, 0.0) + weight
+                total[node] = plus(total[node], weight) if node in total else weight
         return self.tidy(total)
 
     def subtract(self, left: Form, right: Form) -> Form:
@@ -119,12 +131,9 @@ class Graph:
             for node in [node for node in total if node is not None and node.op == "abs"]:
                 for sign in (1.0, -1.0) if node in total else ():
                     weight, inner = total[node], scale(node.args[0], sign)
-                    if all(total.get(n) == weight * w for n, w in inner.items() if n is not None):
+                    if all(total.get(n) == product(weight, w) for n, w in inner.items() if n is not None):
                         rest = {n: w for n, w in total.items() if n is not node}
-                        ramp = scale(self.apply("relu", inner), 2 * weight)
-                        offset = weight * inner.get(ONE, 0.0)
-                        if abs(rest.get(ONE, 0.0) - offset) <= tols.ROUNDING * abs(offset):
-                            rest[ONE] = offset
+                        ramp = scale(self.apply("relu", inner), product(2.0, weight))
                         return self.add((rest, scale(inner, -weight), ramp))
         return total
 
@@ -136,40 +145,39 @@ class Graph:
         (a, left), (b, right) = _factored(left), _factored(right)
         (base, p), (other, q) = _as_power(left), _as_power(right)
         if base == other:
-            return scale(self.power(base, p + q), a * b)
+            return scale(self.power(base, p + q), product(a, b))
         if _age(left) > _age(right):
             left, right = right, left
-        return {self._node("mul", (left, right)): a * b}
+        return {self._node("mul", (left, right)): product(a, b)}
 
     def divide(self, left: Form, right: Form) -> Form:
         divisor = number(right)
         if divisor:
-            return {node: weight / divisor for node, weight in left.items()}
+            return {node: quotient(weight, divisor) for node, weight in left.items()}
         return self.multiply(left, self.power(right, -1.0))
 
     def power(self, base: Form, exponent: float) -> Form:
+        exponent = float(exponent)
         if exponent == 0:
             return {ONE: 1.0}
         if exponent == 1:
             return base
         if (value := number(base)) is not None:
-            with np.errstate(all="ignore"):
-                return constant(float(np.power(value, exponent)))
+            return constant(raised(value, exponent))
         if exponent == 0.5:
             return self.apply("sqrt", base)
-        return {self._node("pow", (base,), float(exponent)): 1.0}
+        return {self._node("pow", (base,), exponent): 1.0}
 
     def apply(self, name: str, argument: Form) -> Form:
         if (value := number(argument)) is not None:
+            if name in KINKS:
+                return argument if not value < 0 else scale(argument, -1.0 if name == "abs" else 0.0)
             with np.errstate(all="ignore"):
                 return constant(float(UNARY[name].value(value)))
         self._has_abs |= name == "abs"
-        if name == "abs" and len(argument) == 2 and ONE in argument:
+        if name == "abs" and (place := root(argument)):  # One node serves all the slopes.
             ((node, slope),) = (item for item in argument.items() if item[0] is not None)
-            if node is not None and node.op == "input" and abs(slope) != 1:
-                # As |t - c|, the kink is at a float, and a steep slope does not magnify the
-                # rounding of t * slope.
-                return {self._node(name, ({node: 1.0, ONE: argument[ONE] / slope},)): abs(slope)}
+            return {self._node(name, ({node: 1.0, ONE: -place},)): max(slope, -slope)}
         return {self._node(name, (argument,)): 1.0}
 
     def where(self, test: Form, relation: str, then: Form, otherwise: Form) -> Form:

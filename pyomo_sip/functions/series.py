@@ -12,6 +12,7 @@ from pyomo_sip.functions.enclosure import Enclosure, around, enclose
 from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, constant, scale
 from pyomo_sip.functions.operations import UNARY, Rule
 from pyomo_sip.functions.polynomials import Polynomials
+from pyomo_sip.functions.weights import factor
 
 _EXTRA_TERMS = 14
 _SMOOTH = {rule.value.__name__: rule for name, rule in UNARY.items() if isinstance(rule.value, np.ufunc)}
@@ -86,8 +87,8 @@ def taylor(basis: Basis, at: Enclosure, order: int) -> Enclosure:
         if node.op == "output":
             known[node] = known[next(iter(node.args[0]))].get(node.param, unknown)
         elif node.op != "input":
-            forms = node.args
-            args = [sum((known[n] if w == 1 else known[n] * w for n, w in a.items()), zero) for a in forms]
+            terms = [[known[n] if w == 1 else known[n] * factor(w) for n, w in a.items()] for a in node.args]
+            args = [sum(own, zero) for own in terms]
             known[node] = _apply(node, args, zero) or ({} if node.op == "call" else unknown)
     found = [known[function].terms for function in basis.functions]
     return Enclosure(np.array([terms.lo for terms in found]), np.array([terms.hi for terms in found]))

@@ -15,7 +15,9 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure, around
-from pyomo_sip.functions.graph import ONE, Form, Node, Summand
+from pyomo_sip.functions.graph import ONE, Node, Summand
+from pyomo_sip.functions.jumps import Branches
+from pyomo_sip.functions.operands import Operands
 from pyomo_sip.functions.operations import UNARY, power_rule
 
 
@@ -42,55 +44,12 @@ def blank(shape: tuple[int, ...], like: Any) -> Any:
     return Enclosure(np.zeros(shape), np.zeros(shape)) if isinstance(like, Enclosure) else np.zeros(shape)
 
 
-class Operands:
-    """A list of forms, read off the table together."""
-
-    def __init__(self, forms: Sequence[Form], slots: dict[Summand, int]) -> None:
-        terms = [[(slots[n], w) for n, w in form.items() if n is not ONE] or [(0, 0.0)] for form in forms]
-        self.width = max(map(len, terms))
-        if self.width > 1:
-            terms = [row + [(0, 0.0)] * (self.width - len(row)) for row in terms]
-        self.slots = np.array([[slot for slot, _ in row] for row in terms])
-        weights, offsets = [[w for _, w in row] for row in terms], [form.get(ONE, 0.0) for form in forms]
-        self.weights = np.array(weights)
-        self.offsets = np.array(offsets)[:, None] if any(offsets) else None
-        self.single = self.slots[:, 0]
-        self.factors = None if all(row[0] == 1 for row in weights) else self.weights[:, :, None]
-
-    def read(self, table: Any) -> Any:
-        if self.width == 1:
-            result = table[self.single]
-            if self.factors is not None:
-                result = self._times(result, self.factors)
-        elif isinstance(table, Enclosure):
-            result = (table[self.slots] * self.weights[:, :, None, None]).sum(1)
-        else:
-            terms = table[self.slots].reshape(*self.slots.shape, -1)
-            result = (self.weights[:, None] @ terms).reshape(len(terms), *table.shape[1:])
-        if self.offsets is not None:
-            result[:, 0] = result[:, 0] + self.offsets
-        return result
-
-    @staticmethod
-    def _times(values: Any, factors: Array) -> Any:
-        # Doubling or negating is exact, so 1 - t is 0 at 1. Overflow and underflow take the general rule.
-        if isinstance(values, Enclosure) and (np.abs(np.frexp(factors)[0]) == 0.5).all():
-            a, b = values.lo * factors, values.hi * factors
-            if np.array_equal(a / factors, values.lo) and np.array_equal(b / factors, values.hi):
-                return Enclosure(np.minimum(a, b), np.maximum(a, b))
-        return values * factors
-
-    def scatter(self, adjoints: Array, weights: Array) -> None:
-        """The transpose of `read`, on values alone."""
-        np.add.at(adjoints, self.slots, self.weights[:, :, None] * weights[:, None])
-
-
 class Step:
     """Nodes of one operation, which fill a range of the table. A call's step fills in its outputs."""
 
     def __init__(self, nodes: Sequence[Node], slots: dict[Summand, int]) -> None:
         first = nodes[0]
-        self.op, self.param = first.op, first.param
+        self.nodes, self.op, self.param = nodes, first.op, first.param
         if self.op == "output":
             (call,) = first.args[0]
             assert call is not None
@@ -106,8 +65,11 @@ class Step:
         self.target = slice(len(slots), len(slots) + len(nodes))
         slots.update(zip(nodes, range(self.target.start, self.target.stop), strict=True))
 
-    def forward(self, table: Any, d: int, order: int) -> None:
+    def forward(self, table: Any, d: int, order: int, branches: Branches) -> None:
         args, out = [operands.read(table) for operands in self.operands], table[self.target]
+        for k, node in enumerate(self.nodes) if branches else ():
+            if node in branches:
+                args[0][k, 0], args[0][k, 1:] = branches[node], 0.0
         if self.op == "mul":
             multiply(out, args[0], args[1], d, order)
         elif self.op == "where":

@@ -2,8 +2,7 @@
 
 import contextlib
 import math
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,10 +16,12 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.cones import Cone, SecondOrder, Semidefinite
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions import ONE, UNARY, Form, Graph, Node, constant, number, scale
+from pyomo_sip.functions.weights import logarithm, plus, product
 from pyomo_sip.modeling.index import Index, IndexData
 from pyomo_sip.modeling.nodes import IntegralNode, MinEigenvalue, Norm, Output
 
 MAX_DEPTH = 20_000
+_RECURSION = 50  # Below this depth an expression is read from the leaves up, as Python's stack is short.
 
 Linear: TypeAlias = dict[Any, Form]
 """Coefficients by key: `ONE`, a variable's position, (a measure's position, entry), or a `ConeTerm`."""
@@ -47,9 +48,7 @@ class ConeTerm:
 
 @contextlib.contextmanager
 def translating(what: str, component: Any) -> Iterator[None]:
-    """Makes room for deep expressions, and names the component in errors, but only then: that is slow."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, 3 * MAX_DEPTH))
+    """Names the component in errors, but only then: that is slow."""
     try:
         yield
     except UnsupportedError as error:
@@ -59,8 +58,6 @@ def translating(what: str, component: Any) -> Iterator[None]:
             f"An expression in {what} '{component.name}' is nested more than {MAX_DEPTH} deep. "
             "Write it as a sum."
         ) from None
-    finally:
-        sys.setrecursionlimit(limit)
 
 
 def _brief(expression: Any) -> str:
@@ -89,6 +86,7 @@ class Translator:
         self._linear: dict[int, Linear] = {}
         self._inner: dict[tuple[int, ...], Translator] = {}
         self._alive: list[Any] = []  # An id is only unique while its object lives.
+        self._depth = 0
 
     def bind(self, index: Index, inputs: tuple[Node, ...] | None = None) -> tuple[Node, ...]:
         """The nodes that stand for an index here."""
@@ -126,9 +124,44 @@ class Translator:
             return {ONE: float(e)} if e else {}
         found = self._forms.get(id(e))
         if found is None:
+            self._depth += 1
+            if self._depth > _RECURSION:
+                self._read_upwards(e, self.function, self._forms)
             found = self._forms[id(e)] = self._apply(e) if _is_node(e) else self._leaf(e)
+            self._depth -= 1
             self._alive.append(e)
         return found
+
+    def _read_upwards(self, top: Any, read: Callable[[Any], Any], known: dict[int, Any]) -> None:
+        """Read all that is below an expression, each part after its own parts, so that none recurses."""
+        depth, self._depth = self._depth, 0
+        path, seen = [(top, iter(self._parts(top)))], set()
+        while path:
+            if len(path) > MAX_DEPTH:
+                raise RecursionError
+            e, parts = path[-1]
+            for part in parts:
+                if _is_node(part) and id(part) not in known and id(part) not in seen:
+                    seen.add(id(part))
+                    path.append((part, iter(self._parts(part))))
+                    break
+            else:
+                path.pop()
+                if path and not isinstance(e, relational.RelationalExpression):
+                    read(e)
+        self._depth = depth
+
+    def _parts(self, e: Any) -> Sequence[Any]:
+        """The arguments of an expression. Pyomo nests a sum of parameters to the left, term by term, and
+        that counts as one sum."""
+        if not isinstance(e, numeric.SumExpression):
+            return e.args if _is_node(e) else ()
+        runs, nested = [args := e.args], numeric.NPV_SumExpression
+        if len(args) == 2 and args[0].__class__ in native_numeric_types:
+            runs = [args[:1], args[1:]]
+        while args and (first := runs[-1][0]).__class__ is nested and id(first) not in self._forms:
+            runs[-1:] = runs[-1][1:], first.args
+        return [term for run in reversed(runs) for term in run]
 
     def _leaf(self, e: Any) -> Form:
         if isinstance(e, IndexData):
@@ -154,19 +187,19 @@ class Translator:
                 return scale(function(args[1]), float(args[0]))
             return graph.multiply(function(args[0]), function(args[1]))
         if isinstance(e, numeric.SumExpression):
-            if not args:
-                return {}
             return self._sum(e)
         if isinstance(e, numeric.UnaryFunctionExpression):
             name = e.getname()
             if name == "log10":
-                return scale(graph.apply("log", function(args[0])), 1 / math.log(10))
+                return graph.divide(graph.apply("log", function(args[0])), constant(logarithm(10.0)))
             if name in UNARY:
                 return graph.apply(name, function(args[0]))
         elif isinstance(e, numeric.PowExpression):
             base, exponent = function(args[0]), function(args[1])
             if (fixed := number(exponent)) is not None:
                 return graph.power(base, fixed)
+            if (fixed := number(base)) is not None and 0 < fixed < math.inf:
+                return graph.apply("exp", scale(exponent, logarithm(fixed)))
             return graph.apply("exp", graph.multiply(exponent, graph.apply("log", base)))
         elif isinstance(e, numeric.NegationExpression):
             return scale(function(args[0]), -1.0)
@@ -196,21 +229,15 @@ class Translator:
         raise UnsupportedError(f"holds '{_brief(e)}', which is not supported. Wrap it in sip.Function.")
 
     def _sum(self, e: Any) -> Form:
-        """Pyomo nests a sum of parameters to the left, term by term; it is read here as one sum."""
-        forms, args, nested = self._forms, e.args, numeric.NPV_SumExpression
-        runs = [args]
-        if len(args) == 2 and args[0].__class__ in native_numeric_types:
-            runs = [args[:1], args[1:]]
-        while (first := runs[-1][0]).__class__ is nested and id(first) not in forms:
-            runs[-1:] = runs[-1][1:], first.args
-        total: Form = {}
-        for run in reversed(runs):
-            for term in run:
-                factor = 1.0
-                if term.__class__ in _SCALED and (pair := term.args)[0].__class__ is float:
-                    factor, term = pair
-                for node, weight in (forms.get(id(term)) or self.function(term)).items():
-                    total[node] = total[node] + factor * weight if node in total else factor * weight
+        forms, total = self._forms, dict[Any, float]()
+        for term in self._parts(e):
+            factor = 1.0
+            if term.__class__ in _SCALED and (pair := term.args)[0].__class__ is float:
+                factor, term = pair
+            for node, weight in (forms.get(id(term)) or self.function(term)).items():
+                if factor != 1.0:
+                    weight = factor if weight == 1.0 else product(factor, weight)
+                total[node] = plus(total[node], weight) if node in total else weight
         return self.graph.tidy(total)
 
     def _choose(self, test: Any, then: Form, otherwise: Form) -> Form:
@@ -220,14 +247,19 @@ class Translator:
         elif isinstance(test, relational.InequalityExpression):
             ends = zip(test.args[:1], test.args[1:], [test.strict], strict=True)
         elif isinstance(test, relational.EqualityExpression):
-            return graph.where(graph.subtract(*map(function, test.args)), "==", then, otherwise)
+            return graph.where(self._excess(*test.args), "==", then, otherwise)
         else:
             number_or_node = float(test) if isinstance(test, bool) else test
             return graph.where(function(number_or_node), "==", otherwise, then)
         for low, high, strict in ends:
-            excess = graph.subtract(function(low), function(high))
-            then = graph.where(excess, "<" if strict else "<=", then, otherwise)
+            then = graph.where(self._excess(low, high), "<" if strict else "<=", then, otherwise)
         return then
+
+    def _excess(self, left: Any, right: Any) -> Form:
+        """The difference of two sides of a test. Two constants are compared as floats, as Pyomo does."""
+        sides = self.function(left), self.function(right)
+        a, b = map(number, sides)
+        return self.graph.subtract(*sides) if a is None or b is None else constant(a - b)
 
     def linear(self, e: Any) -> Linear:
         """An expression that is linear in variables, integrals and cone terms."""
@@ -237,7 +269,11 @@ class Translator:
             return {ONE: self.function(e)} if e.fixed else {self.position(e, self.variables): _UNIT}
         found = self._linear.get(id(e))
         if found is None:
+            self._depth += 1
+            if self._depth > _RECURSION:
+                self._read_upwards(e, self.linear, self._linear)
             found = self._linear[id(e)] = self._split(e)
+            self._depth -= 1
             self._alive.append(e)
         return found
 

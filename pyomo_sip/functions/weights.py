@@ -1,0 +1,120 @@
+"""Arithmetic on the constants of a model, without loss.
+
+A *weight* is a float, or a `Rounded`, which also knows the fraction that it stands for. So every weight
+is the float nearest to its true value, even after a cancellation, and t / 3 differs from (1 / 3) * t.
+Python's own operators, apart from the sign, forget the fraction.
+"""
+
+import decimal
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip.functions.enclosure import Enclosure
+
+_BITS = 1100  # A fraction that grows far longer is cut to so many binary digits.
+_LOG_DIGITS = 60
+
+
+class Rounded(float):
+    """The float nearest to top / bottom, a number that no float equals. `bottom` is positive."""
+
+    __slots__ = ("bottom", "top")
+    top: int
+    bottom: int
+
+    def __eq__(self, other: Any) -> bool:
+        return other.__class__ is Rounded and self.top * other.bottom == other.top * self.bottom
+
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
+
+    __hash__ = float.__hash__
+
+    def __neg__(self) -> float:
+        result = Rounded(-float(self))
+        result.top, result.bottom = -self.top, self.bottom
+        return result
+
+
+def ratio(weight: float) -> tuple[int, int]:
+    """The true value of a finite weight, as a numerator and a positive denominator."""
+    return (weight.top, weight.bottom) if isinstance(weight, Rounded) else weight.as_integer_ratio()
+
+
+def _weight(top: int, bottom: int) -> float:
+    if bottom.bit_length() > 3 * _BITS:
+        shift = max(_BITS + bottom.bit_length() - top.bit_length(), 0)
+        top, bottom = (top << shift) // bottom, 1 << shift
+    try:
+        nearest = top / bottom
+    except OverflowError:
+        return math.inf if top > 0 else -math.inf
+    a, b = nearest.as_integer_ratio()
+    if a * bottom == b * top or not nearest:
+        return nearest
+    result = Rounded(nearest)
+    result.top, result.bottom = top, bottom
+    return result
+
+
+def plus(x: float, y: float) -> float:
+    total = x + y
+    if (x.__class__ is y.__class__ is float and total - x == y and total - y == x) or not math.isfinite(
+        total
+    ):
+        return total
+    (a, b), (c, d) = ratio(x), ratio(y)
+    common = math.gcd(b, d)
+    return _weight(a * (d // common) + c * (b // common), b // common * d)
+
+
+def product(x: float, y: float) -> float:
+    if x == 1 or y == 1:
+        return y if x == 1 else x
+    if not math.isfinite(x * y):
+        return x * y
+    (a, b), (c, d) = ratio(x), ratio(y)
+    return _weight(a * c, b * d)
+
+
+def quotient(x: float, y: float) -> float:
+    """For y other than 0."""
+    if not (math.isfinite(x) and math.isfinite(y)):
+        return x / y
+    (a, b), (c, d) = ratio(x), ratio(y)
+    return _weight(a * d, b * c) if c > 0 else _weight(-a * d, -b * c)
+
+
+def raised(x: float, exponent: float) -> float:
+    """A small whole power is exact. Any other is the float that NumPy gives."""
+    if x and math.isfinite(x) and exponent.is_integer() and abs(exponent) <= 64:
+        top, bottom = (part ** int(abs(exponent)) for part in ratio(x))
+        return _weight(top, bottom) if exponent > 0 else _weight(bottom if top > 0 else -bottom, abs(top))
+    with np.errstate(all="ignore"):
+        return float(np.power(x, exponent))
+
+
+def logarithm(x: float) -> float:
+    """For a finite x > 0, to far more digits than a float has."""
+    context = decimal.Context(prec=_LOG_DIGITS, traps=[])
+    return _weight(*context.ln(context.divide(*ratio(x))).as_integer_ratio())
+
+
+def remainder(weight: float) -> float:
+    """The weight that is left once the nearest float is taken off."""
+    return plus(weight, -float(weight)) if isinstance(weight, Rounded) else 0.0
+
+
+def enclosed(weights: Sequence[float]) -> Enclosure:
+    """The floats just below and just above each weight, which are one if it is a float."""
+    nearest, rest = np.array(weights, float), np.array([remainder(weight) for weight in weights])
+    below, above = np.nextafter(nearest, -np.inf), np.nextafter(nearest, np.inf)
+    return Enclosure(np.where(rest < 0, below, nearest), np.where(rest > 0, above, nearest))
+
+
+def factor(weight: float) -> float | Enclosure:
+    """A weight as interval arithmetic must take it."""
+    return enclosed([weight])[0] if isinstance(weight, Rounded) else weight
