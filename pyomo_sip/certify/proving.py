@@ -12,7 +12,8 @@ from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.program import Minima, Point
-from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened, undefined
+from pyomo_sip.search.holes import require_defined
+from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened
 from pyomo_sip.search.tail import tail
 
 _ATTEMPTS = 10
@@ -31,12 +32,12 @@ def cover(
         margin, family = oracle.margin(group.members, point), oracle.program.rows[group.members[0]]
         contacts = np.concatenate([_contacts(minima[i], floors[i]) for i in group.members])
         for scan in scans:
-            if not provable(margin, scan.piece):
+            if budget.spent or not provable(margin, scan.piece):
                 proved = False
                 continue
-            if not scan.defined and len(holes := undefined(margin, scan, budget)):
-                family.require_finite(family.basis.values(holes), holes)
-            scan.defined = True
+            if not scan.defined:
+                require_defined(family, scan, budget)
+                scan.defined = not budget.spent
             verdict = Prover(tightened(margin, scan.piece), scan, contacts, least).run(budget)
             if len(verdict.suspects):
                 group.searcher.learn(verdict.suspects, verdict.widths)
@@ -44,8 +45,10 @@ def cover(
             for place in verdict.singular:
                 if (np.abs(contacts - place) <= tols.SAME_PLACE * scan.piece.units(place[None])).all(1).any():
                     raise family.not_finite(place)
-            tails = [] if scan.whole.bounded else (oracle.margin([i], point) for i in group.members)
-            proved = proved and verdict.proved and all(tail(own, scan) == "proved" for own in tails)
+            proved = proved and verdict.proved and scan.limits.faithful
+            if proved and not scan.whole.bounded:  # A tail is only shown to be nonnegative.
+                tails = (tail(oracle.margin([i], point), scan) for i in group.members)
+                proved = bool(least.max() <= 0) and all(found == "proved" for found in tails)
             stuck = stuck or verdict.stuck
     return max(failures, key=lambda verdict: verdict.violated, default=Verdict(proved, stuck=stuck))
 
@@ -104,9 +107,9 @@ def prove(
     a `final` call goes on to prove the costlier point.
     """
     oracle = restorer.oracle
-    if not oracle.program.rows or not oracle.context.settings.prove:
-        return Proof(replace(found, proved=oracle.exact))
     whole = oracle.context.budget()
+    if not oracle.program.rows or not oracle.context.settings.prove or whole.spent:
+        return Proof(replace(found, proved=oracle.exact))
     trial = restorer.restore(point, minima, for_proof=True) or found
     brief, first_value = Budget(min(whole.work, AUTO_WORK) / 4, whole.deadline), trial.value
     spend, too_dear = 0.4 * max(spare - (first_value - found.value), 0.0), first_value - found.value > spare

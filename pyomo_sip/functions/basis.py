@@ -10,12 +10,13 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, matrix
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure
-from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
-from pyomo_sip.functions.jumps import Branches, crossings, floats_around
+from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors, root
+from pyomo_sip.functions.jumps import Branches, Jumps, crossings, floats_around
 from pyomo_sip.functions.operations import JUMPS, KINKS
 from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
+_WITHOUT_SCALE = ("mul", "pow", "sqrt", "log", "where", *KINKS)  # These look alike at every scale.
 
 
 class Breaks(NamedTuple):
@@ -23,6 +24,13 @@ class Breaks(NamedTuple):
 
     kinks: Array
     jumps: Array
+
+
+class Features(NamedTuple):
+    """Places (k,) on an axis, and the length over which a function changes at each; NaN if none is known."""
+
+    centres: Array
+    widths: Array
 
 
 class Basis:
@@ -49,6 +57,10 @@ class Basis:
     @property
     def enclosable(self) -> bool:
         return all(box.lipschitz is not None for box in self.black_boxes)
+
+    @cached_property
+    def may_jump(self) -> bool:
+        return any(node.op in JUMPS for node in self.nodes)
 
     @cached_property
     def slopes(self) -> Matrix:
@@ -158,6 +170,22 @@ class Basis:
             a[:, k], b[:, k] = np.maximum(a[:, k] - h, lower[k]), np.minimum(b[:, k] + h, upper[k])
             result[:, k] = (weights * (self.values(b) - self.values(a))).sum(0) / (b[:, k] - a[:, k])
         return result
+
+    def jumps(self, lower: float, upper: float) -> Jumps | None:
+        """The jumps whose places are known, as functions of the first coordinate; or None."""
+        found = Jumps(self.nodes, self.inputs[0], lower, upper) if self.may_jump else None
+        return found if found and found.places else None
+
+    def features(self, axis: int) -> Features:
+        """What the arguments w (t - c) in this one coordinate t say of where things happen."""
+        variable, centres, widths = self.inputs[axis], [], []
+        for node in self.nodes:
+            for form in node.args[: 1 if node.op == "where" else None]:
+                if variable in form and len(form) == 1 + (ONE in form):
+                    slope = abs(form[variable])
+                    centres.append(root(form) or 0.0)
+                    widths.append(np.nan if slope == 1 and node.op in _WITHOUT_SCALE else 1 / slope)
+        return Features(np.array(centres), np.array(widths))
 
     def breaks(self, lower: float, upper: float, axis: int = 0) -> Breaks:
         """The kinks and jumps of those functions whose argument is affine in this one coordinate."""

@@ -48,6 +48,14 @@ class Term:
         total = weights.reshape(len(weights), -1) @ jets.reshape(functions * frozen, size * count // frozen)
         return total.reshape(len(weights), size, count // frozen)
 
+    def total(self, jets: Any) -> Any:
+        """The term's own jets. Enclosures allow for the error of the weights."""
+        result = self.combine(jets, self.weights)
+        if self.roundoff and isinstance(jets, Enclosure):
+            error = self.combine(np.minimum(jets.magnitude(), tols.HUGE), self.roundoff * self.magnitudes)
+            result = result + Enclosure(-error, error)
+        return result
+
 
 class Sized(NamedTuple):
     """Values (outputs, N), and the sums of the magnitudes of all that each of them adds up."""
@@ -83,11 +91,7 @@ class Field:
         total = None
         for term in self.terms:
             own = branches and {node: np.tile(tests, len(term.frozen)) for node, tests in branches.items()}
-            jets = term.basis.jets(term.arguments(points), points.shape[1], order, own)
-            part = term.combine(jets, term.weights)
-            if term.roundoff and isinstance(jets, Enclosure):
-                error = term.combine(np.minimum(jets.magnitude(), tols.HUGE), term.roundoff * term.magnitudes)
-                part = part + Enclosure(-error, error)
+            part = term.total(term.basis.jets(term.arguments(points), points.shape[1], order, own))
             total = part if total is None else total + part
         return total
 

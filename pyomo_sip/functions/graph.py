@@ -48,6 +48,10 @@ class Node:
                     depth = node.depth + 1
         self.depth: int = depth
 
+    @property
+    def may_have_pole(self) -> bool:
+        return self.op in ("log", "tan", "atanh") or (self.op == "pow" and self.param < 0)
+
 
 Summand: TypeAlias = Node | None
 Form: TypeAlias = dict[Summand, float]

@@ -9,10 +9,10 @@ from scipy.spatial import cKDTree
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
-from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
-from pyomo_sip.functions import RANGES, Enclosure, Field, Graph, collapse, constant, enclose, scale, span
+from pyomo_sip.functions import Enclosure, Field, blank, collapse, enclose
+from pyomo_sip.functions.growth import Asymptote
 from pyomo_sip.functions.tape import jet_size, multiply, pairs
 from pyomo_sip.search.bounds import lower_bound
 from pyomo_sip.search.margin import Margin
@@ -20,6 +20,7 @@ from pyomo_sip.search.scan import Scan
 from pyomo_sip.search.tangent import multipliers
 
 _BATCH_WORK = 600_000
+_MAX_BATCH_WORK = 1_500_000
 _MAX_OPEN = 1_000_000
 
 
@@ -83,46 +84,52 @@ class _Examined(NamedTuple):
 
 
 class Prover:
-    """Shows margin >= floor[channel] on a scan's piece. Boxes are expanded about known `contacts`."""
+    """Shows margin >= floor[channel] on a scan's piece. Boxes are expanded about known `contacts`.
+
+    On a line, each box stands for its part in one `cell` between the jumps, where the branches are known.
+    """
 
     def __init__(self, margin: Margin, scan: Scan, contacts: Array, floor: Array) -> None:
         self.margin, self.piece, self.floor = margin, scan.piece, floor
         self.d = len(self.piece.lower)
         self.contacts = contacts[((contacts >= self.piece.lower) & (contacts <= self.piece.upper)).all(1)]
-        self._unit = np.maximum(self.piece.upper - self.piece.lower, tols.TINY) if self.d > 1 else np.ones(1)
+        self._unit = np.maximum(self.piece.upper - self.piece.lower, tols.TINY) if self.d > 1 else scan.length
         self._tree = cKDTree(self.contacts / self._unit) if len(self.contacts) else None
-        self.lo, self.hi = self._first_boxes(scan)
+        self.jumps, self._diverging = scan.jumps, scan.limits.diverging
+        self.lo, self.hi, self.cell = self._first_boxes(scan)
         self.open = np.ones((len(self.lo), len(margin.families)), bool)
         self.bound = np.zeros(len(self.lo))
         self.cost = (margin.field.cost + 30 * len(margin.field)) * jet_size(self.d, 2)
         self.cost += 100 * self.d**2 * len(self.piece.conditions)
         self.cost += 0 if margin.cone.linear else 10 * 2**self.d
 
-    def _first_boxes(self, scan: Scan) -> tuple[Array, Array]:
+    def _first_boxes(self, scan: Scan) -> tuple[Array, Array, Array]:
         lower, upper = self.piece.lower, self.piece.upper
         if self.d > 1:
-            return lower[None], upper[None]
-        kinks, jumps = self.margin.families[0].basis.breaks(lower[0], upper[0])
+            return lower[None], upper[None], np.zeros(1, int)
+        kinks = self.margin.families[0].basis.breaks(lower[0], upper[0]).kinks
         count = min(64 + 4 * len(self.margin.families[0].basis), 4096)
         edges = axis(lower[0], upper[0], count, 0.5) if scan.whole.bounded else scan.points[:, 0]
-        # The floats around a jump are taken one by one.
-        edges = np.unique(np.clip(np.concatenate([edges, lower, upper, kinks, jumps.ravel()]), lower, upper))
-        gap = np.isin(edges[:-1], jumps[:, :-1]) & np.isin(edges[1:], jumps[:, 1:])
-        alone = edges[np.isin(edges, jumps)] if len(edges) > 1 else edges
-        return np.append(edges[:-1][~gap], alone)[:, None], np.append(edges[1:][~gap], alone)[:, None]
+        edges = np.unique(np.clip(np.concatenate([edges, lower, upper, kinks]), lower, upper))
+        if self.jumps:
+            lo, hi, cells = self.jumps.boxes(edges)
+            return lo[:, None], hi[:, None], cells
+        lo, hi = (edges[:-1], edges[1:]) if len(edges) > 1 else (edges, edges)
+        return lo[:, None], hi[:, None], np.zeros(len(lo), int)
 
     def run(self, budget: Budget) -> Verdict:
         stuck: list[Array] = []
-        gave_up, batch = False, max(_BATCH_WORK // self.cost, 64)
+        # The clock is read between batches, so a costly basis gets small ones.
+        gave_up, batch = False, max(_BATCH_WORK // self.cost, min(_MAX_BATCH_WORK // self.cost + 1, 64))
         while len(self.lo):
             if budget.spent or len(self.lo) > _MAX_OPEN:
                 return Verdict(False, singular=np.concatenate([self.lo[:0], *stuck]))
             # Worst first, so that a spike is found even where the budget cannot finish the proof.
             order = np.argpartition(self.bound, batch) if len(self.lo) > batch else np.arange(len(self.lo))
             now, later = order[:batch], order[batch:]
-            lo, hi = self.lo[now], self.hi[now]
+            lo, hi, cell = self.lo[now], self.hi[now], self.cell[now]
             budget.work -= (len(now) + 200) * self.cost
-            bounds, centres, overestimates, suspect = self._examine(lo, hi, self.open[now])
+            bounds, centres, overestimates, suspect = self._examine(lo, hi, cell, self.open[now])
             if suspect.any():
                 worst = np.flatnonzero(suspect)[np.argsort(bounds.min(1)[suspect])[:32]]
                 margins = self.margin.everywhere(self.margin.field.values(centres[worst]))
@@ -130,18 +137,42 @@ class Prover:
                 return Verdict(False, centres[worst], (hi - lo)[worst], violated=violated)
             middle = lo / 2 + hi / 2
             splittable = (middle > lo) & (middle < hi) & (hi - lo > tols.LEAST_BOX * self._unit)
+            final = ~(bounds >= 0).all(1) & ~splittable.any(1)
+            singular = final & np.isinf(bounds.min(1))
+            for k in np.flatnonzero(final) if self.jumps else ():
+                if (beside := self._beside_jump(lo[k, 0], hi[k, 0], cell[k], budget)) is not None:
+                    bounds[k] = np.fmax(bounds[k], beside)
+                    singular[k] = np.isinf(bounds[k].min()) and cell[k] in self._diverging
             unsettled = ~(bounds >= 0)
-            final = unsettled.any(1) & ~splittable.any(1)
-            gave_up |= bool(final.any())
-            stuck.append(centres[final & np.isinf(bounds.min(1))])
+            gave_up |= bool(unsettled[final].any())
+            stuck.append(centres[singular])
             keep = np.flatnonzero(unsettled.any(1) & ~final)
             lo, hi, parent = self._split(lo[keep], hi[keep], np.where(splittable, overestimates, -1.0)[keep])
             self.lo, self.hi = np.concatenate([self.lo[later], lo]), np.concatenate([self.hi[later], hi])
             self.open = np.concatenate([self.open[later], unsettled[keep][parent]])
+            self.cell = np.append(self.cell[later], cell[keep][parent])
             self.bound = np.append(self.bound[later], bounds.min(1)[keep][parent])
             if gave_up and len(self.lo) > 4 * batch:
                 break
         return Verdict(not gave_up, singular=np.concatenate([self.lo[:0], *stuck]), stuck=gave_up)
+
+    def _beside_jump(self, lo: float, hi: float, cell: int, budget: Budget) -> Array | None:
+        """Bounds (channels,) on a box that ends at a jump, or None for another box. A branch need not be
+        defined at the jump itself, as t log t is not at 0, so it is enclosed on its way there."""
+        (term, *rest), cone = self.margin.field.terms, self.margin.cone
+        if self.jumps is None or (ends := self.jumps.touched(float(lo), float(hi), cell)) is None:
+            return None
+        if rest or budget.spent:
+            return np.full(len(self.floor), -np.inf)
+        budget.work -= 200 * self.cost
+        forms = [{function: 1.0} for function in term.basis.functions]
+        near, values = (
+            Asymptote(forms, term.basis.inputs[0], *ends, -1),
+            blank((len(forms), 1, 1), enclose(0.0)),
+        )
+        for k, form in enumerate(forms):
+            values[k] = near.share(form, 0.0)
+        return cone.least_margin(term.total(values).reshape(-1, cone.size)) - self.floor
 
     def _centres(self, lo: Array, hi: Array) -> Array:
         """The point of each box to expand about: a known contact, else one on an edge, else the middle."""
@@ -158,7 +189,7 @@ class Prover:
         nearest = self.contacts[self._tree.query(middles / self._unit, p=np.inf)[1]]
         return np.where(((nearest >= lo) & (nearest <= hi)).all(1)[:, None], nearest, centres)
 
-    def _examine(self, lo: Array, hi: Array, wanted: Array) -> _Examined:
+    def _examine(self, lo: Array, hi: Array, cell: Array, wanted: Array) -> _Examined:
         count, cone, piece = len(lo), self.margin.cone, self.piece
         centres = self._centres(lo, hi)
         both = Enclosure(np.concatenate([lo, centres]), np.concatenate([hi, centres]))
@@ -168,7 +199,9 @@ class Prover:
             low, high = limits.lo[:, 0], limits.hi[:, 0]
             wanted = wanted & ~((low > 0) | (equal & (high < 0)))[:, :count].any(0)[:, None]
             inside, crossed = ((high <= 0) & ~equal)[:, count:].all(0), (high >= 0)[:, :count].any(0)
-        jets = self.margin.field.jets(both, 2)
+        jets = self.margin.field.jets(both, 2, self.jumps and self.jumps.branches(np.tile(cell, 2)))
+        if self.jumps:
+            inside &= self.jumps.cells(centres[:, 0]) == cell
         box, channel = wanted.nonzero()
         over, at = _pairs(jets, cone.size, channel, box), _pairs(jets, cone.size, channel, box + count)
         offsets = (Enclosure(lo, hi) - centres)[box]
@@ -227,44 +260,31 @@ class Prover:
 
     def _split(self, lo: Array, hi: Array, overestimates: Array) -> tuple[Array, Array, Array]:
         """Children, and the parent of each. Few boxes are cut finer, since a batch costs much the same."""
-        parent = np.arange(len(lo))
         affordable = np.log2(30_000 / (self.cost * max(len(lo), 1)))
-        for _ in range(int(np.clip(affordable, 2 if self.d <= 2 else 1, 6))):
-            rows, side = np.arange(len(lo)), overestimates.argmax(1)
-            below, above, overestimates = hi.copy(), lo.copy(), overestimates.copy()
-            middle = np.clip(lo[rows, side] / 2 + hi[rows, side] / 2, lo[rows, side], hi[rows, side])
-            below[rows, side] = above[rows, side] = middle
-            overestimates[rows, side] /= 2
-            cut = (middle > lo[rows, side]) & (middle < hi[rows, side])
-            below[~cut] = hi[~cut]
-            lo, hi = np.concatenate([lo, above[cut]]), np.concatenate([below, hi[cut]])
-            overestimates = np.concatenate([overestimates, overestimates[cut]])
-            parent = np.append(parent, parent[cut])
-        return lo, hi, parent
+        return bisect(lo, hi, overestimates, int(np.clip(affordable, 2 if self.d <= 2 else 1, 6)))
+
+
+def bisect(lo: Array, hi: Array, weights: Array, times: int) -> tuple[Array, Array, Array]:
+    """Halve each box so many times, across the side of most weight. The children, and the parent of each."""
+    parent = np.arange(len(lo))
+    for _ in range(times):
+        rows, side = np.arange(len(lo)), weights.argmax(1)
+        below, above, weights = hi.copy(), lo.copy(), weights.copy()
+        middle = np.clip(lo[rows, side] / 2 + hi[rows, side] / 2, lo[rows, side], hi[rows, side])
+        below[rows, side] = above[rows, side] = middle
+        weights[rows, side] /= 2
+        cut = (middle > lo[rows, side]) & (middle < hi[rows, side])
+        below[~cut] = hi[~cut]
+        lo, hi = np.concatenate([lo, above[cut]]), np.concatenate([below, hi[cut]])
+        weights = np.concatenate([weights, weights[cut]])
+        parent = np.append(parent, parent[cut])
+    return lo, hi, parent
 
 
 def rounding(margin: Margin, points: Array, channel: Array) -> Array:
     """How far below its floating-point value intervals put the margin at these points; 0 if unbounded."""
-    cone, jets = margin.cone, margin.field.jets(enclose(points), 0)
+    jumps = margin.families[0].basis.jumps(points.min(), points.max()) if points.shape[1] == 1 else None
+    branches = jumps and jumps.branches(jumps.cells(points[:, 0]))
+    cone, jets = margin.cone, margin.field.jets(enclose(points), 0, branches)
     vectors = _pairs(jets, cone.size, channel, np.arange(len(points)))[:, :, 0]
     return finite_or_zero(cone.margin(vectors.middle().centre) - cone.least_margin(vectors))
-
-
-def undefined(margin: Margin, scan: Scan, budget: Budget) -> Array:
-    """Points (N, d) at which a root, logarithm or arc function may get an argument outside its range.
-
-    Enclosures pass over those, so a narrow hole would go unseen. Affine arguments are seen at the corners.
-    """
-    basis, graph, limits = margin.families[0].basis, Graph(), []
-    for node in basis.nodes:
-        ends = RANGES.get(node.op, (0.0, None) if node.op == "pow" and not node.param.is_integer() else ())
-        if ends and any(inner is not None and inner.op != "input" for inner in node.args[0]):
-            for sign, end in zip((1.0, -1.0), ends, strict=True):
-                limits += [] if end is None else [scale(graph.add((node.args[0], constant(-end))), sign)]
-    if not limits:
-        return scan.points[:0]
-    family = replace(margin.families[0], cone=NONNEGATIVE)
-    guard = Margin((family,) * len(limits), Field.of(*span(limits, basis.inputs)))
-    sizes = np.nan_to_num(guard.field.with_sizes(scan.points[scan.inside][::37]).sizes).max(1)
-    prover = Prover(guard, scan, scan.points[:0], -tols.SOLVE_NOISE * sizes)
-    return prover.run(Budget(min(budget.work, 1_000_000), budget.deadline)).suspects

@@ -10,11 +10,15 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.domains.sampling import FAR, MESH_DIMENSION, axis, mesh, scatter, some_points
 from pyomo_sip.functions import Field
+from pyomo_sip.functions.basis import Features
 from pyomo_sip.program import Family
+from pyomo_sip.search.limits import NO_LIMITS, one_sided
 
 _PER_AXIS = {0: 1, 1: 257, 2: 65, 3: 21, 4: 11}
 _MAX_POINTS = 70_000
 _MAX_ENTRIES = 20_000_000
+_MAX_FEATURES = 100
+_AROUND_FEATURE = np.array([-4, -2, -1, -0.5, 0, 0.5, 1, 2, 4])  # in its widths
 
 
 class Scan:
@@ -22,6 +26,7 @@ class Scan:
 
     The mesh is refined until it resolves every function. An unbounded piece is cut off far out: later if
     the functions' proportions still change, sooner if they overflow. `piece` is what remains of `whole`.
+    Such a side is sampled around an `origin` and in units of a `length`, which the basis suggests.
     """
 
     def __init__(self, piece: Piece, family: Family) -> None:
@@ -31,14 +36,19 @@ class Scan:
         """Set once a proof has looked for holes in which the basis is undefined."""
         self.is_line = len(piece.lower) == 1 and not piece.conditions
         self.shape: tuple[int, ...] | None = None
+        self.origin, self.length = np.clip(0.0, piece.lower, piece.upper), piece.upper - piece.lower
+        self.jumps, self.limits = None, NO_LIMITS
         sides = piece.upper > piece.lower
         dimension, room = int(sides.sum()), min(_MAX_POINTS, max(_MAX_ENTRIES // len(family.basis), 300))
         if dimension > MESH_DIMENSION:
+            self.length[np.isinf(self.length)] = 1.0
             self._fill(scatter(piece, min(4096 if dimension <= 16 else 512, room)))
             self.cell = 0.1
             reach = tols.SCANNED_REACH
             self.piece = replace(piece, lower=piece.lower.clip(min=-reach), upper=piece.upper.clip(max=reach))
             return
+        for k in np.flatnonzero(np.isinf(self.length)):
+            self.origin[k], self.length[k] = _frame(family.basis.features(k), piece.lower[k], piece.upper[k])
         each = max(_PER_AXIS[dimension], min(8 * len(family.basis), room) if dimension == 1 else 0)
         counts = np.where(sides, each if piece.bounded else each * (4 if dimension <= 2 else 1), 1)
         while True:
@@ -48,6 +58,10 @@ class Scan:
                 break
             counts = np.where(rough, 2 * counts - 1, counts)
         self.cell = 1 / max(counts.max() - 1, 1) if piece.bounded else 0.1
+        if len(piece.lower) == 1:
+            self.jumps = family.basis.jumps(self.piece.lower[0], self.piece.upper[0])
+        if self.jumps:
+            self.limits = one_sided(family.basis, self.jumps, self.piece)
         if self.is_line:
             self._mark_corners()
 
@@ -56,6 +70,9 @@ class Scan:
         sides = zip(self.whole.lower, self.whole.upper, counts.tolist(), strict=True)
         axes = [axis(lower, upper, count, crowding) for lower, upper, count in sides]
         if not self.whole.bounded:
+            for k in np.flatnonzero(np.isinf(self.whole.upper - self.whole.lower)):
+                ends = self.whole.lower[k] - self.origin[k], self.whole.upper[k] - self.origin[k]
+                axes[k] = np.unique(self.origin[k] + self.length[k] * axis(*ends, counts[k]))
             axes = [self._reach(k, axes) for k in range(len(axes))]
             lower, upper = np.array([[side[0], side[-1]] for side in axes]).T
             self.piece = replace(self.whole, lower=lower, upper=upper)
@@ -68,16 +85,19 @@ class Scan:
         for sign, end in ((-1, self.whole.lower[k]), (1, self.whole.upper[k])):
             if np.isinf(end):
                 line = side[::sign]
-                line = np.append(line, sign * far[far > sign * line[-1]])
+                beyond = self.origin[k] + sign * self.length[k] * far
+                line = np.append(line, beyond[(sign * beyond > sign * line[-1]) & np.isfinite(beyond)])
+                distances = sign * (line - self.origin[k]) / self.length[k]
                 points = np.tile([other[len(other) // 3] for other in axes], (len(line), 1))
                 points[:, k] = line
-                values, start = self._family.basis.values(points), np.searchsorted(sign * line, 30.0) + 1
+                values = self._family.basis.values(points)
+                start = np.searchsorted(distances, 30.0 / max(self.length[k], 1.0)) + 1
                 bad = ~(np.abs(values) < tols.OVERFLOW).all(0) & (np.arange(len(line)) > start)
                 stop = int(bad.argmax()) if bad.any() else len(line)
                 shares = values[:, :stop] / np.abs(values[:, :stop]).max(0)
                 moving = np.flatnonzero(~(np.abs(shares - shares[:, -1:]).max(0) <= tols.ROUNDING))
                 if len(axes) == 1 and len(self._family.basis) > 1:
-                    at_least = int(np.searchsorted(sign * line, tols.SCANNED_REACH)) + 1
+                    at_least = int(np.searchsorted(distances, tols.SCANNED_REACH / 2)) + 1
                     stop = min(stop, max(int(moving.max(initial=0)) + 2, at_least))
                 side = line[:stop][::sign]
         return side
@@ -112,8 +132,15 @@ class Scan:
         self.corners = np.concatenate([[lower, upper], kinks, jumps.ravel()])
         self.exact = np.concatenate([[lower, upper], kinks, jumps[:, 2]])
         centres = self.exact[:, None]
-        steps = self.piece.units(centres) * np.array(tols.CORNER_LADDER)
-        self.learn(np.concatenate([self.corners, centres + steps, centres - steps], axis=None)[:, None])
+        units = self.length if self.whole.bounded else np.maximum(abs(centres - self.origin), self.length)
+        steps = np.minimum(units, self.piece.units(centres)) * np.array(tols.CORNER_LADDER)
+        found = [self.corners, centres + steps, centres - steps]
+        if not self.whole.bounded:  # No single length need suit all that happens on a half-line.
+            places, widths = (part[:_MAX_FEATURES, None] for part in self._family.basis.features(0))
+            found.append(places + np.where(np.isnan(widths), self.length, widths) * _AROUND_FEATURE)
+            steps = self.length * np.geomspace(tols.NEGLIGIBLE, tols.NEAR_EDGE, 37)
+            found += [self.origin + steps, self.origin - steps]
+        self.learn(np.concatenate(found, axis=None)[:, None])
 
     def learn(self, points: Array) -> None:
         """Add points to a line's scan."""
@@ -129,7 +156,8 @@ class Scan:
         """A few points at which a row's terms have their usual size. On an unbounded piece, near ones."""
         points = self.points[self.inside]
         if not self.whole.bounded:
-            distances = np.abs(points - np.clip(0.0, self.whole.lower, self.whole.upper)).max(1)
+            sides = np.isinf(self.whole.upper - self.whole.lower)
+            distances = (np.abs(points - self.origin) / self.length)[:, sides].max(1)
             points = points[distances <= max(3.0, 2 * distances.min())]
         return points[np.arange(1, 6) * (len(points) - 1) // 7]
 
@@ -163,3 +191,20 @@ class Scan:
                 row[found[: most // 2]] = row[found[most // 2 :: -(-len(found) // (most // 2))]] = True
         channel, position = low.nonzero()
         return channel, position
+
+
+def _frame(features: Features, lower: float, upper: float) -> tuple[float, float]:
+    """An origin and a length for an unbounded side, which follow a shift or a change of units of the index.
+
+    The origin is the finite end, or else the middle one of the features. The length is the middle one of
+    their widths and their distances from there.
+    """
+    centres, widths = features
+    origin = lower if np.isfinite(lower) else upper if np.isfinite(upper) else _middle(centres, 0.0)
+    lengths = np.append(np.abs(centres - origin), widths)
+    least = tols.NEGLIGIBLE * abs(origin) + tols.SAFE_DIVISOR
+    return origin, _middle(lengths[(lengths > least) & (lengths < tols.DOMINANT)], max(1.0, least))
+
+
+def _middle(numbers: Array, default: float) -> float:
+    return float(np.sort(numbers)[(len(numbers) - 1) // 2]) if len(numbers) else default

@@ -116,7 +116,7 @@ class Searcher:
         sizes = sizes.reshape(len(margin.families), cone.size, -1).sum(1)
         vectors = margin.pick(values[:, :count], channel)
         margins, directions = cone.margin(vectors), cone.deepest_cuts(vectors)
-        margins = margins - self._cusp_depths(margin, found)
+        margins = margins - np.maximum(self._cusp_depths(margin, found), self._jump_depths(margin, found))
         order, result = np.argsort(margins, kind="stable"), []
         for k, family in enumerate(margin.families):
             mine = order[channel[order] == k]
@@ -127,6 +127,15 @@ class Searcher:
             own = points[mine], margins[mine], sizes[k, mine], directions[mine]
             result.append(Minima(*own, pieces[mine], smooth[mine], typical))
         return result
+
+    def _jump_depths(self, margin: Margin, found: _Found) -> Array:
+        """How much lower the margin gets between a point and the jump next to it."""
+        depths = np.zeros(len(found.points))
+        for number, scan in enumerate(self.scans):
+            if scan and len(scan.limits.points):
+                beside = (found.points == scan.limits.points.T) & (found.pieces == number)[:, None]
+                depths += (scan.limits.depths(margin)[found.channel] * beside).max(1)
+        return depths
 
     def _cusp_depths(self, margin: Margin, found: _Found) -> Array:
         """How much lower the margin may be between the floats around a cusp, as of sqrt(|t^2 - 2|)."""
@@ -181,6 +190,9 @@ class Searcher:
     ) -> _Found:
         margins = margin.everywhere(scan.outputs(margin.field))
         most = 16 if self.geometry.dimension > LOW_DIMENSION else self._most()
+        if scan.is_line and len(scan.limits.points):  # A point beside a jump stands for the limit there.
+            beside = np.searchsorted(scan.points[:, 0], scan.limits.points[:, 0])
+            np.minimum.at(margins.T, beside, (margins[:, beside] - scan.limits.depths(margin)).T)
         channel, position = scan.starts(margins, most)
         points = scan.points[position]
         if not scan.is_line:

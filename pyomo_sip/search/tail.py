@@ -1,7 +1,4 @@
-"""What happens to a margin beyond the point where the scan of an unbounded piece stops.
-
-Plain intervals make t ** 2 - t the whole line there. As a `Growth` it is t ** 2 [1 - 1 / R, 1].
-"""
+"""What happens to a margin beyond the point where the scan of an unbounded piece stops."""
 
 from dataclasses import replace
 from typing import Literal
@@ -11,68 +8,12 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS
 from pyomo_sip.domains.sampling import FAR
-from pyomo_sip.functions import ONE, UNARY, Basis, Enclosure, Field, Form, Node, Summand, blank, enclose
-from pyomo_sip.functions.graph import ancestors
+from pyomo_sip.functions import Basis, Enclosure, Field, blank, enclose
+from pyomo_sip.functions.growth import Asymptote
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
 
 _RUNGS = np.concatenate([[1 / 8, 1 / 4, 1 / 2, 1.0], 10.0 ** np.arange(1, 8), FAR])
-Growth = tuple[float, Enclosure]  # |t| ** p times an interval, for all |t| >= R
-_DECAY = 16.0
-
-
-class Far:
-    """The nodes under some forms, for all t beyond `start`, where |start| >= 1."""
-
-    def __init__(self, forms: list[Form], variable: Node, start: float) -> None:
-        self._start = enclose(np.float64(abs(start)))
-        self._known: dict[Summand, Growth] = {
-            ONE: (0.0, enclose(np.float64(1.0))),
-            variable: (1.0, enclose(np.sign(start))),
-        }
-        for node in ancestors(node for form in forms for node in form):
-            if node is not variable:
-                self._known[node] = self._apply(node)
-
-    def power(self, forms: list[Form]) -> float:
-        return max((self._known[node][0] for form in forms for node in form), default=0.0)
-
-    def share(self, form: Form, power: float) -> Enclosure:
-        """The form over |t| ** power."""
-        total = enclose(np.float64(0.0))
-        for node, weight in form.items():
-            total = total + self._over(self._known[node], power) * weight
-        return total
-
-    def _over(self, growth: Growth, power: float) -> Enclosure:
-        own, factor = growth
-        if own == power:
-            return factor
-        at_start = self._start ** (own - power)
-        return factor * (Enclosure(0.0, at_start.hi) if own < power else Enclosure(at_start.lo, np.inf))
-
-    def _apply(self, node: Node) -> Growth:
-        unknown = 0.0, Enclosure(np.float64(-np.inf), np.float64(np.inf))
-        if node.op in ("call", "output", "error"):
-            return (0.0, Enclosure(np.float64(-1.0), np.float64(1.0))) if node.op == "error" else unknown
-        args = [(self.power([form]), self.share(form, self.power([form]))) for form in node.args]
-        power, factor = args[0]
-        if node.op == "mul":
-            return power + args[1][0], factor * args[1][1]
-        if node.op == "where":
-            below = 2 if node.param == "==" else 1
-            return args[2] if factor.lo > 0 else args[below] if factor.hi < 0 else unknown
-        if node.op in ("abs", "relu"):
-            return power, UNARY[node.op].value(factor)
-        exponent = {"pow": node.param, "sqrt": 0.5}.get(node.op)
-        if exponent is not None and (8 * power * exponent).is_integer():  # Such powers add without rounding.
-            return power * exponent, factor**exponent
-        if node.op == "exp" and power > 0 and -factor.hi * power * (self._start**power).lo > 1.01 * _DECAY:
-            # From R on, exp(-c |t| ** p) |t| ** K falls.
-            peak = np.exp(self._start**power * factor.hi) * self._start**_DECAY
-            return -_DECAY, Enclosure(np.float64(0.0), peak.hi)
-        plain = self._over(args[0], 0.0)
-        return 0.0, plain**exponent if exponent is not None else UNARY[node.op].value(plain)
 
 
 def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "settled", "unknown"]:
@@ -93,17 +34,16 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
         lo, hi = whole.lower.copy(), whole.upper.copy()
         (lo if side else hi)[k] = edge = (piece.upper if side else piece.lower)[k]
         outer |= scan.points[:, k] == edge
-        if least > -np.inf and not _grows_inside(margin, edge):
+        if least > -np.inf and not _grows_inside(margin, float(scan.origin[k]), float(edge)):
             jets = margin.field.jets(Enclosure(lo[None], hi[None]), 0)
             least = min(least, cone.least_margin(jets.reshape(1, cone.size))[0])
     if least >= -noise:
         return "proved" if least >= 0 else "settled"
     if any(node.op in ("sin", "cos", "tan") for node in basis.nodes):  # A few probes say nothing of a wave.
         return "unknown"
-    anchor = np.clip(0.0, whole.lower, whole.upper)
     ends = scan.points[outer & scan.inside]
     for end in ends[:: max(len(ends) // 200, 1)]:
-        outwards = anchor + _RUNGS[:, None] * (end - anchor)
+        outwards = scan.origin + _RUNGS[:, None] * (end - scan.origin)
         points = np.where(np.isfinite(whole.upper - whole.lower), end, outwards)
         values, sizes = Field([first, *rest]).with_sizes(points)
         finite = np.isfinite(sizes).all(0) & np.isfinite(points).all(1)
@@ -116,15 +56,15 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
     return "settled" if len(ends) or whole.conditions else "unknown"
 
 
-def _grows_inside(margin: Margin, start: float) -> bool:
-    """Whether the leading terms of a row on a line keep it in the cone from `start` on."""
+def _grows_inside(margin: Margin, origin: float, start: float) -> bool:
+    """Whether the leading terms of a row on a line keep it in the cone beyond `start`, seen from `origin`."""
     (term, *rest), inputs = margin.field.terms, margin.field.terms[0].basis.inputs
-    if rest or len(inputs) > 1 or abs(start) < 1:
+    if rest or len(inputs) > 1 or start == origin:
         return False
     forms = term.basis.forms(term.weights[:, :, 0])
     # A weight is a rounded sum, so one that is 0 by cancellation may still stand for a term.
     errors = term.basis.forms(term.roundoff * term.magnitudes[:, :, 0])
-    far = Far(forms + errors, inputs[0], start)
+    far = Asymptote(forms + errors, inputs[0], origin, start, 1)
     power, vector = far.power(forms + errors), blank((1, margin.cone.size), enclose(0.0))
     for k, (form, error) in enumerate(zip(forms, errors, strict=True)):
         radius = 1.01 * sum(far.share({node: w}, power).magnitude() for node, w in error.items())
