@@ -13,7 +13,7 @@ from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.holes import require_defined
-from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened
+from pyomo_sip.search.proof import Budget, Prover, Verdict, holds_at, provable, tightened
 from pyomo_sip.search.tail import tail
 
 _ATTEMPTS = 10
@@ -27,9 +27,11 @@ def cover(
     for group in oracle.groups:
         scans = [scan for scan in group.searcher.scans if scan]
         least = np.array([floors[i] for i in group.members])
-        if not scans or not np.isfinite(least).any():
+        listed, basis = group.searcher.geometry.points, group.searcher.family.basis
+        if not (scans or (len(listed) and not basis.affine)) or not np.isfinite(least).any():
             continue
         margin, family = oracle.margin(group.members, point), oracle.program.rows[group.members[0]]
+        proved = proved and holds_at(margin, listed, least, budget)
         contacts = np.concatenate([_contacts(minima[i], floors[i]) for i in group.members])
         for scan in scans:
             if budget.spent or not provable(margin, scan.piece):
@@ -45,7 +47,7 @@ def cover(
             for place in verdict.singular:
                 if (np.abs(contacts - place) <= tols.SAME_PLACE * scan.piece.units(place[None])).all(1).any():
                     raise family.not_finite(place)
-            proved = proved and verdict.proved and scan.limits.faithful
+            proved = proved and verdict.proved and not scan.limits.misleads(margin)
             if proved and not scan.whole.bounded:  # A tail is only shown to be nonnegative.
                 tails = (tail(oracle.margin([i], point), scan) for i in group.members)
                 proved = bool(least.max() <= 0) and all(found == "proved" for found in tails)

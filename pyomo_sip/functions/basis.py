@@ -59,6 +59,11 @@ class Basis:
         return all(box.lipschitz is not None for box in self.black_boxes)
 
     @cached_property
+    def terms(self) -> int:
+        """How many terms the arguments of all nodes add up."""
+        return sum(len(form) for node in self.nodes for form in node.args)
+
+    @cached_property
     def may_jump(self) -> bool:
         return any(node.op in JUMPS for node in self.nodes)
 

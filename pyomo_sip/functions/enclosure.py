@@ -222,6 +222,7 @@ _FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
     "tan": _tan,
     "exp": _increasing(np.exp, least=0.0),
     "log": _increasing(np.log, 0.0),
+    "log1p": _increasing(np.log1p, -1.0),
     "sqrt": _increasing(np.sqrt, 0.0, least=0.0),
     "arcsin": _increasing(np.arcsin, -1.0, 1.0),
     "arccos": lambda x: _increasing(lambda y: np.arccos(-y), -1.0, 1.0, least=0.0)(-x),

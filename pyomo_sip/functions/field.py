@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure
 from pyomo_sip.functions.jumps import Branches
@@ -52,7 +51,13 @@ class Term:
         """The term's own jets. Enclosures allow for the error of the weights."""
         result = self.combine(jets, self.weights)
         if self.roundoff and isinstance(jets, Enclosure):
-            error = self.combine(np.minimum(jets.magnitude(), tols.HUGE), self.roundoff * self.magnitudes)
+            errors, sizes = self.roundoff * self.magnitudes, jets.magnitude()
+            if (unbounded := np.isinf(sizes)).any():
+                # Under a weight of known sign, an infinite end stays on its side, so the other end counts.
+                sizes = np.maximum(*(finite_or_zero(np.abs(end)) for end in (jets.lo, jets.hi)))
+                doubtful = self.combine(1.0 * unbounded, errors * (errors >= np.abs(self.weights))) > 0
+                result = result + Enclosure(np.where(doubtful, -np.inf, 0.0), np.where(doubtful, np.inf, 0.0))
+            error = self.combine(sizes, errors)
             result = result + Enclosure(-error, error)
         return result
 

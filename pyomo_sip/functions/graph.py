@@ -62,7 +62,12 @@ def constant(value: float) -> Form:
 
 
 def number(form: Form) -> float | None:
-    """The value of a constant form, or None."""
+    """The float nearest to a constant form, or None."""
+    found = _exact_number(form)
+    return None if found is None else float(found)
+
+
+def _exact_number(form: Form) -> float | None:
     if len(form) == 1:
         return form.get(ONE)
     return None if form else 0.0
@@ -142,9 +147,9 @@ class Graph:
         return total
 
     def multiply(self, left: Form, right: Form) -> Form:
-        if (factor := number(left)) is not None:
+        if (factor := _exact_number(left)) is not None:
             return scale(right, factor)
-        if (factor := number(right)) is not None:
+        if (factor := _exact_number(right)) is not None:
             return scale(left, factor)
         (a, left), (b, right) = _factored(left), _factored(right)
         (base, p), (other, q) = _as_power(left), _as_power(right)
@@ -155,7 +160,7 @@ class Graph:
         return {self._node("mul", (left, right)): product(a, b)}
 
     def divide(self, left: Form, right: Form) -> Form:
-        divisor = number(right)
+        divisor = _exact_number(right)
         if divisor:
             return {node: quotient(weight, divisor) for node, weight in left.items()}
         return self.multiply(left, self.power(right, -1.0))
@@ -166,14 +171,14 @@ class Graph:
             return {ONE: 1.0}
         if exponent == 1:
             return base
-        if (value := number(base)) is not None:
+        if (value := _exact_number(base)) is not None:
             return constant(raised(value, exponent))
         if exponent == 0.5:
             return self.apply("sqrt", base)
         return {self._node("pow", (base,), exponent): 1.0}
 
     def apply(self, name: str, argument: Form) -> Form:
-        if (value := number(argument)) is not None:
+        if (value := _exact_number(argument)) is not None:
             if name in KINKS:
                 return argument if not value < 0 else scale(argument, -1.0 if name == "abs" else 0.0)
             with np.errstate(all="ignore"):
@@ -185,7 +190,7 @@ class Graph:
         return {self._node(name, (argument,)): 1.0}
 
     def where(self, test: Form, relation: str, then: Form, otherwise: Form) -> Form:
-        if (value := number(test)) is not None:
+        if (value := _exact_number(test)) is not None:
             if math.isnan(value):
                 return test
             return then if {"<=": value <= 0, "<": value < 0, "==": value == 0}[relation] else otherwise

@@ -84,11 +84,11 @@ class Jumps:
         return lo, hi, np.append(inner, cells[alone])
 
     def touched(self, lo: float, hi: float, cell: int) -> tuple[float, float] | None:
-        """For an interval that reaches an end of its open cell: that place, and the interval's other end."""
+        """For an interval within a float of an end of its open cell: that place, and its own far end."""
         k, is_place = divmod(cell, 2)
-        if not is_place and k > 0 and lo <= self._floats.lo[k - 1]:
+        if not is_place and k > 0 and lo <= np.nextafter(self._floats.hi[k - 1], np.inf):
             return self.places[k - 1], hi
-        if not is_place and k < len(self.places) and hi >= self._floats.hi[k]:
+        if not is_place and k < len(self.places) and hi >= np.nextafter(self._floats.lo[k], -np.inf):
             return self.places[k], lo
         return None
 

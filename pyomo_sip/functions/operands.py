@@ -1,13 +1,14 @@
 """The arguments of a tape's nodes: weighted sums of the rows of its table."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyomo_sip.arrays import EPS, Array
-from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions.enclosure import Enclosure, around
 from pyomo_sip.functions.graph import ONE, Form, Summand, root
 from pyomo_sip.functions.weights import Rounded, enclosed, remainder
 
@@ -15,8 +16,8 @@ from pyomo_sip.functions.weights import Rounded, enclosed, remainder
 class Operands:
     """A list of forms, read off the table together.
 
-    A form w t + b of one coordinate is read as w (t - c), so that an index far from 0 loses no digits.
-    In floating point, a float within rounding of c stands for c: sqrt(3 t - 1) is 0 at t = 1 / 3.
+    Near its root c, a form w t + b of one coordinate is read as w (t - c), so that an index far from 0 loses
+    no digits. A float within rounding of c stands for c: sqrt(3 t - 1) is 0 at t = 1 / 3.
     """
 
     def __init__(self, forms: Sequence[Form], slots: dict[Summand, int]) -> None:
@@ -25,57 +26,44 @@ class Operands:
         if self.width > 1:
             terms = [row + [(0, 0.0)] * (self.width - len(row)) for row in terms]
         self.slots = np.array([[slot for slot, _ in row] for row in terms])
+        self.single = self.slots[:, 0]
         self._weights = [w for row in terms for _, w in row]
-        self.weights = np.array(self._weights).reshape(self.slots.shape)
-        self._scaled = self.width > 1 or any(w != 1 for w in self._weights)
         self._offsets = [form.get(ONE, 0.0) for form in forms]
-        self.roots = self.rests = self.offsets = None
-        if any(self._offsets):
-            roots = [root(form) or 0.0 for form in forms]
-            self._offsets = [0.0 if c else b for b, c in zip(self._offsets, roots, strict=True)]
-            self._rests = [remainder(c) for c in roots]
-            self.roots, self.rests, self.offsets = map(_column, (roots, self._rests, self._offsets))
+        self.weights = np.array(self._weights).reshape(self.slots.shape)
+        self.offsets = np.array(self._offsets)[:, None] if any(self._offsets) else None
+        self._scaled = any(w != 1 for w in self._weights)
+        self._roots = _Roots.of(forms, slots) if self.offsets is not None else None
 
     def read(self, table: Any) -> Any:
         if isinstance(table, Enclosure):
             return self._enclose(table)
-        result = table[self.slots]
-        if self.roots is not None:
-            first = result[:, 0, 0]
-            first -= self.roots
-            if self.rests is not None:
-                first -= self.rests
-                first[np.abs(first) < 0.5 * EPS * np.abs(self.roots) * (self.rests != 0)] = 0.0
-        if self.width > 1:
-            terms = result.reshape(*self.slots.shape, -1)
-            result = (self.weights[:, None] @ terms).reshape(len(terms), *table.shape[1:])
+        if self.width == 1:
+            result = table[self.single] * self.weights[:, :, None] if self._scaled else table[self.single]
         else:
-            result = result[:, 0] * self.weights[:, :, None] if self._scaled else result[:, 0]
+            terms = table[self.slots].reshape(*self.slots.shape, -1)
+            result = (self.weights[:, None] @ terms).reshape(len(terms), *table.shape[1:])
         if self.offsets is not None:
             result[:, 0] += self.offsets
+        if (roots := self._roots) is not None:
+            result[roots.rows, 0] = roots.values(table[roots.slots, 0], result[roots.rows, 0])
         return result
 
     @cached_property
-    def _factors(self) -> Any:
+    def _constants(self) -> tuple[Any, Enclosure]:
         exact = not any(isinstance(w, Rounded) for w in self._weights)
-        return (self.weights if exact else enclosed(self._weights)).reshape(*self.slots.shape, 1, 1)
-
-    @cached_property
-    def _constants(self) -> tuple[Enclosure, Enclosure]:
-        return enclosed(self._rests)[:, None], enclosed(self._offsets)[:, None]
+        factors = (self.weights if exact else enclosed(self._weights)).reshape(*self.slots.shape, 1, 1)
+        return factors, enclosed(self._offsets)[:, None]
 
     def _enclose(self, table: Enclosure) -> Enclosure:
-        terms = table[self.slots]
-        if self.roots is not None:
-            terms[:, 0, 0] = terms[:, 0, 0] - self.roots
-        if self.rests is not None:
-            terms[:, 0, 0] = terms[:, 0, 0] - self._constants[0]
-        if self.width > 1:
-            result = (terms * self._factors).sum(1)
+        terms, (factors, offsets) = table[self.slots], self._constants
+        if self.width == 1:
+            result = (_times(terms, factors) if self._scaled else terms)[:, 0]
         else:
-            result = (_times(terms, self._factors) if self._scaled else terms)[:, 0]
+            result = (terms * factors).sum(1)
         if self.offsets is not None:
-            result[:, 0] = result[:, 0] + self._constants[1]
+            result[:, 0] = result[:, 0] + offsets
+        if (roots := self._roots) is not None:
+            result[roots.rows, 0] = roots.enclose(table[roots.slots, 0], result[roots.rows, 0])
         return result
 
     def scatter(self, adjoints: Array, weights: Array) -> None:
@@ -83,8 +71,46 @@ class Operands:
         np.add.at(adjoints, self.slots, self.weights[:, :, None] * weights[:, None])
 
 
-def _column(numbers: list[float]) -> Array | None:
-    return np.array(numbers)[:, None] if any(numbers) else None
+class _Roots(NamedTuple):
+    """Some `rows` of a list of forms, as slope (t - nearest - rest), where t is in that row's slot.
+
+    All numbers are columns of nearest floats. Within `reach` of the root, the form counts as 0.
+    """
+
+    rows: Array
+    slots: Array
+    slope: Array
+    nearest: Array
+    rest: Array
+    reach: Array
+
+    @staticmethod
+    def of(forms: Sequence[Form], slots: dict[Summand, int]) -> "_Roots | None":
+        found = []
+        for row, form in enumerate(forms):
+            if place := root(form):
+                ((node, slope),) = (item for item in form.items() if item[0] is not None)
+                rest = remainder(place)
+                if rest or isinstance(slope, Rounded) or abs(math.frexp(slope)[0]) != 0.5:
+                    found.append((row, slots[node], slope, place, rest, 0.5 * EPS * abs(place) * bool(rest)))
+        if not found:
+            return None
+        rows, places, *numbers = map(np.array, zip(*found, strict=True))
+        return _Roots(rows, places, *(column[:, None] for column in numbers))
+
+    def values(self, t: Array, plain: Array) -> Array:
+        """The `plain` values, improved where their terms cancel."""
+        offset = t - self.nearest - self.rest
+        size = np.abs(offset)
+        return np.where(size < 0.5 * np.abs(self.nearest), self.slope * offset * (size >= self.reach), plain)
+
+    def enclose(self, t: Enclosure, plain: Enclosure) -> Enclosure:
+        """The `plain` enclosures, narrowed. They hold the 0 that floating point may give."""
+        offset = t - self.nearest - around(self.rest, 0.0)
+        lo = np.where(offset.lo < self.reach, np.minimum(offset.lo, 0.0), offset.lo)
+        hi = np.where(offset.hi > -self.reach, np.maximum(offset.hi, 0.0), offset.hi)
+        found = Enclosure(lo, hi) * around(self.slope, 0.0)
+        return Enclosure(np.maximum(found.lo, plain.lo), np.minimum(found.hi, plain.hi))
 
 
 def _times(values: Enclosure, factors: Any) -> Enclosure:

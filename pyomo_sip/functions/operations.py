@@ -47,6 +47,8 @@ UNARY = {
     "ceil": Rule(np.ceil, lambda x: _impulse(np.ceil(x)), lambda x, f, d: d),
 }
 
+LOG_OF_ONE_PLUS = Rule(np.log1p, lambda x: (1.0 + x) ** -1.0, UNARY["log"].second)
+
 RANGES: dict[str, tuple[float | None, ...]] = {
     "sqrt": (0.0, None),
     "log": (0.0, None),

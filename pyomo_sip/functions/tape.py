@@ -18,7 +18,7 @@ from pyomo_sip.functions.enclosure import Enclosure, around
 from pyomo_sip.functions.graph import ONE, Node, Summand
 from pyomo_sip.functions.jumps import Branches
 from pyomo_sip.functions.operands import Operands
-from pyomo_sip.functions.operations import UNARY, power_rule
+from pyomo_sip.functions.operations import LOG_OF_ONE_PLUS, UNARY, power_rule
 
 
 @cache
@@ -55,13 +55,15 @@ class Step:
             assert call is not None
             self.param, self.outputs = call.param, np.array([node.param for node in nodes])
             self.operands = [Operands(call.args, slots)]
+        elif _is_log_of_one_plus(first):  # Adding the 1 would round a small argument away.
+            self.operands = [Operands([{**node.args[0], ONE: 0.0} for node in nodes], slots)]
         else:
             self.operands = [Operands(forms, slots) for forms in zip(*(n.args for n in nodes), strict=True)]
         if self.op == "pow":
             exponents = [node.param for node in nodes]
             self.rule = power_rule(exponents[0] if len(set(exponents)) == 1 else np.array(exponents)[:, None])
         elif self.op in UNARY:
-            self.rule = UNARY[self.op]
+            self.rule = LOG_OF_ONE_PLUS if _is_log_of_one_plus(first) else UNARY[self.op]
         self.target = slice(len(slots), len(slots) + len(nodes))
         slots.update(zip(nodes, range(self.target.start, self.target.stop), strict=True))
 
@@ -118,6 +120,10 @@ class Step:
             parts = [np.where(weights == 0, 0.0, weights * self.rule.first(x)) for x in args]
         for operands, part in zip(self.operands, parts, strict=True):
             operands.scatter(adjoints, part)
+
+
+def _is_log_of_one_plus(node: Node) -> bool:
+    return node.op == "log" and node.args[0].get(ONE) == 1
 
 
 def _chain(out: Any, inner: Any, first: Any, second: Any, d: int) -> None:
@@ -178,7 +184,8 @@ def lay_out(nodes: Sequence[Node], inputs: Sequence[Node], functions: Sequence[S
         elif node.op not in ("input", "call"):
             # Forms are padded to a common length, so very different lengths stay apart.
             length = max(map(len, node.args), default=0) // 8
-            key = node.depth, node.op, node.param if node.op == "where" else None, length.bit_length()
+            kind = node.param if node.op == "where" else _is_log_of_one_plus(node)
+            key = node.depth, node.op, kind, length.bit_length()
             groups.setdefault(key, []).append(node)
     steps = [Step(group, slots) for group in groups.values()]
     return Tape(steps, len(slots), np.array([slots[function] for function in functions]))

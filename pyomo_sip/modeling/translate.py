@@ -199,7 +199,7 @@ class Translator:
             if (fixed := number(exponent)) is not None:
                 return graph.power(base, fixed)
             if (fixed := number(base)) is not None and 0 < fixed < math.inf:
-                return graph.apply("exp", scale(exponent, logarithm(fixed)))
+                return graph.apply("exp", scale(exponent, logarithm(base[ONE])))
             return graph.apply("exp", graph.multiply(exponent, graph.apply("log", base)))
         elif isinstance(e, numeric.NegationExpression):
             return scale(function(args[0]), -1.0)

@@ -1,9 +1,10 @@
 """One-sided limits at the jumps of a line. They count for a supremum, though no float may come near them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.functions import Basis
@@ -19,9 +20,16 @@ class Limits:
     gaps: Array
     diverging: frozenset[int] = frozenset()
     """The cells at an end of which a function goes to infinity."""
-    faithful: bool = True
-    """Whether each float takes the branches that some real number of the piece next to it takes. If not, a
-    search may see a value that the row never has, as floor(10 t) = 3 at the end of [0, 0.3]."""
+    misleading: Array = field(default_factory=lambda: np.zeros((0, 1)))
+    """Floats at which rounding picks branches that no real number of the piece next to them takes, as it
+    gives floor(10 t) = 3 at the end of [0, 0.3]."""
+
+    def misleads(self, margin: Margin) -> bool:
+        """Whether the row is tight at such a float, so that a multiplier may rest on a value it never has."""
+        if not len(self.misleading):
+            return False
+        values, sizes = margin.field.with_sizes(self.misleading)
+        return not (margin.everywhere(values) > tols.NEAR_CONTACT * sizes.max(0)).all()
 
     def depths(self, margin: Margin) -> Array:
         """(channels, M): how much lower the margins are in the limits than at the points."""
@@ -46,5 +54,5 @@ def one_sided(basis: Basis, jumps: Jumps, piece: Piece) -> Limits:
     gaps = finite_or_zero(limits - plain[:, rows, 2 + sides])
     diverging = frozenset(cells[np.isinf(limits).any(0)].tolist())
     kept = gaps.any(0)
-    faithful = bool(np.isin(floats, floats[agrees]).all())
-    return Limits(floats[rows, 2 + sides][kept, None], gaps[:, kept], diverging, faithful)
+    misleading = np.setdiff1d(floats, floats[agrees])[:, None]
+    return Limits(floats[rows, 2 + sides][kept, None], gaps[:, kept], diverging, misleading)

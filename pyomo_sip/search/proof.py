@@ -117,10 +117,15 @@ class Prover:
         lo, hi = (edges[:-1], edges[1:]) if len(edges) > 1 else (edges, edges)
         return lo[:, None], hi[:, None], np.zeros(len(lo), int)
 
+    def _batch_size(self) -> int:
+        """The clock is read between batches, so a large basis gets small ones."""
+        terms = sum(term.basis.terms * len(term.frozen) for term in self.margin.field.terms)
+        most = _MAX_BATCH_WORK // (self.cost + terms * jet_size(self.d, 2) // 2) + 1
+        return min(max(_BATCH_WORK // self.cost, 64), most)
+
     def run(self, budget: Budget) -> Verdict:
         stuck: list[Array] = []
-        # The clock is read between batches, so a costly basis gets small ones.
-        gave_up, batch = False, max(_BATCH_WORK // self.cost, min(_MAX_BATCH_WORK // self.cost + 1, 64))
+        gave_up, batch = False, self._batch_size()
         while len(self.lo):
             if budget.spent or len(self.lo) > _MAX_OPEN:
                 return Verdict(False, singular=np.concatenate([self.lo[:0], *stuck]))
@@ -279,6 +284,25 @@ def bisect(lo: Array, hi: Array, weights: Array, times: int) -> tuple[Array, Arr
         weights = np.concatenate([weights, weights[cut]])
         parent = np.append(parent, parent[cut])
     return lo, hi, parent
+
+
+def holds_at(margin: Margin, points: Array, floor: Array, budget: Budget) -> bool:
+    """Whether the margins reach their floors at these single points, to the precision of a finite row.
+
+    A black box or a branch is taken there as floating point gives it.
+    """
+    cone, field = margin.cone, margin.field
+    if not len(points) or any(term.basis.black_boxes or term.basis.may_jump for term in field.terms):
+        return True
+    least, size = np.full(len(floor), np.inf), np.zeros(len(floor))
+    for part in np.array_split(points, min(len(points), 1 + len(points) * field.cost // _BATCH_WORK)):
+        if budget.spent:
+            return False
+        jets, channel = field.jets(enclose(part), 0), np.repeat(np.arange(len(floor)), len(part))
+        vectors = _pairs(jets, cone.size, channel, np.tile(np.arange(len(part)), len(floor)))[:, :, 0]
+        least = np.minimum(least, cone.least_margin(vectors).reshape(len(floor), -1).min(1))
+        size = np.maximum(size, field.with_sizes(part).sizes.reshape(len(floor), -1).max(1))
+    return bool((least >= floor - tols.FINITE_ROW * size - tols.UNDERFLOW).all())
 
 
 def rounding(margin: Margin, points: Array, channel: Array) -> Array:
