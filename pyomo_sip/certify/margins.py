@@ -81,7 +81,7 @@ class Margins:
             members, scans = [i for i in group.members if i in wanted], group.searcher.scans
             if members and (margin := self.oracle.margin(members, found.point)).field.enclosable:
                 if len(scans) == 1 and scans[0] and not len(group.searcher.geometry.points):
-                    margin = tightened(margin, scans[0].piece)
+                    margin = tightened(margin, scans[0].piece, self.oracle.context.budget().deadline)
                 counts = [len(minima[i].points) for i in members]
                 points = np.concatenate([minima[i].points for i in members])
                 noise = rounding(margin, points, np.repeat(np.arange(len(members)), counts))
