@@ -40,7 +40,9 @@ def cover(
             if not scan.defined:
                 require_defined(family, scan, budget)
                 scan.defined = not budget.spent
-            verdict = Prover(tightened(margin, scan.piece), scan, contacts, least).run(budget)
+            verdict = Prover(tightened(margin, scan.piece, budget.deadline), scan, contacts, least).run(
+                budget
+            )
             if len(verdict.suspects):
                 group.searcher.learn(verdict.suspects, verdict.widths)
                 failures.append(verdict)

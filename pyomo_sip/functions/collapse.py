@@ -1,9 +1,11 @@
 """Deeply nested polynomials of one variable, rewritten exactly as one Chebyshev series.
 
 A basis that a user builds by a three-term recurrence is well conditioned, but interval arithmetic on
-it is not. Floats are dyadic rationals, so the polynomial itself can be expanded with no rounding.
+it is not. Its weights are fractions, so the polynomial itself can be expanded with no rounding.
 """
 
+import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from pyomo_sip.functions.basis import Basis, span
 from pyomo_sip.functions.enclosure import Enclosure
 from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, constant
 from pyomo_sip.functions.polynomials import Polynomials
+from pyomo_sip.functions.weights import plus, quotient, ratio
 
 _SHALLOW = 6
 _MAX_DEGREE = 400
@@ -21,41 +24,51 @@ _MAX_DEGREE = 400
 
 @dataclass(frozen=True)
 class _Exact:
-    """The sum of terms[k] T_k(s) / 2 ** shift, with Python integers as terms."""
+    """The sum of terms[k] T_k(s) / (odd * 2 ** shift), all in Python integers."""
 
     terms: Array
-    shift: int
+    shift: int = 0
+    odd: int = 1
 
     def times(self, factor: float) -> "_Exact":
-        top, bottom = factor.as_integer_ratio()
-        return _Exact(self.terms * top, self.shift + bottom.bit_length() - 1)
+        top, bottom = ratio(factor)
+        common = math.gcd(top, bottom)
+        top, bottom = top // common, bottom // common
+        twos = (bottom & -bottom).bit_length() - 1
+        return _Exact(self.terms * top, self.shift + twos, self.odd * (bottom >> twos))
+
+    def nearest(self) -> list[float]:
+        return [term / (self.odd << self.shift) for term in self.terms]
 
     def size(self) -> float:
         """A bound on its magnitude for |s| <= 1."""
-        top = int(np.abs(self.terms).sum())
-        return top / (1 << self.shift) if top.bit_length() - self.shift < 1000 else np.inf
+        top, bottom = int(np.abs(self.terms).sum()), self.odd << self.shift
+        return top / bottom if top.bit_length() - bottom.bit_length() < 1000 else np.inf
 
     def __mul__(self, other: "_Exact") -> "_Exact":
         # With s = cos(x), T_k is (exp(ikx) + exp(-ikx)) / 2, and a product is a convolution.
         a, b = (np.concatenate([p.terms[:0:-1], 2 * p.terms[:1], p.terms[1:]]) for p in (self, other))
         half = np.convolve(a, b)[len(self.terms) + len(other.terms) - 2 :]
         half[1:] *= 2
-        return _Exact(half, self.shift + other.shift + 2)
+        return _Exact(half, self.shift + other.shift + 2, self.odd * other.odd)
 
 
 def _total(parts: list[_Exact]) -> _Exact:
     shift, terms = max(p.shift for p in parts), np.zeros(max(len(p.terms) for p in parts), dtype=object)
+    odd = math.lcm(*(p.odd for p in parts))
     for part in parts:
-        terms[: len(part.terms)] += part.terms << (shift - part.shift)
-    return _Exact(terms, shift)
+        terms[: len(part.terms)] += part.terms * (odd // part.odd) << (shift - part.shift)
+    return _Exact(terms, shift, odd)
 
 
-def _expand(basis: Basis, centre: float, radius: float) -> dict[Summand, _Exact]:
-    """The nodes that are polynomials in s = (t - centre) / radius."""
-    one = _Exact(np.array([1], dtype=object), 0)
-    variable = _total([one.times(centre), _Exact(np.array([0, 1], dtype=object), 0).times(radius)])
+def _expand(basis: Basis, centre: float, radius: float, deadline: float) -> dict[Summand, _Exact]:
+    """The nodes that are polynomials in s = (t - centre) / radius, as far as time allows."""
+    one = _Exact(np.array([1], dtype=object))
+    variable = _total([one.times(centre), _Exact(np.array([0, 1], dtype=object)).times(radius)])
     known: dict[Summand, _Exact] = {ONE: one, basis.inputs[0]: variable}
     for node in basis.nodes:
+        if time.perf_counter() >= deadline:
+            break
         whole = node.op == "pow" and node.param.is_integer() and 0 < node.param <= _MAX_DEGREE
         if (whole or node.op == "mul") and all(n in known for form in node.args for n in form):
             factors = [_total([known[n].times(w) for n, w in form.items()]) for form in node.args]
@@ -68,17 +81,17 @@ def _expand(basis: Basis, centre: float, radius: float) -> dict[Summand, _Exact]
 
 
 def collapse(
-    basis: Basis, weights: Array, errors: Array, lower: float, upper: float
+    basis: Basis, weights: Array, errors: Array, lower: float, upper: float, deadline: float = math.inf
 ) -> tuple[Basis, Array] | None:
     """Another basis and weights whose enclosures hold (weights +- errors) @ basis on the interval.
 
-    None where the nesting is shallow, and there is nothing to gain.
+    None where the nesting is shallow, and there is nothing to gain; or once the clock is past the deadline.
     """
     if not any(node.op == "mul" and node.depth >= _SHALLOW for node in basis.nodes) or lower == upper:
         return None
-    centre = float(lower + upper) / 2
-    radius = float(upper - lower) / 2 * (1 + 4 * EPS) + 2 * EPS * abs(centre)
-    known = _expand(basis, centre, radius)
+    lower, upper = float(lower), float(upper)
+    centre, radius = quotient(plus(upper, lower), 2.0), quotient(plus(upper, -lower), 2.0)
+    known = _expand(basis, centre, radius, deadline)
     others = Basis([f for f in basis.functions if f not in known], basis.inputs)
     edges = np.linspace(lower, upper, 65)[:, None]
     reach = others.jets(Enclosure(edges[:-1], edges[1:]), 1, 0).magnitude().max((1, 2))
@@ -87,18 +100,18 @@ def collapse(
         return None
     series: list[Any] = []
     for row in weights.tolist():
+        if time.perf_counter() >= deadline:
+            return None
         exact = _total([known[f].times(w) for f, w in zip(basis.functions, row, strict=True) if f in known])
-        series.append([term / (1 << exact.shift) for term in exact.terms])
+        series.append(exact.nearest())
     graph = Graph()
-    scaled = graph.multiply(graph.add(({basis.inputs[0]: 1.0}, constant(-centre))), constant(1 / radius))
+    scaled = graph.divide(graph.add(({basis.inputs[0]: 1.0}, constant(-centre))), constant(radius))
     degree = max(len(series[0]) - 1, 1)
     call = graph.call(Polynomials("chebyshev", degree), [scaled])
     forms: list[Form] = []
     for row, terms, inherited in zip(weights.tolist(), series, (errors @ sizes).tolist(), strict=True):
         rest = {f: w for f, w in zip(basis.functions, row, strict=True) if f not in known}
-        # Each term was rounded once, and so were the slope and the offset of s, which moves T_k by k^2.
-        drift = 2 + 2 * abs(centre) / radius
-        error = 1.001 * inherited + 2 * EPS * sum(abs(c) * (1 + drift * k * k) for k, c in enumerate(terms))
+        error = 1.001 * inherited + EPS * sum(map(abs, terms))  # Each term was rounded once.
         parts = [{next(iter(graph.output(call, k))): c} for k, c in enumerate(terms)]
         forms.append(graph.add([rest, {Node("error"): error}, *parts]))
     return span(forms, basis.inputs)

@@ -55,13 +55,13 @@ def provable(margin: Margin, piece: Piece) -> bool:
     return known and len(piece.lower) <= LOW_DIMENSION
 
 
-def tightened(margin: Margin, piece: Piece) -> Margin:
+def tightened(margin: Margin, piece: Piece, deadline: float) -> Margin:
     """The same margin, in the form that intervals handle best on this piece."""
     first, *rest = margin.field.terms
     if len(piece.lower) > 1 or not piece.bounded:
         return margin
     errors = first.roundoff * first.magnitudes[:, :, 0]
-    found = collapse(first.basis, first.weights[:, :, 0], errors, piece.lower[0], piece.upper[0])
+    found = collapse(first.basis, first.weights[:, :, 0], errors, piece.lower[0], piece.upper[0], deadline)
     return margin if found is None else replace(margin, field=Field([*Field.of(*found).terms, *rest]))
 
 

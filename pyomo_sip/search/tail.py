@@ -29,6 +29,8 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
     used = np.flatnonzero(first.magnitudes.any((0, 2)) | (np.arange(len(first.basis)) == 0))
     basis = Basis([first.basis.functions[k] for k in used], first.basis.inputs)
     first = replace(first, basis=basis, weights=first.weights[:, used], magnitudes=first.magnitudes[:, used])
+    if np.isfinite([whole.lower, whole.upper]).all():  # Its width overflows, and the scan stops short.
+        return "unknown"
     outer = np.zeros(len(scan.points), bool)
     for k, side in zip(*np.isinf([whole.lower, whole.upper]).T.nonzero(), strict=True):
         lo, hi = whole.lower.copy(), whole.upper.copy()
