@@ -4,6 +4,7 @@ Plain intervals make s ** 2 - s the whole line for s >= 1. As a `Growth` it is s
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -45,6 +46,11 @@ class Asymptote:
             total = total + _over(self._known[node], power) * factor(weight)
         return total
 
+    def of_basis(self, functions: Sequence[Summand], power: float) -> Enclosure:
+        """Each function over s ** power, as jets (len(functions), 1, 1)."""
+        shares = [self.share({function: 1.0}, power) for function in functions]
+        return Enclosure(np.array([x.lo for x in shares]), np.array([x.hi for x in shares]))[:, None, None]
+
     def _in_s(self, form: Form) -> Form:
         """The same form, with the variable's node standing for s ** direction."""
         if (slope := form.get(self._variable)) is None:
@@ -76,6 +82,8 @@ class Asymptote:
             return 0.0, _over(args[0], 0.0) ** exponent
         if node.op == "exp" and power > 0 and -rest.hi * power > 1.01 * _DECAY:
             return -_DECAY, np.exp(rest) * _SHARE  # exp(-c s ** p) s ** K falls from s = 1 on.
+        if node.op == "exp" and power > 0 and rest.lo * power > 1.01 * _DECAY:
+            return _DECAY, Enclosure(np.exp(rest).lo, np.float64(np.inf))  # exp(c s ** p) / s ** K rises.
         if node.op == "log" and self._inwards and power and rest.lo > 0:  # log s < k s ** (1 / k) / 2
             return 1 / _GRAIN, _SHARE * (power * _GRAIN / 2) + np.log(rest) * _SHARE
         return 0.0, UNARY[node.op].value(_over(args[0], 0.0))

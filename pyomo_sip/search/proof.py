@@ -11,7 +11,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
-from pyomo_sip.functions import Enclosure, Field, blank, collapse, enclose
+from pyomo_sip.functions import Enclosure, Field, collapse, enclose
 from pyomo_sip.functions.growth import Asymptote
 from pyomo_sip.functions.tape import jet_size, multiply, pairs
 from pyomo_sip.search.bounds import lower_bound
@@ -170,13 +170,9 @@ class Prover:
         if rest or budget.spent:
             return np.full(len(self.floor), -np.inf)
         budget.work -= 200 * self.cost
-        forms = [{function: 1.0} for function in term.basis.functions]
-        near, values = (
-            Asymptote(forms, term.basis.inputs[0], *ends, -1),
-            blank((len(forms), 1, 1), enclose(0.0)),
-        )
-        for k, form in enumerate(forms):
-            values[k] = near.share(form, 0.0)
+        functions = term.basis.functions
+        near = Asymptote([dict.fromkeys(functions, 1.0)], term.basis.inputs[0], *ends, -1)
+        values = near.of_basis(functions, 0.0)
         return cone.least_margin(term.total(values).reshape(-1, cone.size)) - self.floor
 
     def _centres(self, lo: Array, hi: Array) -> Array:
@@ -205,8 +201,8 @@ class Prover:
             wanted = wanted & ~((low > 0) | (equal & (high < 0)))[:, :count].any(0)[:, None]
             inside, crossed = ((high <= 0) & ~equal)[:, count:].all(0), (high >= 0)[:, :count].any(0)
         jets = self.margin.field.jets(both, 2, self.jumps and self.jumps.branches(np.tile(cell, 2)))
-        if self.jumps:
-            inside &= self.jumps.cells(centres[:, 0]) == cell
+        for way in (-np.inf, np.inf) if self.jumps else ():  # The floats at a jump are the scan's to judge.
+            inside &= self.jumps.cells(np.nextafter(centres[:, 0], way)) == cell
         box, channel = wanted.nonzero()
         over, at = _pairs(jets, cone.size, channel, box), _pairs(jets, cone.size, channel, box + count)
         offsets = (Enclosure(lo, hi) - centres)[box]

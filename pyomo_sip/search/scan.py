@@ -91,9 +91,7 @@ class Scan:
                 points = np.tile([other[len(other) // 3] for other in axes], (len(line), 1))
                 points[:, k] = line
                 values = self._family.basis.values(points)
-                start = np.searchsorted(distances, 30.0 / max(self.length[k], 1.0)) + 1
-                bad = ~(np.abs(values) < tols.OVERFLOW).all(0) & (np.arange(len(line)) > start)
-                stop = int(bad.argmax()) if bad.any() else len(line)
+                stop = _before_overflow(values, distances, 30.0 / max(self.length[k], 1.0))
                 shares = values[:, :stop] / np.abs(values[:, :stop]).max(0)
                 moving = np.flatnonzero(~(np.abs(shares - shares[:, -1:]).max(0) <= tols.ROUNDING))
                 if len(axes) == 1 and len(self._family.basis) > 1:
@@ -191,6 +189,18 @@ class Scan:
                 row[found[: most // 2]] = row[found[most // 2 :: -(-len(found) // (most // 2))]] = True
         channel, position = low.nonzero()
         return channel, position
+
+
+def _before_overflow(values: Array, distances: Array, far: float) -> int:
+    """How many points of an outward line come before the basis overflows.
+
+    Trouble nearer than `far` is taken for a fault of the model, unless the values grow into it for good.
+    """
+    bad = ~(np.abs(values) < tols.OVERFLOW).all(0)
+    growing = np.logical_and.accumulate(bad[::-1])[::-1] & np.isfinite(values).all(0) & (distances > 0)
+    bad[: np.searchsorted(distances, far) + 2] = False
+    bad[1:] |= growing[1:] & (distances[:-1] > 0)
+    return int(bad.argmax()) if bad.any() else len(bad)
 
 
 def _frame(features: Features, lower: float, upper: float) -> tuple[float, float]:

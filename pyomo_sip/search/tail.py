@@ -7,8 +7,9 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS
+from pyomo_sip.cones import Cone
 from pyomo_sip.domains.sampling import FAR
-from pyomo_sip.functions import Basis, Enclosure, Field, blank, enclose
+from pyomo_sip.functions import Basis, Enclosure, Field, Form, Term
 from pyomo_sip.functions.growth import Asymptote
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
@@ -36,7 +37,7 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
         lo, hi = whole.lower.copy(), whole.upper.copy()
         (lo if side else hi)[k] = edge = (piece.upper if side else piece.lower)[k]
         outer |= scan.points[:, k] == edge
-        if least > -np.inf and not _grows_inside(margin, float(scan.origin[k]), float(edge)):
+        if least > -np.inf and not _grows_inside(cone, [first, *rest], float(scan.origin[k]), float(edge)):
             jets = margin.field.jets(Enclosure(lo[None], hi[None]), 0)
             least = min(least, cone.least_margin(jets.reshape(1, cone.size))[0])
     if least >= -noise:
@@ -58,17 +59,14 @@ def tail(margin: Margin, scan: Scan, noise: float = 0.0) -> Literal["proved", "s
     return "settled" if len(ends) or whole.conditions else "unknown"
 
 
-def _grows_inside(margin: Margin, origin: float, start: float) -> bool:
+def _grows_inside(cone: Cone, terms: list[Term], origin: float, start: float) -> bool:
     """Whether the leading terms of a row on a line keep it in the cone beyond `start`, seen from `origin`."""
-    (term, *rest), inputs = margin.field.terms, margin.field.terms[0].basis.inputs
+    (term, *rest), inputs = terms, terms[0].basis.inputs
     if rest or len(inputs) > 1 or start == origin:
         return False
-    forms = term.basis.forms(term.weights[:, :, 0])
     # A weight is a rounded sum, so one that is 0 by cancellation may still stand for a term.
-    errors = term.basis.forms(term.roundoff * term.magnitudes[:, :, 0])
-    far = Asymptote(forms + errors, inputs[0], origin, start, 1)
-    power, vector = far.power(forms + errors), blank((1, margin.cone.size), enclose(0.0))
-    for k, (form, error) in enumerate(zip(forms, errors, strict=True)):
-        radius = 1.01 * sum(far.share({node: w}, power).magnitude() for node, w in error.items())
-        vector[0, k] = far.share(form, power) + Enclosure(-radius, radius)
-    return bool(margin.cone.least_margin(vector)[0] >= 0)
+    used = term.magnitudes.any((0, 2))
+    forms: list[Form] = [{f: 1.0} for f, flag in zip(term.basis.functions, used, strict=True) if flag]
+    far = Asymptote(forms, inputs[0], origin, start, 1)
+    shares = far.of_basis(term.basis.functions, far.power(forms))
+    return bool(cone.least_margin(term.total(shares).reshape(1, cone.size))[0] >= 0)
