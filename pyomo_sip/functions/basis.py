@@ -27,10 +27,14 @@ class Breaks(NamedTuple):
 
 
 class Features(NamedTuple):
-    """Places (k,) on an axis, and the length over which a function changes at each; NaN if none is known."""
+    """Places (k,) on an axis, and the length over which a function changes at each; NaN if none is known.
+
+    A width is `firm` if the function has a scale of its own, as exp has and a power has not.
+    """
 
     centres: Array
     widths: Array
+    firm: Array
 
 
 class Basis:
@@ -183,14 +187,16 @@ class Basis:
 
     def features(self, axis: int) -> Features:
         """What the arguments w (t - c) in this one coordinate t say of where things happen."""
-        variable, centres, widths = self.inputs[axis], [], []
+        variable, found = self.inputs[axis], []
         for node in self.nodes:
             for form in node.args[: 1 if node.op == "where" else None]:
                 if variable in form and len(form) == 1 + (ONE in form):
-                    slope = abs(form[variable])
-                    centres.append(root(form) or 0.0)
-                    widths.append(np.nan if slope == 1 and node.op in _WITHOUT_SCALE else 1 / slope)
-        return Features(np.array(centres), np.array(widths))
+                    slope, firm = abs(form[variable]), node.op not in _WITHOUT_SCALE
+                    found.append(
+                        (root(form) or 0.0, 1 / slope if slope and (firm or slope != 1) else np.nan, firm)
+                    )
+        centres, widths, flags = np.reshape(found, (-1, 3)).T
+        return Features(centres, widths, flags > 0)
 
     def breaks(self, lower: float, upper: float, axis: int = 0) -> Breaks:
         """The kinks and jumps of those functions whose argument is affine in this one coordinate."""

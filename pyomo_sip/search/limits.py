@@ -13,7 +13,7 @@ from pyomo_sip.search.margin import Margin
 
 
 @dataclass(frozen=True)
-class Limits:
+class OneSided:
     """Floats `points` (M, 1) next to jumps, and the `gaps` (len(basis), M) from the values to the limits."""
 
     points: Array
@@ -38,10 +38,10 @@ class Limits:
         return np.maximum(margin.everywhere(values) - margin.everywhere(limits), 0.0)
 
 
-NO_LIMITS = Limits(np.zeros((0, 1)), np.zeros((0, 0)))
+NO_LIMITS = OneSided(np.zeros((0, 1)), np.zeros((0, 0)))
 
 
-def one_sided(basis: Basis, jumps: Jumps, piece: Piece) -> Limits:
+def one_sided(basis: Basis, jumps: Jumps, piece: Piece) -> OneSided:
     cells, floats, sides = jumps.sides(piece.lower[0], piece.upper[0])
     floats, rows = np.clip(floats, piece.lower, piece.upper), np.arange(len(cells))
     points, shape = floats.reshape(-1, 1), (len(basis), *floats.shape)
@@ -55,4 +55,4 @@ def one_sided(basis: Basis, jumps: Jumps, piece: Piece) -> Limits:
     diverging = frozenset(cells[np.isinf(limits).any(0)].tolist())
     kept = gaps.any(0)
     misleading = np.setdiff1d(floats, floats[agrees])[:, None]
-    return Limits(floats[rows, 2 + sides][kept, None], gaps[:, kept], diverging, misleading)
+    return OneSided(floats[rows, 2 + sides][kept, None], gaps[:, kept], diverging, misleading)

@@ -200,9 +200,12 @@ class Prover:
             low, high = limits.lo[:, 0], limits.hi[:, 0]
             wanted = wanted & ~((low > 0) | (equal & (high < 0)))[:, :count].any(0)[:, None]
             inside, crossed = ((high <= 0) & ~equal)[:, count:].all(0), (high >= 0)[:, :count].any(0)
-        jets = self.margin.field.jets(both, 2, self.jumps and self.jumps.branches(np.tile(cell, 2)))
-        for way in (-np.inf, np.inf) if self.jumps else ():  # The floats at a jump are the scan's to judge.
-            inside &= self.jumps.cells(np.nextafter(centres[:, 0], way)) == cell
+        branches = None
+        if self.jumps:
+            branches = self.jumps.branches(np.tile(cell, 2))
+            for way in (-np.inf, np.inf):  # The floats at a jump are the scan's to judge.
+                inside &= self.jumps.cells(np.nextafter(centres[:, 0], way)) == cell
+        jets = self.margin.field.jets(both, 2, branches)
         box, channel = wanted.nonzero()
         over, at = _pairs(jets, cone.size, channel, box), _pairs(jets, cone.size, channel, box + count)
         offsets = (Enclosure(lo, hi) - centres)[box]
@@ -304,7 +307,7 @@ def holds_at(margin: Margin, points: Array, floor: Array, budget: Budget) -> boo
 def rounding(margin: Margin, points: Array, channel: Array) -> Array:
     """How far below its floating-point value intervals put the margin at these points; 0 if unbounded."""
     jumps = margin.families[0].basis.jumps(points.min(), points.max()) if points.shape[1] == 1 else None
-    branches = jumps and jumps.branches(jumps.cells(points[:, 0]))
+    branches = jumps.branches(jumps.cells(points[:, 0])) if jumps else None
     cone, jets = margin.cone, margin.field.jets(enclose(points), 0, branches)
     vectors = _pairs(jets, cone.size, channel, np.arange(len(points)))[:, :, 0]
     return finite_or_zero(cone.margin(vectors.middle().centre) - cone.least_margin(vectors))

@@ -11,6 +11,7 @@ from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.domains.sampling import FAR, MESH_DIMENSION, axis, mesh, scatter, some_points
 from pyomo_sip.functions import Field
 from pyomo_sip.functions.basis import Features
+from pyomo_sip.functions.jumps import Jumps
 from pyomo_sip.program import Family
 from pyomo_sip.search.limits import NO_LIMITS, one_sided
 
@@ -37,7 +38,8 @@ class Scan:
         self.is_line = len(piece.lower) == 1 and not piece.conditions
         self.shape: tuple[int, ...] | None = None
         self.origin, self.length = np.clip(0.0, piece.lower, piece.upper), piece.upper - piece.lower
-        self.jumps, self.limits = None, NO_LIMITS
+        self.jumps: Jumps | None = None
+        self.limits = NO_LIMITS
         sides = piece.upper > piece.lower
         dimension, room = int(sides.sum()), min(_MAX_POINTS, max(_MAX_ENTRIES // len(family.basis), 300))
         if dimension > MESH_DIMENSION:
@@ -47,7 +49,7 @@ class Scan:
             reach = tols.SCANNED_REACH
             self.piece = replace(piece, lower=piece.lower.clip(min=-reach), upper=piece.upper.clip(max=reach))
             return
-        for k in np.flatnonzero(np.isinf(self.length)):
+        for k in np.flatnonzero(np.isinf(self.length)).tolist():
             self.origin[k], self.length[k] = _frame(family.basis.features(k), piece.lower[k], piece.upper[k])
         each = max(_PER_AXIS[dimension], min(8 * len(family.basis), room) if dimension == 1 else 0)
         counts = np.where(sides, each if piece.bounded else each * (4 if dimension <= 2 else 1), 1)
@@ -134,7 +136,7 @@ class Scan:
         steps = np.minimum(units, self.piece.units(centres)) * np.array(tols.CORNER_LADDER)
         found = [self.corners, centres + steps, centres - steps]
         if not self.whole.bounded:  # No single length need suit all that happens on a half-line.
-            places, widths = (part[:_MAX_FEATURES, None] for part in self._family.basis.features(0))
+            places, widths, _ = (part[:_MAX_FEATURES, None] for part in self._family.basis.features(0))
             found.append(places + np.where(np.isnan(widths), self.length, widths) * _AROUND_FEATURE)
             steps = self.length * np.geomspace(tols.NEGLIGIBLE, tols.NEAR_EDGE, 37)
             found += [self.origin + steps, self.origin - steps]
@@ -196,7 +198,7 @@ def _before_overflow(values: Array, distances: Array, far: float) -> int:
 
     Trouble nearer than `far` is taken for a fault of the model, unless the values grow into it for good.
     """
-    bad = ~(np.abs(values) < tols.OVERFLOW).all(0)
+    bad: Array = ~(np.abs(values).max(0) < tols.OVERFLOW)
     growing = np.logical_and.accumulate(bad[::-1])[::-1] & np.isfinite(values).all(0) & (distances > 0)
     bad[: np.searchsorted(distances, far) + 2] = False
     bad[1:] |= growing[1:] & (distances[:-1] > 0)
@@ -207,13 +209,14 @@ def _frame(features: Features, lower: float, upper: float) -> tuple[float, float
     """An origin and a length for an unbounded side, which follow a shift or a change of units of the index.
 
     The origin is the finite end, or else the middle one of the features. The length is the middle one of
-    their widths and their distances from there.
+    their widths and their distances from there, or that of the firm widths if it is less.
     """
-    centres, widths = features
+    centres, widths, firm = features
     origin = lower if np.isfinite(lower) else upper if np.isfinite(upper) else _middle(centres, 0.0)
     lengths = np.append(np.abs(centres - origin), widths)
     least = tols.NEGLIGIBLE * abs(origin) + tols.SAFE_DIVISOR
-    return origin, _middle(lengths[(lengths > least) & (lengths < tols.DOMINANT)], max(1.0, least))
+    length = _middle(lengths[(lengths > least) & (lengths < tols.DOMINANT)], max(1.0, least))
+    return origin, min(length, _middle(widths[firm & (widths > least)], length))
 
 
 def _middle(numbers: Array, default: float) -> float:

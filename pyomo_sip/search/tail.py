@@ -65,8 +65,7 @@ def _grows_inside(cone: Cone, terms: list[Term], origin: float, start: float) ->
     if rest or len(inputs) > 1 or start == origin:
         return False
     # A weight is a rounded sum, so one that is 0 by cancellation may still stand for a term.
-    used = term.magnitudes.any((0, 2))
-    forms: list[Form] = [{f: 1.0} for f, flag in zip(term.basis.functions, used, strict=True) if flag]
+    forms: list[Form] = [{term.basis.functions[k]: 1.0} for k in np.flatnonzero(term.magnitudes.any((0, 2)))]
     far = Asymptote(forms, inputs[0], origin, start, 1)
     shares = far.of_basis(term.basis.functions, far.power(forms))
     return bool(cone.least_margin(term.total(shares).reshape(1, cone.size))[0] >= 0)
