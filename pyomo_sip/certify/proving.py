@@ -12,7 +12,7 @@ from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.program import Minima, Point
-from pyomo_sip.search.holes import require_defined
+from pyomo_sip.search.holes import require_defined, require_no_pole
 from pyomo_sip.search.proof import Budget, Prover, Verdict, holds_at, provable, tightened
 from pyomo_sip.search.tail import tail
 
@@ -40,9 +40,10 @@ def cover(
             if not scan.defined:
                 require_defined(family, scan, budget)
                 scan.defined = not budget.spent
-            verdict = Prover(tightened(margin, scan.piece, budget.deadline), scan, contacts, least).run(
-                budget
-            )
+            prover = Prover(tightened(margin, scan.piece, budget.deadline), scan, contacts, least)
+            verdict = prover.run(budget)
+            if prover.met_infinity:
+                require_no_pole(family, scan, budget.deadline)
             if len(verdict.suspects):
                 group.searcher.learn(verdict.suspects, verdict.widths)
                 failures.append(verdict)

@@ -49,10 +49,13 @@ class Operands:
         return result
 
     @cached_property
-    def _constants(self) -> tuple[Any, Enclosure]:
-        exact = not any(isinstance(w, Rounded) for w in self._weights)
-        factors = (self.weights if exact else enclosed(self._weights)).reshape(*self.slots.shape, 1, 1)
-        return factors, enclosed(self._offsets)[:, None]
+    def _constants(self) -> tuple[Any, Any]:
+        """The weights and the offsets as interval arithmetic must take them."""
+        factors, offsets = (
+            enclosed(numbers) if any(isinstance(w, Rounded) for w in numbers) else np.array(numbers)
+            for numbers in (self._weights, self._offsets)
+        )
+        return factors.reshape(*self.slots.shape, 1, 1), offsets[:, None]
 
     def _enclose(self, table: Enclosure) -> Enclosure:
         terms, (factors, offsets) = table[self.slots], self._constants

@@ -3,6 +3,7 @@
 Enclosures pass over such points, so a proof alone would accept the row.
 """
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -21,14 +22,7 @@ _POLE_BOXES = 32  # So many boxes are followed at a time, since one pole is enou
 
 
 def require_defined(family: Family, scan: Scan, budget: Budget) -> None:
-    """Refuse the family if a hole or a pole is found."""
-    for find in (_out_of_range, _near_poles):
-        if len(points := find(family, scan, budget)):
-            family.require_finite(family.basis.values(points), points)
-
-
-def _out_of_range(family: Family, scan: Scan, budget: Budget) -> Array:
-    """Points (N, d) at which a root, logarithm or arc function may get an argument outside its range.
+    """Refuse the family if a root, logarithm or arc function is found to get an argument outside its range.
 
     Affine arguments are seen at the corners.
     """
@@ -39,12 +33,12 @@ def _out_of_range(family: Family, scan: Scan, budget: Budget) -> Array:
             for sign, end in zip((1.0, -1.0), ends, strict=True):
                 if end is not None:
                     limits.append(_leniently(graph, scale(graph.add((node.args[0], constant(-end))), sign)))
-    if not limits:
-        return scan.points[:0]
-    families = (replace(family, cone=NONNEGATIVE),) * len(limits)
-    guard = Margin(families, Field.of(*span(limits, family.basis.inputs)))
-    prover = Prover(guard, scan, scan.points[:0], np.full(len(limits), -tols.UNDERFLOW))
-    return prover.run(Budget(min(budget.work, _WORK), budget.deadline)).suspects
+    if limits:
+        families = (replace(family, cone=NONNEGATIVE),) * len(limits)
+        guard = Margin(families, Field.of(*span(limits, family.basis.inputs)))
+        prover = Prover(guard, scan, scan.points[:0], np.full(len(limits), -tols.UNDERFLOW))
+        if len(points := prover.run(Budget(min(budget.work, _WORK), budget.deadline)).suspects):
+            family.require_finite(family.basis.values(points), points)
 
 
 def _leniently(graph: Graph, form: Form) -> Form:
@@ -53,8 +47,8 @@ def _leniently(graph: Graph, form: Form) -> Form:
     return graph.add([form, *(scale(size, tols.SOLVE_NOISE) for size in sizes)])
 
 
-def _near_poles(family: Family, scan: Scan, budget: Budget) -> Array:
-    """Points (N, d) of the smallest boxes on which a quotient, logarithm or tangent has no bound."""
+def require_no_pole(family: Family, scan: Scan, deadline: float) -> None:
+    """Follow the boxes on which a quotient, logarithm or tangent has no bound, down to single floats."""
     basis, piece = family.basis, scan.piece
     poles = Basis([node for node in basis.nodes if node.may_have_pole], basis.inputs)
     lo, hi = piece.lower[None], piece.upper[None]
@@ -63,20 +57,19 @@ def _near_poles(family: Family, scan: Scan, budget: Budget) -> Array:
         kept = np.isinf(poles.jets(boxes, 0, 0).magnitude()).any((0, 1))
         if piece.conditions:
             kept &= ~(piece.field.jets(boxes, 0).lo > 0).any((0, 1))
-        if budget.spent or not kept.any():
-            break
+        if time.perf_counter() >= deadline or not kept.any():
+            return
         chosen = np.flatnonzero(kept)[:: -(-kept.sum() // _POLE_BOXES)]
         lo, hi = lo[chosen], hi[chosen]
         widths = (hi - lo) / np.maximum(piece.units(lo), tols.TINY)
         widths[(np.nextafter(lo, np.inf) >= hi) | (widths < EPS**2)] = 0.0
         if not widths.any():
-            return _judged(family, scan, lo, hi)
+            return _require_finite(family, scan, lo, hi)
         lo, hi, _ = bisect(lo, hi, widths, 4)
-    return lo[:0]
 
 
-def _judged(family: Family, scan: Scan, lo: Array, hi: Array) -> Array:
-    """The corners of these tiny boxes that lie in the piece. A pole between two floats is refused here."""
+def _require_finite(family: Family, scan: Scan, lo: Array, hi: Array) -> None:
+    """Refuse the family if it has a pole at a corner of these tiny boxes, or between two corners."""
     basis, points = family.basis, np.concatenate([np.clip(0.0, lo, hi), lo, hi])
     inside = family.geometry.locate(points) >= 0
     if not basis.may_jump:  # A branch may give the limit at a pole.
@@ -84,4 +77,4 @@ def _judged(family: Family, scan: Scan, lo: Array, hi: Array) -> Array:
         huge = np.abs(basis.values(points)) > tols.POLE_GROWTH * np.abs(scan.values).max(1, keepdims=True)
         if (found := (np.tile(unbounded, 3) & huge).any(0) & inside).any():
             raise family.not_finite(points[found.argmax()])
-    return points[inside]
+    family.require_finite(basis.values(points)[:, inside], points[inside])

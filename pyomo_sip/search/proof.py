@@ -99,6 +99,8 @@ class Prover:
         self.lo, self.hi, self.cell = self._first_boxes(scan)
         self.open = np.ones((len(self.lo), len(margin.families)), bool)
         self.bound = np.zeros(len(self.lo))
+        self.met_infinity = False
+        """Whether the row had no bound on some box, which a pole may have caused."""
         self.cost = (margin.field.cost + 30 * len(margin.field)) * jet_size(self.d, 2)
         self.cost += 100 * self.d**2 * len(self.piece.conditions)
         self.cost += 0 if margin.cone.linear else 10 * 2**self.d
@@ -206,6 +208,7 @@ class Prover:
             for way in (-np.inf, np.inf):  # The floats at a jump are the scan's to judge.
                 inside &= self.jumps.cells(np.nextafter(centres[:, 0], way)) == cell
         jets = self.margin.field.jets(both, 2, branches)
+        self.met_infinity |= not np.isfinite(jets.hi[:, 0] - jets.lo[:, 0]).all()
         box, channel = wanted.nonzero()
         over, at = _pairs(jets, cone.size, channel, box), _pairs(jets, cone.size, channel, box + count)
         offsets = (Enclosure(lo, hi) - centres)[box]

@@ -116,7 +116,10 @@ class Searcher:
         sizes = sizes.reshape(len(margin.families), cone.size, -1).sum(1)
         vectors = margin.pick(values[:, :count], channel)
         margins, directions = cone.margin(vectors), cone.deepest_cuts(vectors)
-        margins = margins - np.maximum(self._cusp_depths(margin, found), self._jump_depths(margin, found))
+        depths = self._cusp_depths(margin, found)
+        if self.family.basis.may_jump:
+            depths = np.maximum(depths, self._jump_depths(margin, found))
+        margins = margins - depths
         order, result = np.argsort(margins, kind="stable"), []
         for k, family in enumerate(margin.families):
             mine = order[channel[order] == k]

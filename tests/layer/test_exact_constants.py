@@ -15,7 +15,7 @@ from layer.small_models import assert_optimal, supremum
 
 import pyomo_sip as sip
 from pyomo_sip.cones import NONNEGATIVE
-from pyomo_sip.functions import Enclosure, Field, span, weights
+from pyomo_sip.functions import Enclosure, Field, collapse, span, weights
 from pyomo_sip.functions.growth import Asymptote
 from pyomo_sip.modeling.translate import Translator
 from pyomo_sip.search.bounds import lower_bound
@@ -209,3 +209,19 @@ def test_threads_leave_the_recursion_limit_alone():
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(solve, range(3)))
     assert sys.getrecursionlimit() == before
+
+
+def test_a_recurrence_with_divisions_is_expanded_exactly_unless_time_is_up():
+    def legendre(t):
+        s, terms = (t - 1) / 3, [1, (t - 1) / 3]
+        for k in range(1, 30):
+            terms.append(((2 * k + 1) * s * terms[-1] - k * terms[-2]) / (k + 1))
+        return terms[-1]
+
+    form, inputs = translated(legendre)
+    basis, row = span([form], inputs)
+    errors, points = np.finfo(float).eps * np.abs(row), np.linspace(-2, 4, 12)[:, None]
+    found = Field.of(*collapse(basis, row, errors, -2, 4)).jets(Enclosure(points, points), 0)[0, 0]
+    for t, lo, hi in zip(points[:, 0].tolist(), found.lo, found.hi, strict=True):
+        assert lo <= mpmath.legendre(30, (mpmath.mpf(t) - 1) / 3) <= hi <= lo + 1e-10
+    assert collapse(basis, row, errors, -2, 4, deadline=-math.inf) is None
