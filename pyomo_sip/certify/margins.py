@@ -88,10 +88,8 @@ class Margins:
             members, scans = [i for i in group.members if i in places], group.searcher.scans
             if members and (margin := self.oracle.margin(members, point)).field.enclosable:
                 if len(scans) == 1 and scans[0] and not len(group.searcher.geometry.points):
-                    margin = tightened(margin, scans[0].piece)
-                counts, points = (
-                    [len(places[i]) for i in members],
-                    np.concatenate([places[i] for i in members]),
-                )
+                    margin = tightened(margin, scans[0].piece, self.oracle.context.budget().deadline)
+                counts = [len(places[i]) for i in members]
+                points = np.concatenate([places[i] for i in members])
                 noise = rounding(margin, points, np.repeat(np.arange(len(members)), counts))
                 yield from zip(members, np.split(noise, np.cumsum(counts)[:-1]), strict=True)

@@ -13,7 +13,8 @@ from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.program import Minima, Point
-from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened, undefined
+from pyomo_sip.search.holes import require_defined, require_no_pole
+from pyomo_sip.search.proof import Budget, Prover, Verdict, holds_at, provable, tightened
 from pyomo_sip.search.tail import tail
 
 _ATTEMPTS = 10
@@ -27,26 +28,33 @@ def cover(
     for group in oracle.groups:
         scans = [scan for scan in group.searcher.scans if scan]
         least = np.array([floors[i] for i in group.members])
-        if not scans or not np.isfinite(least).any():
+        listed, basis = group.searcher.geometry.points, group.searcher.family.basis
+        if not (scans or (len(listed) and not basis.affine)) or not np.isfinite(least).any():
             continue
         margin, family = oracle.margin(group.members, point), oracle.program.rows[group.members[0]]
+        proved = proved and holds_at(margin, listed, least, budget)
         contacts = np.concatenate([_contacts(minima[i], floors[i]) for i in group.members])
         for scan in scans:
-            if not provable(margin, scan.piece):
+            if budget.spent or not provable(margin, scan.piece):
                 proved = False
                 continue
-            if not scan.defined and len(holes := undefined(margin, scan, budget)):
-                family.require_finite(family.basis.values(holes), holes)
-            scan.defined = True
-            verdict = Prover(tightened(margin, scan.piece), scan, contacts, least).run(budget)
+            if not scan.defined:
+                require_defined(family, scan, budget)
+                scan.defined = not budget.spent
+            prover = Prover(tightened(margin, scan.piece, budget.deadline), scan, contacts, least)
+            verdict = prover.run(budget)
+            if prover.met_infinity:
+                require_no_pole(family, scan, budget.deadline)
             if len(verdict.suspects):
                 group.searcher.learn(verdict.suspects, verdict.widths)
                 failures.append(verdict)
             for place in verdict.singular:
                 if (np.abs(contacts - place) <= tols.SAME_PLACE * scan.piece.units(place[None])).all(1).any():
                     raise family.not_finite(place)
-            tails = [] if scan.whole.bounded else (oracle.margin([i], point) for i in group.members)
-            proved = proved and verdict.proved and all(tail(own, scan) == "proved" for own in tails)
+            proved = proved and verdict.proved and not scan.limits.misleads(margin)
+            if proved and not scan.whole.bounded:  # A tail is only shown to be nonnegative.
+                tails = (tail(oracle.margin([i], point), scan) for i in group.members)
+                proved = bool(least.max() <= 0) and all(found == "proved" for found in tails)
             stuck = stuck or verdict.stuck
     return max(failures, key=lambda verdict: verdict.violated, default=Verdict(proved, stuck=stuck))
 
@@ -104,9 +112,9 @@ def prove(
     a `final` call goes on to prove the costlier point.
     """
     oracle = restorer.oracle
-    if not oracle.program.rows or not oracle.context.settings.prove:
-        return Proof(replace(found, proved=oracle.exact))
     whole = oracle.context.budget()
+    if not oracle.program.rows or not oracle.context.settings.prove or whole.spent:
+        return Proof(replace(found, proved=oracle.exact))
     trial = restorer.restore(point, minima, for_proof=True) or found
     brief, first_value = Budget(min(whole.work, AUTO_WORK) / 4, whole.deadline), trial.value
     spend, too_dear = 0.4 * max(spare - (first_value - found.value), 0.0), first_value - found.value > spare

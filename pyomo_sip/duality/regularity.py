@@ -6,7 +6,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.domains.composite import product
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Geometry, Piece
 from pyomo_sip.duality.report import Finding
-from pyomo_sip.functions import JUMPS, ONE, Basis, Enclosure, Node
+from pyomo_sip.functions import JUMPS, ONE, Basis, Enclosure
 from pyomo_sip.program import Family, Program
 
 _MAX_BOXES = 20_000
@@ -57,7 +57,7 @@ def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
                 sizes = abs(table).sum(1) * np.abs(basis.values(beside)).max()
                 if not (np.ptp(values, axis=1) <= tols.NEGLIGIBLE * sizes).all():
                     return Finding(False, None, f"{family.name} jumps{family.place(beside[0])}")
-    poles = Basis([node for node in basis.nodes if _may_have_pole(node)], basis.inputs)
+    poles = Basis([node for node in basis.nodes if node.may_have_pole], basis.inputs)
     if len(poles) > 1 and not (poles.enclosable and all(_bounded(poles, piece) for piece in geometry.pieces)):
         return unknown("a quotient, logarithm or tangent in it may have a pole")
     if basis.black_boxes:
@@ -65,10 +65,6 @@ def _continuity(family: Family, basis: Basis, geometry: Geometry) -> Finding:
         return Finding(True, "declared", reason)
     reason = f"the branches of each Expr_if in {family.name} meet"
     return Finding(True, "searched" if jumps else "proved", reason)
-
-
-def _may_have_pole(node: Node) -> bool:
-    return node.op in ("log", "tan", "atanh") or (node.op == "pow" and node.param < 0)
 
 
 def _bounded(basis: Basis, piece: Piece) -> bool:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.functions.basis import Basis
 from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions.jumps import Branches
 
 _PAIRS = 2_000_000
 
@@ -47,6 +47,20 @@ class Term:
         total = weights.reshape(len(weights), -1) @ jets.reshape(functions * frozen, size * count // frozen)
         return total.reshape(len(weights), size, count // frozen)
 
+    def total(self, jets: Any) -> Any:
+        """The term's own jets. Enclosures allow for the error of the weights."""
+        result = self.combine(jets, self.weights)
+        if self.roundoff and isinstance(jets, Enclosure):
+            errors, sizes = self.roundoff * self.magnitudes, jets.magnitude()
+            if (unbounded := np.isinf(sizes)).any():
+                # Under a weight of known sign, an infinite end stays on its side, so the other end counts.
+                sizes = np.maximum(*(finite_or_zero(np.abs(end)) for end in (jets.lo, jets.hi)))
+                doubtful = self.combine(1.0 * unbounded, errors * (errors >= np.abs(self.weights))) > 0
+                result = result + Enclosure(np.where(doubtful, -np.inf, 0.0), np.where(doubtful, np.inf, 0.0))
+            error = self.combine(sizes, errors)
+            result = result + Enclosure(-error, error)
+        return result
+
 
 class Sized(NamedTuple):
     """Values (outputs, N), and the sums of the magnitudes of all that each of them adds up."""
@@ -77,15 +91,12 @@ class Field:
     def enclosable(self) -> bool:
         return all(term.basis.enclosable for term in self.terms)
 
-    def jets(self, points: Any, order: int) -> Any:
+    def jets(self, points: Any, order: int, branches: Branches | None = None) -> Any:
         """(outputs, J, N) exact jets at points, or enclosures over boxes."""
         total = None
         for term in self.terms:
-            jets = term.basis.jets(term.arguments(points), points.shape[1], order)
-            part = term.combine(jets, term.weights)
-            if term.roundoff and isinstance(jets, Enclosure):
-                error = term.combine(np.minimum(jets.magnitude(), tols.HUGE), term.roundoff * term.magnitudes)
-                part = part + Enclosure(-error, error)
+            own = branches and {node: np.tile(tests, len(term.frozen)) for node, tests in branches.items()}
+            part = term.total(term.basis.jets(term.arguments(points), points.shape[1], order, own))
             total = part if total is None else total + part
         return total
 

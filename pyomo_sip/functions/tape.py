@@ -15,8 +15,10 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure, around
-from pyomo_sip.functions.graph import ONE, Form, Node, Summand
-from pyomo_sip.functions.operations import UNARY, power_rule
+from pyomo_sip.functions.graph import ONE, Node, Summand
+from pyomo_sip.functions.jumps import Branches
+from pyomo_sip.functions.operands import Operands
+from pyomo_sip.functions.operations import LOG_OF_ONE_PLUS, UNARY, power_rule
 
 
 @cache
@@ -42,72 +44,34 @@ def blank(shape: tuple[int, ...], like: Any) -> Any:
     return Enclosure(np.zeros(shape), np.zeros(shape)) if isinstance(like, Enclosure) else np.zeros(shape)
 
 
-class Operands:
-    """A list of forms, read off the table together."""
-
-    def __init__(self, forms: Sequence[Form], slots: dict[Summand, int]) -> None:
-        terms = [[(slots[n], w) for n, w in form.items() if n is not ONE] or [(0, 0.0)] for form in forms]
-        self.width = max(map(len, terms))
-        if self.width > 1:
-            terms = [row + [(0, 0.0)] * (self.width - len(row)) for row in terms]
-        self.slots = np.array([[slot for slot, _ in row] for row in terms])
-        weights, offsets = [[w for _, w in row] for row in terms], [form.get(ONE, 0.0) for form in forms]
-        self.weights = np.array(weights)
-        self.offsets = np.array(offsets)[:, None] if any(offsets) else None
-        self.single = self.slots[:, 0]
-        self.factors = None if all(row[0] == 1 for row in weights) else self.weights[:, :, None]
-
-    def read(self, table: Any) -> Any:
-        if self.width == 1:
-            result = table[self.single]
-            if self.factors is not None:
-                result = self._times(result, self.factors)
-        elif isinstance(table, Enclosure):
-            result = (table[self.slots] * self.weights[:, :, None, None]).sum(1)
-        else:
-            terms = table[self.slots].reshape(*self.slots.shape, -1)
-            result = (self.weights[:, None] @ terms).reshape(len(terms), *table.shape[1:])
-        if self.offsets is not None:
-            result[:, 0] = result[:, 0] + self.offsets
-        return result
-
-    @staticmethod
-    def _times(values: Any, factors: Array) -> Any:
-        # Doubling or negating is exact, so 1 - t is 0 at 1. Overflow and underflow take the general rule.
-        if isinstance(values, Enclosure) and (np.abs(np.frexp(factors)[0]) == 0.5).all():
-            a, b = values.lo * factors, values.hi * factors
-            if np.array_equal(a / factors, values.lo) and np.array_equal(b / factors, values.hi):
-                return Enclosure(np.minimum(a, b), np.maximum(a, b))
-        return values * factors
-
-    def scatter(self, adjoints: Array, weights: Array) -> None:
-        """The transpose of `read`, on values alone."""
-        np.add.at(adjoints, self.slots, self.weights[:, :, None] * weights[:, None])
-
-
 class Step:
     """Nodes of one operation, which fill a range of the table. A call's step fills in its outputs."""
 
     def __init__(self, nodes: Sequence[Node], slots: dict[Summand, int]) -> None:
         first = nodes[0]
-        self.op, self.param = first.op, first.param
+        self.nodes, self.op, self.param = nodes, first.op, first.param
         if self.op == "output":
             (call,) = first.args[0]
             assert call is not None
             self.param, self.outputs = call.param, np.array([node.param for node in nodes])
             self.operands = [Operands(call.args, slots)]
+        elif _is_log_of_one_plus(first):  # Adding the 1 would round a small argument away.
+            self.operands = [Operands([{**node.args[0], ONE: 0.0} for node in nodes], slots)]
         else:
             self.operands = [Operands(forms, slots) for forms in zip(*(n.args for n in nodes), strict=True)]
         if self.op == "pow":
             exponents = [node.param for node in nodes]
             self.rule = power_rule(exponents[0] if len(set(exponents)) == 1 else np.array(exponents)[:, None])
         elif self.op in UNARY:
-            self.rule = UNARY[self.op]
+            self.rule = LOG_OF_ONE_PLUS if _is_log_of_one_plus(first) else UNARY[self.op]
         self.target = slice(len(slots), len(slots) + len(nodes))
         slots.update(zip(nodes, range(self.target.start, self.target.stop), strict=True))
 
-    def forward(self, table: Any, d: int, order: int) -> None:
+    def forward(self, table: Any, d: int, order: int, branches: Branches) -> None:
         args, out = [operands.read(table) for operands in self.operands], table[self.target]
+        for k, node in enumerate(self.nodes) if branches else ():
+            if node in branches:
+                args[0][k, 0], args[0][k, 1:] = branches[node], 0.0
         if self.op == "mul":
             multiply(out, args[0], args[1], d, order)
         elif self.op == "where":
@@ -156,6 +120,10 @@ class Step:
             parts = [np.where(weights == 0, 0.0, weights * self.rule.first(x)) for x in args]
         for operands, part in zip(self.operands, parts, strict=True):
             operands.scatter(adjoints, part)
+
+
+def _is_log_of_one_plus(node: Node) -> bool:
+    return node.op == "log" and node.args[0].get(ONE) == 1
 
 
 def _chain(out: Any, inner: Any, first: Any, second: Any, d: int) -> None:
@@ -216,7 +184,8 @@ def lay_out(nodes: Sequence[Node], inputs: Sequence[Node], functions: Sequence[S
         elif node.op not in ("input", "call"):
             # Forms are padded to a common length, so very different lengths stay apart.
             length = max(map(len, node.args), default=0) // 8
-            key = node.depth, node.op, node.param if node.op == "where" else None, length.bit_length()
+            kind = node.param if node.op == "where" else _is_log_of_one_plus(node)
+            key = node.depth, node.op, kind, length.bit_length()
             groups.setdefault(key, []).append(node)
     steps = [Step(group, slots) for group in groups.values()]
     return Tape(steps, len(slots), np.array([slots[function] for function in functions]))
