@@ -1,6 +1,7 @@
 """What every domain offers, and how it gets at the numbers and conditions that it only holds."""
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +22,9 @@ class _NotKnownYetError(Exception):
 
 class Reader:
     """Turns what a domain holds into numbers and forms. This one reads plain numbers alone."""
+
+    deadline = math.inf
+    """The reading of `time.perf_counter` after which a long calculation ends with a TimeoutError."""
 
     def number(self, value: Any) -> float:
         if isinstance(value, (int, float, np.integer, np.floating)):

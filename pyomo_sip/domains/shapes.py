@@ -1,16 +1,18 @@
 """The basic domains."""
 
 import itertools
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array
-from pyomo_sip.domains import support
+from pyomo_sip.arrays import EPS, Array, reciprocal
+from pyomo_sip.domains import precise, support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
 from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.domains.polytope import Polyhedron
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions import ONE, Form, Graph, Node, constant
 
@@ -18,6 +20,15 @@ from pyomo_sip.functions import ONE, Form, Graph, Node, constant
 def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:
     terms = zip((*inputs, ONE), (*slopes.tolist(), float(offset)), strict=True)
     return {node: weight for node, weight in terms if weight}
+
+
+def _box_around(domain: Domain, center: Array, reach: Array) -> tuple[Array, Array]:
+    """The ends center - reach and center + reach, rounded outward, so that a proof covers the whole shape."""
+    if not ((reach > 1 / tols.OVERFLOW) & (reach < tols.OVERFLOW)).all():
+        raise SipError(
+            f"{domain!r} is so large or so small that squares leave the range of floats. Rescale it."
+        )
+    return -precise.sum_above(-center, reach), precise.sum_above(center, reach)
 
 
 class Box(Domain):
@@ -40,6 +51,11 @@ class Box(Domain):
             if lo > hi or lo == np.inf or hi == -np.inf:
                 raise SipError(
                     f"{self!r} is empty: no number lies from {lo:g} to {hi:g}. Put the lower end first."
+                )
+            if math.isfinite(lo) and math.isfinite(hi) and hi / 2 - lo / 2 > tols.HUGE / 2:
+                raise SipError(
+                    f"{self!r} is too wide: the distance from {lo:g} to {hi:g} overflows. Use None for an "
+                    "end that does not exist."
                 )
         return [box_piece(lower, upper)]
 
@@ -74,9 +90,9 @@ class Ball(Domain):
         center, radius = reader.array(self.center, repr(self)), float(reader.array(self.radius, repr(self)))
         if radius < 0:
             raise SipError(f"{self!r} is empty: its radius {radius:g} is negative.")
-        lower, upper = center - radius, center + radius
         if self.norm == np.inf or radius == 0 or self.dimension == 1:
-            return [box_piece(lower, upper)]
+            return [box_piece(center - radius, center + radius)]
+        lower, upper = _box_around(self, center, np.full(self.dimension, radius))
         graph, inputs = Graph(), coordinates(self.dimension)
         offsets = [graph.add(({u: 1.0}, constant(-c))) for u, c in zip(inputs, center.tolist(), strict=True)]
         if self.norm == 2:
@@ -112,13 +128,22 @@ class Ellipsoid(Domain):
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         center, matrix = reader.array(self.center, repr(self)), reader.array(self.matrix, repr(self))
-        reach = np.linalg.norm(matrix, axis=1)
-        if not reach.all() or np.linalg.cond(matrix / reach[:, None]) * tols.NEGLIGIBLE > 1:
+        factors = reciprocal(np.abs(matrix).max(1))  # These take out the units of the coordinates.
+        balanced = matrix * factors[:, None]
+        reach = np.linalg.norm(balanced, axis=1)
+        if not reach.all() or (condition := np.linalg.cond(balanced / reach[:, None])) * tols.NEGLIGIBLE > 1:
             raise SipError(f"The matrix of {self!r} is singular. Use a Ball of lower dimension, and map it.")
+        reach *= 1 + (self.dimension + 2) * EPS * (np.count_nonzero(matrix, axis=1) > 1)
+        lower, upper = _box_around(self, center, reach / factors)
+        inverse, thin = np.linalg.inv(balanced), condition > tols.THIN
+        for _ in range(3 * thin):  # Each of Newton's steps squares the inverse's error.
+            inverse += precise.product(-inverse, balanced, np.eye(self.dimension)) @ inverse
+        inverse *= factors
         graph, inputs = Graph(), coordinates(self.dimension)
-        squares = [graph.power(_affine(inputs, row, -row @ center), 2.0) for row in np.linalg.inv(matrix)]
-        rim, maximizer = graph.add([constant(-1.0), *squares]), partial(support.of_ellipsoid, center, matrix)
-        return [Piece(center - reach, center + reach, inputs, (rim,), (False,), maximizer)]
+        rows = zip(inverse, precise.product(-center[None], inverse.T)[0], strict=True)
+        rim = graph.add([constant(-1.0), *(graph.power(_affine(inputs, *row), 2.0) for row in rows)])
+        maximizer = partial(support.of_thin_ellipsoid if thin else support.of_ellipsoid, center, matrix)
+        return [Piece(lower, upper, inputs, (rim,), (False,), maximizer)]
 
 
 class Simplex(Domain):
@@ -141,6 +166,8 @@ class Polytope(Domain):
     """The points u with matrix @ u <= bounds."""
 
     _shown = ("matrix", "bounds")
+    _known: tuple[bytes, Polyhedron] | None = None
+    """The numbers that were last read, and their set, whose box takes two linear programs a coordinate."""
 
     def __init__(self, matrix: Any, bounds: Any) -> None:
         self.matrix = held(matrix, "A Polytope's matrix", 2)
@@ -154,15 +181,16 @@ class Polytope(Domain):
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         matrix, bounds = reader.array(self.matrix, repr(self)), reader.array(self.bounds, repr(self))
-        lengths = np.abs(matrix).max(1)
-        lengths[lengths == 0] = 1.0
-        maximizer = partial(support.of_polytope, matrix / lengths[:, None], bounds / lengths)
-        axes, inputs = np.eye(self.dimension), coordinates(self.dimension)
-        lower, upper = maximizer(-axes).diagonal(), maximizer(axes).diagonal()
+        numbers = matrix.tobytes() + bounds.tobytes()
+        if (known := self._known) is None or known[0] != numbers:
+            known = self._known = numbers, Polyhedron.of(matrix, bounds, reader.deadline)
+        (lower, upper), inputs = known[1].box, coordinates(self.dimension)
         slanted = np.count_nonzero(matrix, axis=1) > 1  # The box stands for the other rows.
         faces = tuple(_affine(inputs, a, -b) for a, b in zip(matrix[slanted], bounds[slanted], strict=True))
-        exact = maximizer if np.isfinite(upper - lower).all() else None
-        return [Piece(lower, np.maximum(lower, upper), inputs, faces, (False,) * len(faces), exact, True)]
+        if not faces:
+            return [box_piece(lower, upper)]
+        exact = known[1].farthest if np.isfinite(upper - lower).all() else None
+        return [Piece(lower, upper, inputs, faces, (False,) * len(faces), exact, True)]
 
 
 class Points(Domain):

@@ -6,6 +6,8 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
+from pyomo_sip.domains import precise
+from pyomo_sip.domains.polytope import Polyhedron
 from pyomo_sip.errors import SipError
 
 
@@ -15,10 +17,18 @@ def of_box(lower: Array, upper: Array, directions: Array) -> Array:
 
 def of_ellipsoid(center: Array, matrix: Array | float, directions: Array) -> Array:
     """For center + matrix @ (the unit ball); `matrix` may be a radius."""
-    inner = np.dot(directions, matrix)
-    inner = inner / np.maximum(np.abs(inner).max(1, keepdims=True), tols.TINY)
-    lengths = np.linalg.norm(inner, axis=1, keepdims=True)
-    return center + np.dot(inner / np.where(lengths > 0, lengths, 1.0), np.transpose(matrix))
+    return center + np.dot(_unit_rows(np.dot(directions, matrix)), np.transpose(matrix))
+
+
+def of_thin_ellipsoid(center: Array, matrix: Array, directions: Array) -> Array:
+    """The same for a matrix that is so nearly singular that the terms of its products cancel."""
+    return precise.product(_unit_rows(precise.product(directions, matrix)), matrix.T, center)
+
+
+def _unit_rows(rows: Array) -> Array:
+    rows = rows / np.maximum(np.abs(rows).max(1, keepdims=True), tols.TINY)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1.0)
 
 
 def of_cross(center: Array, radius: float, directions: Array) -> Array:
@@ -32,20 +42,8 @@ def of_simplex(directions: Array) -> Array:
 
 
 def of_polytope(matrix: Array, bounds: Array, directions: Array) -> Array:
-    """For matrix @ u <= bounds. The result is infinite in a direction in which the set has no end."""
-    from scipy.optimize import linprog
-
-    tight = {f"{side}_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY for side in ("primal", "dual")}
-    points, options = [], tight | {"presolve": False}
-    for direction in directions:
-        cost = -direction / max(np.abs(direction).max(), tols.TINY)
-        found = linprog(cost, matrix, bounds, bounds=(None, None), method="highs-ds", options=options)
-        if found.status == 2:
-            raise SipError("The Polytope is empty: no point satisfies all its rows. Check their signs.")
-        if found.status not in (0, 3):
-            raise SipError(f"The Polytope's rows are too badly scaled to work with: {found.message}")
-        points.append(found.x if found.status == 0 else np.where(direction > 0, np.inf, -np.inf))
-    return np.array(points).reshape(directions.shape)
+    """For a bounded set matrix @ u <= bounds. Pickles of earlier releases name this function."""
+    return Polyhedron.of(matrix, bounds).farthest(directions)
 
 
 def of_product(parts: Sequence[tuple[int, Callable[[Array], Array]]], directions: Array) -> Array:

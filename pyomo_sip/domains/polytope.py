@@ -1,0 +1,106 @@
+"""A polytope's box and farthest points, whatever its place, its units and the scales of its rows."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, finite_or_zero, reciprocal
+from pyomo_sip.domains import precise
+from pyomo_sip.domains.vertices import Vertices
+from pyomo_sip.errors import SipError
+
+_EMPTY = "The Polytope is empty: no point satisfies all its rows. Check their signs."
+_OUTWARD = np.array([[-1.0], [1.0]])
+
+
+@dataclass(frozen=True, eq=False)
+class Polyhedron:
+    """The points with matrix @ u <= bounds in a `box` (2, d). `units` are the sizes of the coordinates."""
+
+    matrix: sparse.csr_array
+    bounds: Array
+    box: Array
+    units: Array
+
+    @staticmethod
+    def of(matrix: Array, bounds: Array, deadline: float = math.inf) -> "Polyhedron":
+        """The set matrix @ u <= bounds, in the least box that can be shown to hold it."""
+        counts = np.count_nonzero(matrix, axis=1)
+        single, slanted = counts == 1, counts > 1
+        if (bounds[counts == 0] < 0).any():
+            raise SipError(_EMPTY)
+        with np.errstate(all="ignore"):
+            box = _box(matrix[single], bounds[single], outward=bool(slanted.any()))
+            units = _balanced_units(matrix[slanted], bounds[slanted])
+            whole = Polyhedron(sparse.csr_array(matrix[slanted]), bounds[slanted], box, units)
+            return whole._tightened(deadline) if slanted.any() else whole
+
+    def farthest(self, directions: Array) -> Array:
+        """For each direction (N, d), the point that goes farthest in it. The box must be finite."""
+        with np.errstate(all="ignore"):
+            found = map(Vertices(self.matrix, self.bounds, self.box, self.units).farthest, directions)
+            points = [vertex.point for vertex in found if vertex is not None and vertex.excess >= 0]
+        if len(points) < len(directions):
+            raise SipError(
+                "The Polytope's rows are so nearly parallel that its corners cannot be located. Use "
+                "coordinates that run along and across it."
+            )
+        return np.reshape(points, directions.shape)
+
+    def _tightened(self, deadline: float) -> "Polyhedron":
+        """Ends that are missing or far out are moved in, ever less, until they do not hold a side back."""
+        ends, reached = _OUTWARD * self.box, np.full(self.box.shape, -np.inf)
+        size, unsettled = (
+            max(np.abs(np.clip(0.0, *self.box) / self.units).max(), 1.0),
+            np.ones(ends.shape, bool),
+        )
+        for far in (reach * size * self.units for reach in tols.FAR_ENDS if unsettled.any()):
+            vertices = Vertices(self.matrix, self.bounds, np.clip(self.box, -far, far), self.units)
+            for side, k in np.argwhere(unsettled):
+                if math.isfinite(deadline) and time.perf_counter() > deadline:
+                    raise TimeoutError
+                if reached[side, k] < ends[side, k]:
+                    found = vertices.farthest(_OUTWARD[side] * (np.arange(len(far)) == k))
+                    if found is None or (found.held & (np.abs(found.point) >= far)).any():
+                        continue
+                    if found.excess < 0:
+                        raise SipError(_EMPTY)
+                    reached = np.maximum(reached, extent := _OUTWARD * found.point)
+                    ends[side, k] = min(ends[side, k], precise.sum_above(extent[side, k], found.excess))
+                unsettled[side, k] = False
+        box = np.sort(_OUTWARD * ends, axis=0) + 0.0
+        widths = finite_or_zero(box[1] - box[0])
+        flat = widths <= tols.ROUNDING * np.abs(finite_or_zero(box[0])) + tols.DOUBLE_NOISE * self.units
+        return Polyhedron(self.matrix, self.bounds, box, np.where(flat, self.units, 1 / reciprocal(widths)))
+
+
+def _box(matrix: Array, bounds: Array, outward: bool) -> Array:
+    """The ends (2, d) that rows with one entry give, rounded to the nearest floats or else `outward`."""
+    (row, column), (nearest, outer) = matrix.nonzero(), np.full((2, 2, matrix.shape[1]), np.inf)
+    sizes, side = np.abs(matrix[row, column]), (matrix[row, column] > 0).astype(int)
+    ends = bounds / sizes
+    short = outward & (precise.sums(bounds, row, -sizes, ends) > 0)
+    np.minimum.at(nearest, (side, column), ends)
+    np.minimum.at(outer, (side, column), np.where(short, np.nextafter(ends, np.inf), ends))
+    widths = nearest.sum(0)
+    if not (widths >= -tols.ROUNDING * np.abs(finite_or_zero(nearest[0]))).all():
+        raise SipError(_EMPTY)
+    return np.where(widths > 0, _OUTWARD * outer, nearest[1]) + 0.0
+
+
+def _balanced_units(matrix: Array, bounds: Array) -> Array:
+    """Units in which each row's entries and its bound are most alike, by least squares on the logarithms."""
+    table = sparse.coo_array(np.column_stack([matrix, bounds]))
+    logs, scales = np.log2(np.abs(table.data)), np.zeros(table.shape[1])
+
+    def means(group: Array, values: Array, count: int) -> Array:
+        return finite_or_zero(np.bincount(group, values, count) / np.bincount(group, minlength=count))
+
+    for _ in range(20):
+        rows = means(table.row, logs - scales[table.col], len(bounds))
+        scales = means(table.col, logs - rows[table.row], len(scales))
+    return np.exp2((scales[-1] - scales[:-1]).round())
