@@ -6,7 +6,9 @@ from pyomo_sip.backends.highs import Highs
 from pyomo_sip.backends.pyomo import PyomoSolver
 
 
-def create(name: str) -> Backend:
+def create(name: str | Backend) -> Backend:
+    if isinstance(name, Backend):
+        return name
     if name == "highs":
         return Highs()
     return Clarabel() if name == "clarabel" else PyomoSolver(name)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pyomo_sip import backends
 from pyomo_sip.arrays import Array, Matrix, dense, stack, widen
-from pyomo_sip.backends.base import Answer
+from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import NONNEGATIVE, Cone
 from pyomo_sip.exchange.master import Master, require_size
 from pyomo_sip.exchange.scaling import Draft, choose_scaling
@@ -82,7 +82,7 @@ class _Axis:
 class Discretization:
     """The `first` samples choose the master's units. `options` are a Draft's `integer` and `guide`."""
 
-    def __init__(self, program: Program, backend: str, first: Samples, **options: Any) -> None:
+    def __init__(self, program: Program, backend: str | Backend, first: Samples, **options: Any) -> None:
         self.program, solver = program, backends.create(backend)
         self._rewrite(Bounded(program), solver.conic)
         cuts, atoms = self._tabulate(first)
