@@ -17,10 +17,11 @@ class Answer:
     """A back end's claim, which is never taken on trust. "unbounded" may also stand for "infeasible".
 
     `y` are the rows' multipliers, >= 0 on inequalities, and `reduced` is cost - matrix.T @ y. A
-    mixed-integer answer has neither, but a `bound` on its value. "limit" may come with the best `x`.
+    mixed-integer answer has neither, but a `bound` on its value. "limit" may come with the best `x`,
+    and so may "interrupted", by which such a solve answers Ctrl-C.
     """
 
-    status: Literal["optimal", "infeasible", "unbounded", "limit", "failed"]
+    status: Literal["optimal", "infeasible", "unbounded", "limit", "interrupted", "failed"]
     x: Array | None = None
     y: Array | None = None
     reduced: Array | None = None
@@ -38,6 +39,8 @@ class Backend(ABC):
     magnitude = 1.0
     """The size of x and y at which the solver's absolute tolerances serve best."""
     noise = tols.SIMPLEX_NOISE
+    smallest = tols.FAINT
+    """The solver may take an entry up to this size for 0."""
 
     @abstractmethod
     def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:

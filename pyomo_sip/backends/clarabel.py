@@ -1,5 +1,6 @@
 """Clarabel, an interior-point solver for cones. It has no warm start, so each solve is from scratch."""
 
+import threading
 from typing import Any
 
 import clarabel
@@ -9,6 +10,7 @@ from scipy import sparse
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer, Stored
+from pyomo_sip.backends.waiting import wait_for
 
 _STATUSES: dict[str, Any] = {
     "Solved": "optimal",
@@ -17,7 +19,7 @@ _STATUSES: dict[str, Any] = {
     "AlmostPrimalInfeasible": "infeasible",
     "DualInfeasible": "unbounded",
     "AlmostDualInfeasible": "unbounded",
-    "MaxTime": "limit",
+    "CallbackTerminated": "limit",
 }
 
 
@@ -25,6 +27,13 @@ class Clarabel(Stored):
     conic, noise = True, tols.INTERIOR_POINT_NOISE
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
+        stop = threading.Event()
+        answer, interrupted = wait_for(lambda: self._solve(stop), stop, seconds)
+        if interrupted:
+            raise KeyboardInterrupt
+        return answer or Answer("limit")
+
+    def _solve(self, stop: threading.Event) -> Answer:
         # Bounds and conic columns become rows.
         unit = sparse.eye_array(len(self.cost), format="csr")
         coned = np.flatnonzero(self.column_cones)
@@ -35,16 +44,19 @@ class Clarabel(Stored):
         equal = np.append(self.equal, np.zeros(len(rhs) - len(self.rhs), bool))
         # Idle rows with huge bounds ruin an interior-point method, so try without them first.
         far = ~cones.astype(bool) & ~equal & (rhs < -tols.IDLE_BOUND)
-        status, x, y = self._run(block, rhs, equal, cones, ~far, seconds)
-        if far.any() and status != "infeasible" and (status != "optimal" or (block @ x < rhs)[far].any()):
-            status, x, y = self._run(block, rhs, equal, cones, np.ones_like(far), seconds)
+        status, x, y = self._run(block, rhs, equal, cones, ~far, stop)
+        needed = (
+            (block @ x < rhs)[far].any() if status == "optimal" else status not in ("infeasible", "limit")
+        )
+        if far.any() and needed:
+            status, x, y = self._run(block, rhs, equal, cones, np.ones_like(far), stop)
         if status != "optimal":
             return Answer(status)
         y = y[: len(self.rhs)]
         return Answer(status, x, y, self.cost - y @ self.matrix)
 
     def _run(
-        self, block: Any, rhs: Array, equal: Array, cones: Array, used: Array, seconds: float
+        self, block: Any, rhs: Array, equal: Array, cones: Array, used: Array, stop: threading.Event
     ) -> tuple[Any, Array, Array]:
         coned = cones.astype(bool)
         groups = [np.flatnonzero(mask & used) for mask in (equal, ~equal & ~coned, coned)]
@@ -58,12 +70,14 @@ class Clarabel(Stored):
         data = sparse.csc_matrix((n, n)), self.cost, sparse.csc_matrix(-block[order]), -rhs[order], kinds
         for tolerance, regularization in tols.INTERIOR_POINT_ATTEMPTS:
             settings = clarabel.DefaultSettings()
-            settings.verbose, settings.time_limit, settings.max_threads = False, max(seconds, 0.0), 1
+            settings.verbose, settings.max_threads = False, 1
             settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
             settings.chordal_decomposition_enable = False
             settings.iterative_refinement_reltol = settings.iterative_refinement_abstol = tols.ROUNDING
             settings.static_regularization_constant = regularization
-            found = clarabel.DefaultSolver(*data, settings).solve()
+            solver = clarabel.DefaultSolver(*data, settings)
+            solver.set_termination_callback(lambda _: stop.is_set())
+            found = solver.solve()
             status = _STATUSES.get(str(found.status), "failed")
             if status != "failed" and (status != "optimal" or max(found.r_prim, found.r_dual) < self.noise):
                 break

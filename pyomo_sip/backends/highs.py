@@ -1,5 +1,7 @@
 """One warm highspy model."""
 
+import threading
+from dataclasses import replace
 from typing import Any
 
 import highspy
@@ -8,6 +10,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, entries
 from pyomo_sip.backends.base import Answer, Backend
+from pyomo_sip.backends.waiting import wait_for
 from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
 
@@ -37,7 +40,10 @@ _STATUSES: dict[Any, Any] = {
     _Status.kUnbounded: "unbounded",
     _Status.kUnboundedOrInfeasible: "unbounded",
     _Status.kTimeLimit: "limit",
+    _Status.kInterrupt: "limit",
 }
+_QUICK_WORK = 300_000_000
+"""Up to this product of its entries and its rows and columns, a linear program takes well under a second."""
 
 
 def _compressed(block: Matrix) -> tuple[int, Array, Array, Array]:
@@ -47,7 +53,7 @@ def _compressed(block: Matrix) -> tuple[int, Array, Array, Array]:
 
 
 class Highs(Backend):
-    magnitude = 64.0
+    magnitude, smallest = 64.0, tols.NEGLIGIBLE
 
     def __init__(self) -> None:
         self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call]
@@ -87,6 +93,20 @@ class Highs(Backend):
         pivots = 20 * (model.getNumRow() + model.getNumCol()) + 2000 if integer is None else 2**31 - 1
         until = model.getRunTime() + max(seconds, 0.0)
         self._configure({"time_limit": until, "simplex_iteration_limit": pivots})
+        if integer is None and model.getNumNz() * (model.getNumRow() + model.getNumCol()) < _QUICK_WORK:
+            return self._run(mixed=False)
+        stop = threading.Event()
+        checks = model.cbSimplexInterrupt if integer is None else model.cbMipInterrupt
+        checks.clear()
+        checks.subscribe(lambda event: event.interrupt(stop.is_set()))
+        answer, interrupted = wait_for(lambda: self._run(mixed=integer is not None), stop, seconds)
+        if interrupted and integer is None:
+            raise KeyboardInterrupt
+        answer = answer or Answer("limit")
+        return replace(answer, status="interrupted") if interrupted else answer
+
+    def _run(self, mixed: bool) -> Answer:
+        model = self._model
         model.run()
         for options in _RETRIES:
             if model.getModelStatus() in _STATUSES:
@@ -96,7 +116,7 @@ class Highs(Backend):
             model.run()
             self._configure(_OPTIONS | {"simplex_strategy": 1})
         status, solution = _STATUSES.get(model.getModelStatus(), "failed"), model.getSolution()
-        if integer is not None and status in ("optimal", "limit"):
+        if mixed and status in ("optimal", "limit"):
             x = np.array(solution.col_value) if solution.value_valid else None
             return Answer(status, x, bound=model.getInfo().mip_dual_bound)
         if status != "optimal":

@@ -3,6 +3,9 @@
 import copy
 import logging
 import math
+import subprocess
+import threading
+import time
 from typing import Any
 
 import numpy as np
@@ -25,7 +28,10 @@ _STATUSES: dict[Any, Any] = {
     _Condition.unbounded: "unbounded",
     _Condition.infeasibleOrUnbounded: "unbounded",
     _Condition.maxTimeLimit: "limit",
+    _Condition.feasible: "limit",
 }
+_ONE_AT_A_TIME = threading.RLock()
+"""Pyomo's solvers redirect the process's logs and standard output, and restore what they found there."""
 
 
 class PyomoSolver(Stored):
@@ -33,7 +39,7 @@ class PyomoSolver(Stored):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        with LoggingIntercept(None, "pyomo.opt", logging.WARNING):
+        with _ONE_AT_A_TIME, LoggingIntercept(None, "pyomo.opt", logging.WARNING):
             self._solver = pyo.SolverFactory(name)
         if name == "sip" or not self._solver.available(exception_flag=False):
             raise SipError(
@@ -42,16 +48,17 @@ class PyomoSolver(Stored):
             )
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
-        answer = self._run(self, seconds, integer)
+        deadline = time.monotonic() + seconds
+        answer = self._run(self, deadline, integer)
         if answer.x is None or answer.y is None:
             return answer
         if integer is not None:
             value = float(self.cost @ answer.x)
             return Answer("optimal", answer.x, bound=value - tols.FOREIGN_INTEGER_GAP * abs(value))
-        y = self._multipliers(seconds) if np.isnan(answer.y).any() else answer.y
+        y = self._multipliers(deadline) if np.isnan(answer.y).any() else answer.y
         return Answer("failed") if y is None else Answer("optimal", answer.x, y, self.cost - y @ self.matrix)
 
-    def _multipliers(self, seconds: float) -> Array | None:
+    def _multipliers(self, deadline: float) -> Array | None:
         """For a solver that reports no duals: solve the dual."""
         (bounds, ends), dual = self.bound_rows(), copy.copy(self)
         dual.matrix = sparse.csr_array(sparse.vstack([self.matrix, bounds]).T)
@@ -59,10 +66,10 @@ class PyomoSolver(Stored):
         dual.rhs, dual.equal = self.cost, np.ones(len(self.cost), bool)
         dual.lower = np.append(np.where(self.equal, -np.inf, 0.0), np.zeros(len(ends)))
         dual.upper = np.full(len(dual.cost), np.inf)
-        y = self._run(dual, seconds).x
+        y = self._run(dual, deadline).x
         return None if y is None else y[: len(self.rhs)]
 
-    def _run(self, lp: Stored, seconds: float, integer: Array | None = None) -> Answer:
+    def _run(self, lp: Stored, deadline: float, integer: Array | None = None) -> Answer:
         """The multipliers that the solver does not report are NaN."""
         model = pyo.ConcreteModel()
         model.x = pyo.Var(range(len(lp.cost)), bounds=lambda _, j: (lp.lower[j], lp.upper[j]))
@@ -84,11 +91,30 @@ class PyomoSolver(Stored):
         model.anchor = pyo.Constraint(expr=model.one >= 0)
         if integer is None:
             model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
-        limit = {"timelimit": math.ceil(max(seconds, 1.0))} if math.isfinite(seconds) else {}
-        results = self._solver.solve(model, load_solutions=False, **limit)
-        if (status := _STATUSES.get(results.solver.termination_condition, "failed")) != "optimal":
+        if (results := self._results(model, deadline)) is None:
+            return Answer("limit")
+        status = _STATUSES.get(results.solver.termination_condition, "failed")
+        incumbent = status == "limit" and integer is not None and len(results.solution)
+        if status != "optimal" and not incumbent:
             return Answer(status)
+        results.solver.status = pyo.SolverStatus.ok  # Pyomo warns as it loads the point of a solve cut short.
         model.solutions.load_from(results)
         x = np.clip([variable.value or 0.0 for variable in model.x.values()], lp.lower, lp.upper)
+        if incumbent:
+            return Answer(status, x)
         duals = getattr(model, "dual", {})
         return Answer(status, x, np.array([duals.get(row, np.nan) for row in model.rows.values()], float))
+
+    def _results(self, model: Any, deadline: float) -> Any:
+        """None if the time ran out before the solver could answer."""
+        wait = min(max(deadline - time.monotonic(), 1.0), threading.TIMEOUT_MAX)
+        if not _ONE_AT_A_TIME.acquire(timeout=wait):
+            return None
+        try:
+            seconds = max(deadline - time.monotonic(), 1.0)
+            limit = {"timelimit": math.ceil(seconds)} if math.isfinite(seconds) else {}
+            return self._solver.solve(model, load_solutions=False, **limit)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            _ONE_AT_A_TIME.release()

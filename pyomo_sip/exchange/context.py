@@ -15,7 +15,7 @@ from pyomo_sip.search.searcher import Searcher
 AUTO_WORK = 20_000_000
 """The budget of prove="auto", in entries of interval jets: a few seconds."""
 _ROUNDS_SHARE, _PROOF_SHARE = 0.8, 0.95  # of the time limit; the rest is kept for the bracket and the result
-_GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,36 @@ class Round:
 Log = Callable[[Round], None]
 
 
+@dataclass
+class Interruption:
+    """When Ctrl-C came, if it did. The side calculations and threads of a solve share one."""
+
+    at: float = math.inf
+
+
 class Control:
-    def __init__(self, seconds: float, max_rounds: int | None = None, log: Log | None = None) -> None:
+    def __init__(
+        self,
+        seconds: float,
+        max_rounds: int | None = None,
+        log: Log | None = None,
+        interruption: Interruption | None = None,
+    ) -> None:
         self.max_rounds, self._log, start = max_rounds, log, time.perf_counter()
-        self.deadline = start + seconds
+        self.interruption = interruption or Interruption()
+        self._deadline = start + seconds
         self.proof_deadline = start + _PROOF_SHARE * seconds
         self._rounds_deadline = start + _ROUNDS_SHARE * seconds
         self.history: list[Round] = []
         self.rounds = 0
-        self.interrupted = False
+
+    @property
+    def interrupted(self) -> bool:
+        return self.interruption.at < math.inf
+
+    @property
+    def deadline(self) -> float:
+        return min(self._deadline, self.interruption.at + _GRACE_SECONDS)
 
     @property
     def seconds(self) -> float:
@@ -61,14 +82,17 @@ class Control:
         """A back end says that the time is up."""
         self._rounds_deadline = -math.inf
 
+    def interrupt(self) -> None:
+        """End all further rounds, and leave a moment to measure the last point."""
+        self.interruption.at = min(self.interruption.at, time.perf_counter())
+
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Ctrl-C ends the block and all further rounds, and leaves a moment to measure the last point."""
+        """Ctrl-C ends the block, and interrupts the solve."""
         try:
             yield
         except KeyboardInterrupt:
-            self.interrupted = True
-            self.deadline = min(self.deadline, time.perf_counter() + _GRACE_SECONDS)
+            self.interrupt()
 
     def record(self, sign: float, value: float, lower: float, upper: float, violation: float = 0.0) -> None:
         """Log the present round, with its values times `sign`. For a sign of 0, log nothing."""
@@ -105,8 +129,8 @@ class Context:
 
     def apart(self, share: float = 1.0, max_rounds: int | None = None) -> "Context":
         """For a side calculation with this share of the time left, and its own rounds and scans."""
-        control = Control(share * self.control.seconds, max_rounds or self.control.max_rounds)
-        return Context(self.settings, control)
+        own, rounds = self.control, max_rounds or self.control.max_rounds
+        return Context(self.settings, Control(share * own.seconds, rounds, interruption=own.interruption))
 
     def searcher(self, family: Family, affine: bool = False) -> Searcher:
         key = family.geometry, family.basis, family.cone, affine

@@ -3,6 +3,9 @@
 A mixed-integer master, a relaxation, proposes an assignment and gives the lower bound. The program with
 that assignment fixed is solved in full, which gives the upper bound and new cuts. Where the master's
 tolerances let it propose an assignment again in spite of its cuts, branching removes that one.
+
+An integer whose single step is too fine for the master is continuous there. It takes its value from a full
+solve with only the other integers fixed, and is then rounded, or branched on.
 """
 
 import heapq
@@ -13,23 +16,30 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
+from pyomo_sip.backends.relaxing import Relaxing
 from pyomo_sip.exchange import Context, Discretization, Oracle
 from pyomo_sip.outer import Method
 from pyomo_sip.program import Bound, Outcome, Point, Program, Samples, Task, editing, unbounded
 
 _MAX_BRANCHES = 300
+_MISLED = "a checked point is better than the mixed-integer master's bound. Rescale, or tighten any big-M row"
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """The integer variables' `values`, if the master found any, their `value`, and its `bound` on all."""
+    """The integer variables' `values`, if the master found any, their `value`, and its `bound` on all.
+
+    `stepless` marks those that it took as continuous.
+    """
 
     status: str
     values: Array | None = None
     value: float = math.nan
     bound: float = -math.inf
+    stepless: Array | bool = False
 
 
 class Relaxation:
@@ -52,7 +62,9 @@ class Relaxation:
         for k, i in enumerate(self._kept):
             if relaxed.samples is not None and program.rows[i].cone.linear:
                 self._cuts[k] = relaxed.samples.rows[i]
-        self.proved = relaxed.dual.proved
+        self.proved, self._sizes = relaxed.dual.proved, np.zeros(len(self._integer))
+        if relaxed.primal.point is not None and math.isfinite(relaxed.upper):
+            self._sizes[: len(integer)] = np.abs(relaxed.primal.point.x)
         self.learn(relaxed)
 
     def learn(self, outcome: Outcome) -> None:
@@ -70,7 +82,7 @@ class Relaxation:
             # Without costs, the dual's slacks are minus the weighted sum of the rows, and its objective is
             # minus their right side.
             dual = editing.without_rhs(replace(program.dual, offset=0.0))
-            summed = dual.totals(Point(multipliers.x * program.integral_rows, measures))
+            summed = dual.totals(Point(multipliers.x[: len(program.rhs)] * program.integral_rows, measures))
             row = np.append(-summed.rows, 0.0 if outcome.dual.ray else 1.0)
             self._part = editing.with_constraints(self._part, row[None], [-summed.objective], equal=False)
             self.proved &= outcome.dual.proved
@@ -78,15 +90,22 @@ class Relaxation:
     def propose(self, lower: Array, upper: Array) -> Proposal:
         """The best assignment between these ends."""
         part = editing.with_bounds(self._part, np.flatnonzero(self._integer), lower, upper)
-        backend = self._context.settings.simplex_backend
+        backend = Relaxing(backends.create(self._context.settings.simplex_backend))
         finite = Discretization(part, backend, Samples(self._cuts, []), integer=self._integer)
-        answer = finite.master.solve(0.8 * self._context.control.seconds)
         if finite.scaling.lost:
             return Proposal("failed")
+        sizes = self._sizes / finite.scaling.units
+        sizes[finite.scaling.mixed] = 0.0
+        backend.sizes = np.append(0.0, sizes)  # A master's first column is idle.
+        answer = finite.master.solve(0.8 * self._context.control.seconds)
+        if answer.status == "interrupted":
+            self._context.control.interrupt()
+        status, bound = answer.status, answer.bound + part.offset
         if answer.x is None:
-            return Proposal(answer.status, bound=answer.bound + part.offset)
-        point = finite.point(answer)
-        return Proposal(answer.status, point.x[self._integer], part.value(point), answer.bound + part.offset)
+            return Proposal(status, bound=math.inf if status == "infeasible" else bound)
+        point, stepless = finite.point(answer), backend.stepless[1:][self._integer]
+        values = np.clip(point.x[self._integer], lower, upper)
+        return Proposal(status, values, part.value(point), bound, stepless & (lower < upper))
 
 
 def outer_approximation(task: Task, context: Context) -> Method:
@@ -105,7 +124,7 @@ def outer_approximation(task: Task, context: Context) -> Method:
             control.record(task.sign, now.lower, now.lower, now.upper)
             if control.limit:
                 break
-    return replace(tree.outcome, limit=tree.outcome.limit or control.limit)
+    return replace(tree.outcome, limit=control.limit or tree.outcome.limit)
 
 
 def _along_whole_ray(program: Program, integer: Array) -> Method:
@@ -141,7 +160,7 @@ class _Tree:
         self._best = Outcome(allowed=relaxed.allowed, samples=relaxed.samples)
         self._serials, everywhere = itertools.count(), np.full(integer.sum(), np.inf)
         self._open = [_Branch(relaxed.lower, next(self._serials), -everywhere, everywhere)]
-        self._closed_bound = math.inf
+        self._closed_bound, self._checked_bound, self._tol = math.inf, relaxed.lower, context.settings.tol
         self._solved: dict[bytes, Outcome] = {}
 
     @property
@@ -159,25 +178,33 @@ class _Tree:
         branch = self._open[0]
         lower, upper, single = branch.lower, branch.upper, (branch.lower == branch.upper).all()
         proposal = Proposal("optimal", lower) if single else self._relaxation.propose(lower, upper)
-        if (status := proposal.status) == "infeasible":
-            return self._close(math.inf)
+        status, stepless = proposal.status, proposal.stepless & (lower < upper)
         if proposal.values is None:
             trouble = f"the mixed-integer master is {status}; bound the integer variables, or rescale"
             limit = "the time limit was reached" if status == "limit" else None
-            return self._close(proposal.bound, Outcome(limit=limit, trouble=trouble))
-        values = proposal.values.round() + 0.0
+            cause = None if status == "infeasible" else Outcome(limit=limit, trouble=trouble)
+            return self._distrust() if self._beats(branch, proposal) else self._close(proposal.bound, cause)
+        exact, partly = proposal.values.copy(), None
+        if stepless.any():
+            partly = yield from self._fix_others(branch, stepless, exact)
+        values = exact.round() + 0.0
         repeated = values.tobytes() in self._solved
         if not repeated:
             self._learn(values, (yield Task(editing.with_fixed(self._program, self._integer, values))))
-        fixed = self._solved[values.tobytes()]
+        if self._beats(branch, proposal):
+            return self._distrust()
+        fixed = partly or self._solved[values.tobytes()]
         own = math.inf if fixed.refuted else fixed.lower
         # If the master, which has an assignment's cuts, still picks it at about its true value, then no
         # other is better, and that assignment's own bound, which is checked, holds for the whole branch.
         close = 10 * fixed.allowed
         agrees = abs(own - proposal.value) <= close and proposal.bound >= own - close
-        if single or (status == "optimal" and agrees and (repeated or own <= proposal.value)):
+        holds = status == "optimal" and agrees and (repeated or own <= proposal.value)
+        holds |= ((lower == upper) | stepless).all()
+        rounded = partly is None or own >= self._best.upper - self._best.allowed  # Rounding has cost nothing.
+        if holds and rounded:
             return self._close(own, fixed)
-        bound = max(branch.bound, proposal.bound - tols.INTEGER_BOUND * abs(proposal.bound))
+        bound = max(branch.bound, own if holds else proposal.bound - tols.INTEGER_BOUND * abs(proposal.bound))
         if not repeated:
             heapq.heapreplace(self._open, replace(branch, bound=bound))
         elif self._relaxation.on_grid:
@@ -186,13 +213,43 @@ class _Tree:
             trouble = fixed.trouble or "the mixed-integer master's tolerances keep the bracket open"
             self._close(bound, Outcome(trouble=trouble))
         else:
-            k = int(np.where(lower < upper, np.abs(proposal.values - values), -1.0).argmax())
+            splittable = (lower < upper) & ~stepless if rounded else stepless
+            k = int(np.where(splittable, np.abs(exact - values), -1.0).argmax())
             self._split(bound, k, values[k])
+
+    def _fix_others(self, branch: _Branch, stepless: Array, values: Array) -> Method:
+        """Solve with the stepless integers continuous and the others fixed. It writes theirs into `values`."""
+        places, others = np.flatnonzero(self._integer), self._integer.copy()
+        others[places[stepless]] = False
+        within = editing.with_bounds(self._program, places, branch.lower, branch.upper)
+        outcome = yield Task(editing.with_fixed(within, others, values[~stepless].round()))
+        self._take_cuts(outcome)
+        if outcome.primal.point is not None and not outcome.refuted:
+            values[stepless] = outcome.primal.point.x[self._integer[~others]]
+            values.clip(branch.lower, branch.upper, out=values)
+        return outcome
+
+    def _beats(self, branch: _Branch, proposal: Proposal) -> bool:
+        """Whether the best point lies in the branch, and plainly below what a master said of that."""
+        best = self._best
+        if best.primal.point is None:
+            return False
+        values, noise = best.primal.point.x[self._integer], tols.SIGNIFICANT * best.allowed / self._tol
+        inside = ((values >= branch.lower) & (values <= branch.upper)).all()
+        return bool(inside and max(branch.bound, proposal.bound) > best.upper + noise)
+
+    def _distrust(self) -> None:
+        """No bound of a master counts any longer, which leaves that of the relaxation."""
+        self._open, self._closed_bound = [], self._checked_bound
+        self._best = replace(self._best, trouble=_MISLED)
+
+    def _take_cuts(self, fixed: Outcome) -> None:
+        self._relaxation.learn(fixed)
+        self._proved &= fixed.dual.proved or not (fixed.refuted or math.isfinite(fixed.lower))
 
     def _learn(self, values: Array, fixed: Outcome) -> None:
         self._solved[values.tobytes()] = fixed
-        self._relaxation.learn(fixed)
-        self._proved &= fixed.dual.proved or not (fixed.refuted or math.isfinite(fixed.lower))
+        self._take_cuts(fixed)
         point, better = fixed.primal.point, fixed.upper < self._best.upper or self._best.primal.point is None
         if point is not None and not fixed.refuted and better:
             x = np.zeros(len(self._integer))

@@ -1,0 +1,33 @@
+"""Python sees Ctrl-C only between calls into a solver. So a call that may be long gets a thread of its own."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Generic, NamedTuple, TypeVar
+
+T = TypeVar("T")
+_STOPPING_SECONDS = 0.5
+_POLLING_SECONDS = 0.1  # On Windows a wait without a timeout cannot be interrupted.
+
+
+class Waited(NamedTuple, Generic[T]):
+    result: T | None
+    """None if the solver did not stop in time. It then ends in the background, and must not be used again."""
+    interrupted: bool
+
+
+def wait_for(work: Callable[[], T], stop: threading.Event, seconds: float) -> Waited[T]:
+    """Run `work`, which watches `stop`. That is set by Ctrl-C, or when the seconds are up."""
+    pool, interrupted, waited = ThreadPoolExecutor(1), False, 0.0
+    future = pool.submit(contextvars.copy_context().run, work)  # NumPy keeps its error settings there.
+    try:
+        pool.shutdown(wait=False)
+        while waited < seconds and not wait([future], min(_POLLING_SECONDS, seconds - waited)).done:
+            waited += _POLLING_SECONDS
+    except KeyboardInterrupt:
+        interrupted = True
+    finally:
+        if not future.done():
+            stop.set()
+    return Waited(future.result() if wait([future], _STOPPING_SECONDS).done else None, interrupted)
