@@ -106,7 +106,7 @@ class Region(_Composite):
         self, box: Domain, where: Callable[[Any], Any], *, maximizer: Callable[[Array], Array] | None = None
     ) -> None:
         super().__init__(box)
-        if not callable(where):
+        if not callable(where) or hasattr(where, "is_expression_type"):
             raise SipError("A Region's `where` must be a function, such as lambda u: [u[0] + u[1] <= 1].")
         self.dimension, self.scalar = box.dimension, box.scalar
         self._where: Callable[[Any], Any] | None = where
@@ -124,8 +124,16 @@ class Region(_Composite):
             bound._where, bound._symbols = None, symbols(self)
             if getattr(self._maximizer, "__self__", None) is self:  # a subclass' own method
                 bound._maximizer = getattr(bound, self._maximizer.__name__)
-            found = self._where(bound._symbols)
-            bound._relations = list(found) if hasattr(found, "__iter__") else [found]
+            try:
+                found = self._where(bound._symbols)
+                bound._relations = list(found) if hasattr(found, "__iter__") else [found]
+            except SipError:
+                raise
+            except Exception as error:
+                raise SipError(
+                    f"The `where` of {self!r} raised {error!r}. It gets one point, as symbols, and returns "
+                    "relations, such as lambda u: [u[0] + u[1] <= 1]."
+                ) from error
         return bound
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:

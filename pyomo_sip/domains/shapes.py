@@ -1,14 +1,13 @@
 """The basic domains."""
 
 import itertools
-import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array, reciprocal
+from pyomo_sip.arrays import EPS, Array, finite_or_zero, reciprocal
 from pyomo_sip.domains import precise, support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
 from pyomo_sip.domains.geometry import Piece
@@ -20,6 +19,15 @@ from pyomo_sip.functions import ONE, Form, Graph, Node, constant
 def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:
     terms = zip((*inputs, ONE), (*slopes.tolist(), float(offset)), strict=True)
     return {node: weight for node, weight in terms if weight}
+
+
+def _checked_box(domain: Domain, lower: Array, upper: Array) -> Piece:
+    if (finite_or_zero(upper / 2 - lower / 2) > np.finfo(float).max / 2).any():
+        raise SipError(
+            f"{domain!r} is too wide: the distance between its ends overflows. Use a Box or Interval with "
+            "None for an end that does not exist."
+        )
+    return box_piece(lower, upper)
 
 
 def _box_around(domain: Domain, center: Array, reach: Array) -> tuple[Array, Array]:
@@ -52,12 +60,7 @@ class Box(Domain):
                 raise SipError(
                     f"{self!r} is empty: no number lies from {lo:g} to {hi:g}. Put the lower end first."
                 )
-            if math.isfinite(lo) and math.isfinite(hi) and hi / 2 - lo / 2 > tols.HUGE / 2:
-                raise SipError(
-                    f"{self!r} is too wide: the distance from {lo:g} to {hi:g} overflows. Use None for an "
-                    "end that does not exist."
-                )
-        return [box_piece(lower, upper)]
+        return [_checked_box(self, lower, upper)]
 
 
 class Interval(Box):
@@ -91,7 +94,7 @@ class Ball(Domain):
         if radius < 0:
             raise SipError(f"{self!r} is empty: its radius {radius:g} is negative.")
         if self.norm == np.inf or radius == 0 or self.dimension == 1:
-            return [box_piece(center - radius, center + radius)]
+            return [_checked_box(self, center - radius, center + radius)]
         lower, upper = _box_around(self, center, np.full(self.dimension, radius))
         graph, inputs = Graph(), coordinates(self.dimension)
         offsets = [graph.add(({u: 1.0}, constant(-c))) for u, c in zip(inputs, center.tolist(), strict=True)]
@@ -188,7 +191,7 @@ class Polytope(Domain):
         slanted = np.count_nonzero(matrix, axis=1) > 1  # The box stands for the other rows.
         faces = tuple(_affine(inputs, a, -b) for a, b in zip(matrix[slanted], bounds[slanted], strict=True))
         if not faces:
-            return [box_piece(lower, upper)]
+            return [_checked_box(self, lower, upper)]
         exact = known[1].farthest if np.isfinite(upper - lower).all() else None
         return [Piece(lower, upper, inputs, faces, (False,) * len(faces), exact, True)]
 

@@ -54,7 +54,13 @@ def of_product(parts: Sequence[tuple[int, Callable[[Array], Array]]], directions
 
 def of_user(maximizer: Callable[[Array], Array], directions: Array) -> Array:
     nonzero = np.where(directions.any(1, keepdims=True), directions, 1.0)
-    found = np.asarray(maximizer(nonzero), dtype=np.float64)
+    try:
+        found = np.asarray(maximizer(nonzero), dtype=np.float64)
+    except Exception as error:
+        raise SipError(
+            f"A Region's maximizer raised {error!r} on directions of shape {directions.shape}. It must "
+            "return a point for each."
+        ) from error
     if found.shape != directions.shape or not np.isfinite(found).all():
         raise SipError(
             "A Region's maximizer must return finite points of the directions' shape "

@@ -79,7 +79,7 @@ class Control:
         return f"the limit of {self.max_rounds} rounds was reached" if spent else None
 
     def expire(self) -> None:
-        """A back end says that the time is up."""
+        """The time is up for a back end, or too short for a further round."""
         self._rounds_deadline = -math.inf
 
     def interrupt(self) -> None:

@@ -39,7 +39,7 @@ class BlackBox:
         count = arguments.shape[1]
         if count == 0:
             return np.zeros((self.size, 0))
-        result = evaluate(self.function, self.widths, self.tensors, arguments)
+        result = self._called(self.function, f"Function '{self.name}'", arguments)
         if result.shape != (count, self.size) and not (self.size == 1 and result.shape == (count,)):
             raise SipError(
                 f"Function '{self.name}' returned shape {result.shape} for {count} points. It must be "
@@ -47,11 +47,35 @@ class BlackBox:
             )
         return result.reshape(count, self.size).T
 
+    def _called(self, function: Callable[..., Any], subject: str, arguments: Array) -> Array:
+        """Its result, or an error that names a point at which it fails."""
+        try:
+            return evaluate(function, self.widths, self.tensors, arguments)
+        except SipError:
+            raise
+        except Exception as error:
+            cause = error
+        where = f"on a batch of {arguments.shape[1]} points"
+        parts = np.array_split(arguments, min(arguments.shape[1], 2), axis=1)
+        while parts:  # Bisection, for as long as one half fails too.
+            part = parts.pop(0)
+            try:
+                evaluate(function, self.widths, self.tensors, part)
+            except Exception as error:
+                if part.shape[1] == 1:
+                    shown = [f"{value:.10g}" for value in part[:6, 0]] + ["..."] * (len(part) > 6)
+                    cause, where = error, f"at ({', '.join(shown)})"
+                parts = np.array_split(part, 2, axis=1) if part.shape[1] > 1 else []
+        raise SipError(
+            f"{subject} raised {cause!r} {where}. It must work on the whole domain, its edges included; "
+            "correct it, or shrink the domain."
+        ) from cause
+
     def pullback(self, arguments: Array, weights: Array) -> Array:
         """The gradient (m, N) of weights . values, point by point."""
         count = arguments.shape[1]
         if self.jacobian is not None:
-            slopes = evaluate(self.jacobian, self.widths, self.tensors, arguments)
+            slopes = self._called(self.jacobian, f"The jacobian of Function '{self.name}'", arguments)
             if slopes.size != count * self.size * len(arguments):
                 raise SipError(
                     f"The jacobian of Function '{self.name}' returned shape {slopes.shape}. It must "

@@ -34,18 +34,32 @@ Inputs = tuple[Node, ...]
 _Cell = tuple[int, int, Form]  # a row of a table, an entry of the cone, and the function there
 
 
-def compile_model(model: Any) -> Compiled:
+def compile_model(model: Any, deadline: float = math.inf) -> Compiled:
+    """A domain that takes until after the `deadline` to read raises a TimeoutError."""
     if not isinstance(model, BlockData):
         raise SipError(f"Expected a Pyomo model or block, not {type(model).__name__}.")
     if not model.parent_component().is_constructed():
         raise SipError(f"The model '{model.name}' is abstract. Solve the result of its create_instance().")
     with PauseGC():  # Nothing made here is garbage, and a collection would walk the whole model.
-        return _Compiler(model).compile()
+        return _Compiler(model, deadline).compile()
+
+
+def unread(model: Any) -> Compiled:
+    """Stands for a model that there was no time to compile: it has nothing but the objective's sense."""
+    objective = next(model.component_data_objects(pyo.Objective, active=True), None)
+    nothing, marks = np.zeros(0), np.zeros(0, bool)
+    program = Program(nothing, 0.0, np.zeros((0, 0)), nothing, marks, marks)
+    return Compiled(model, program, _sense(objective), objective, [], marks, [], {}, [], [])
+
+
+def _sense(objective: Any) -> float:
+    return -1.0 if objective is not None and not objective.is_minimizing() else 1.0
 
 
 class _Compiler:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, deadline: float) -> None:
         self.model, self.translator, self.reader = model, Translator(), ModelReader()
+        self.reader.deadline = deadline
         self.entries: tuple[list[int], list[int], list[float]] = [], [], []
         self.rhs: list[float] = []
         self.equal: list[bool] = []
@@ -68,8 +82,8 @@ class _Compiler:
                 f"The objectives '{objectives[0].name}' and '{objectives[1].name}' are both active. "
                 "Deactivate one."
             )
-        objective = objectives[0] if objectives else None
-        self.sense = -1.0 if objective is not None and not objective.is_minimizing() else 1.0
+        objective = self.objective = objectives[0] if objectives else None
+        self.sense = _sense(objective)
         costs: dict[Any, float] = {}
         if objective is not None:
             with translating("objective", objective):
@@ -93,6 +107,14 @@ class _Compiler:
 
     @staticmethod
     def _collect(component: Any, found: dict[Any, list[Any]]) -> None:
+        if component.ctype.__module__.startswith("pyomo.dae"):
+            # Discretisation turns derivatives into variables and integrals into expressions.
+            if "scheme" not in getattr(component, "get_discretization_info", dict)():
+                raise SipError(
+                    f"The {component.ctype.__name__} '{component.name}' is not discretised. Apply "
+                    "TransformationFactory('dae.finite_difference') or 'dae.collocation' first."
+                )
+            return
         members = component.values() if hasattr(component, "values") else [component]
         active = [data for data in members if getattr(data, "active", True)]
         if component.ctype in found:
@@ -106,7 +128,7 @@ class _Compiler:
 
     def _sides(self, constraint: Any) -> Iterator[tuple[Linear, bool, Source]]:
         """Each slack that must be >= 0, or == 0. Signs follow Pyomo's choice of body."""
-        relation, linear, sense = constraint.expr, self.translator.linear, self.sense
+        linear, sense = self.translator.linear, self.sense
 
         def minus(a: Any, b: Any) -> Linear:
             return self.translator.add([linear(a), times(linear(b), -1.0)])
@@ -116,7 +138,10 @@ class _Compiler:
                 return end is None
             return number(self.translator.function(end)) == infinity
 
-        if isinstance(relation, RangedExpression):
+        relation = getattr(constraint, "expr", None)
+        if relation is None:  # The rows of a MatrixConstraint have no expression.
+            lower, body, upper = constraint.lower, constraint.body, constraint.upper
+        elif isinstance(relation, RangedExpression):
             lower, body, upper = relation.args
         else:
             left, right = relation.args
@@ -298,7 +323,22 @@ class _Compiler:
         users = [self.finite[row].component.name for row in support[:4]]
         where = f" (in {', '.join(map(repr, users))}{', ...' * (len(support) > 4)})" if users else ""
         name, rows = f"measure '{measure.name}'{where}", np.array(support, np.intp)
-        return Family(name, _variable(parent.indices), geometry, parent.cone, basis, rows, table)
+        variable, owners = _variable(parent.indices), self._owners(j, measure)
+        return Family(name, variable, geometry, parent.cone, basis, rows, table, owners)
+
+    def _owners(self, j: int, measure: Any) -> dict[Node | None, str]:
+        """For each function in the measure's integrands, the first component that holds it."""
+        owners: dict[Node | None, str] = {}
+        for row, forms in self.integrands.get(j, {}).items():
+            if new := {function for form in forms.values() for function in form} - owners.keys() - {ONE}:
+                user = self.objective if row == _COST else self.finite[row].component
+                kind = "objective" if row == _COST else "constraint"
+                owners |= dict.fromkeys(new, f"measure '{measure.name}' in {kind} '{user.name}'")
+        if coupled := list(dict.fromkeys(self.rows[i].name for i, column in self.kernels if column == j)):
+            owners[ONE] = (
+                f"measure '{measure.name}' in {' or '.join(coupled[:4])}{' or ...' * (len(coupled) > 4)}"
+            )
+        return owners
 
     def _caps(self) -> dict[int, float]:
         caps = {}

@@ -17,7 +17,7 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context, Control, Log, Oracle, Settings
 from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.compiler import compile_model, unread
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
 from pyomo_sip.program import Outcome, Program, Task
@@ -25,6 +25,7 @@ from pyomo_sip.solver import pipeline
 
 _METHODS = ("exchange", "cutting_plane", "grid")
 _ROUND = "{:5d} {:22.14g} {:10.2e} {:22.14g} {:22.14g}"
+_READING_SECONDS = 1.0  # Past the time limit, so that even a limit of 0 finds a small model's faults.
 
 
 def solve(
@@ -68,13 +69,19 @@ def solve(
         raise SipError(f"`backend` must be the name of a solver, such as 'highs', not {backend!r}.")
     if executor is not None and not hasattr(executor, "submit"):
         raise SipError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
-    compiled = compile_model(model)
+    streams = _streams(tee)
+    try:
+        compiled = compile_model(model, start + seconds + _READING_SECONDS)
+    except (TimeoutError, KeyboardInterrupt) as cause:
+        limit = (
+            "the time limit was reached" if isinstance(cause, TimeoutError) else "the solve was interrupted"
+        )
+        nothing = Outcome(limit=f"{limit} while the model was being read")
+        return _result(unread(model), nothing, Context(Settings(), Control(0.0)), start)
     if backend == "auto":
         backend = default_backend(compiled.program)
     elif backend not in ("highs", "clarabel"):
         backends.create(backend)
-    tee = sys.stdout if tee is True else tee
-    streams: list[Any] = list(tee) if isinstance(tee, Sequence) else [tee] if tee else []
     settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
     seconds -= time.perf_counter() - start
     context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
@@ -102,6 +109,17 @@ def check_options(tol: float, prove: Any, time_limit: float | None) -> float:
 
 def default_backend(program: Program) -> str:
     return "highs" if all(family.cone.linear for family in program.rows + program.columns) else "clarabel"
+
+
+def _streams(tee: Any) -> list[Any]:
+    given = [sys.stdout] if isinstance(tee, (int, np.bool_)) and tee else tee or []
+    streams = list(given) if isinstance(given, Sequence) else [given]
+    if not all(hasattr(stream, "write") for stream in streams):
+        raise SipError(
+            f"`tee` must be True, False, an open stream or a list of streams, not {tee!r}. For a file, pass "
+            "open(path, 'w')."
+        )
+    return streams
 
 
 def _printer(streams: list[Any]) -> Log:

@@ -15,6 +15,7 @@ from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.dualizing import require_dual
 from pyomo_sip.interface.solving import check_options, default_backend
 from pyomo_sip.interface.violations import Violation, Violations
+from pyomo_sip.outer.density import stands_for
 from pyomo_sip.program import Point
 
 
@@ -76,7 +77,8 @@ def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:
         for k in np.argsort(slacks)[:1]:
             found.append(Violation(measure, float(slacks[k]), measure.atoms.points[k]))
         if j in compiled.caps and len(sample):
-            highest = np.inf if measure.density is None else float(measure.density.values.max())
+            spread = measure.density is not None and stands_for(sample, measure.density, family)
+            highest = float(measure.density.values.max()) if spread else np.inf
             found.append(Violation(measure, compiled.caps[j] - highest))
     return found
 

@@ -20,9 +20,10 @@ def _keys(compiled: Compiled) -> tuple[list[tuple[int, str]], list[tuple[int, st
 
 
 def remember(compiled: Compiled, outcome: Outcome) -> None:
-    found = _contacts[compiled.model] = {}
+    found: dict[tuple[int, str], Sample] = {}
     for keys, point in zip(_keys(compiled), (outcome.dual.point, outcome.primal.point), strict=True):
         found.update(zip(keys, point.measures, strict=True) if point else ())
+    _contacts[compiled.model] = found
 
 
 def recall(compiled: Compiled) -> Samples | None:

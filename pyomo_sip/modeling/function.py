@@ -1,5 +1,6 @@
 """Functions of indices that Pyomo's expressions cannot spell: black boxes, and orthogonal polynomials."""
 
+import numbers
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -144,7 +145,13 @@ def _polynomials(kind: str, t: Any, degree: int, interval: tuple[Any, Any] | Non
             )
         hull = float(ends.min()), float(ends.max())
         interval = tuple(index.domain.sides[k]) if isinstance(index.domain, Box) else hull
-    lo, hi = interval or (-1, 1)
+    what = f"The `interval` of sip.{kind}"
+    ends = held((-1, 1) if interval is None else interval, what, 1)
+    known = all(isinstance(end, numbers.Real) for end in ends)
+    pair = len(ends) == 2 and all(isinstance(end, numbers.Real) or hasattr(end, "is_fixed") for end in ends)
+    if not pair or (known and not 0 < abs(ends[1] - ends[0]) < np.inf):
+        raise SipError(f"{what} must be a pair of different, finite numbers, not {interval!r}.")
+    lo, hi = ends
     arguments, function = ((2 * t - (lo + hi)) / (hi - lo),), Polynomials(kind, int(degree))
     return [1, *(Output(arguments, (function, k)) for k in range(1, degree + 1))]
 

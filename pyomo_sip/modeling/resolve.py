@@ -43,7 +43,8 @@ class ModelReader(Reader):
             equal = isinstance(relation, relational.EqualityExpression)
             if not equal and not isinstance(relation, _INEQUALITIES):
                 raise UnsupportedError(
-                    f"has the condition {relation!r}. Each must be a Pyomo <=, >= or == on the point."
+                    f"has a `where` that returned '{relation}'. It must return relations on the point, made "
+                    "with <=, >= or ==, such as [u[0] + u[1] <= 1]."
                 )
             if np.any(getattr(relation, "strict", False)):
                 raise UnsupportedError(

@@ -8,6 +8,7 @@ cells that add most are split. The integrals are numerical, so such a bracket is
 
 import itertools
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, matrix, transposed, widen
 from pyomo_sip.domains.sampling import axis, mesh
 from pyomo_sip.errors import SipError
@@ -147,6 +149,13 @@ class Cells:
         return Sample(nodes, np.outer(masses, weights).reshape(-1, 1)).pooled()
 
 
+def stands_for(atoms: Sample, density: Density, family: Family) -> bool:
+    """Whether the atoms are the density's quadrature, as a solve leaves them, and so no point masses."""
+    cells = Cells(family, 1.0, density.lower, density.upper)
+    difference = (atoms + cells.atoms(density.values * cells.room).times(-1.0)).pooled()
+    return bool(difference.sizes.sum() <= tols.SIGNIFICANT * atoms.sizes.sum())
+
+
 def _with_means(family: Family, kernel: Kernel, cells: Cells, first: int) -> Family:
     """The family with the kernel's mean over each cell as the coefficient of a variable, from `first` on."""
     size, count, inputs = family.cone.size, len(cells), family.basis.inputs
@@ -185,20 +194,27 @@ def refine_cells(task: Task, context: Context) -> Method:
     count, most = (36, MAX_COUPLED_CELLS) if coupled else (256, MAX_CELLS)
     cells = {j: Cells.tiling(program.columns[j], cap, count) for j, cap in task.caps.items()}
     best: Outcome | None = None
-    for _ in range(_MAX_REFINEMENTS + 1):
-        on_cells = yield Task(_on_cells(program, cells), may_split=True)
-        outcome, errors = _map_back(program, cells, on_cells)
-        control.record(task.sign, outcome.upper, outcome.lower, outcome.upper)
-        if outcome.closed or outcome.refuted or outcome.primal.ray:
-            return outcome
-        best = outcome if best is None or not outcome.gap > best.gap else best
-        total = sum(error.sum() for error in errors)
-        if not total > 0.1 * outcome.allowed and not control.limit:
-            return best  # The cells are not what keeps the bracket open.
-        least = 0.2 * total / max(sum(map(np.count_nonzero, errors)), 1)
-        cells = {j: cells[j].split(error > least) for j, error in zip(cells, errors, strict=False)}
-        if control.limit or sum(map(len, cells.values())) > most:
-            break
+    with control.interruptible():
+        for _ in range(_MAX_REFINEMENTS + 1):
+            started, before = time.perf_counter(), sum(map(len, cells.values()))
+            on_cells = yield Task(_on_cells(program, cells), may_split=True, executor=task.executor)
+            if control.interrupted and best is not None:
+                break
+            outcome, errors = _map_back(program, cells, on_cells)
+            control.record(task.sign, outcome.upper, outcome.lower, outcome.upper)
+            if outcome.closed or outcome.refuted or outcome.primal.ray:
+                return outcome
+            best = outcome if best is None or not outcome.gap > best.gap else best
+            total = sum(error.sum() for error in errors)
+            if not total > 0.1 * outcome.allowed and not control.limit:
+                return best  # The cells are not what keeps the bracket open.
+            least = 0.2 * total / max(sum(map(np.count_nonzero, errors)), 1)
+            cells = {j: cells[j].split(error > least) for j, error in zip(cells, errors, strict=False)}
+            count = sum(map(len, cells.values()))
+            if (time.perf_counter() - started) * count / before > control.seconds:
+                control.expire()  # The integrals over so many cells could not be finished in time.
+            if control.limit or count > most:
+                break
     limit = control.limit or "a capped density needs too many cells; raise tol"
     return replace(best or Outcome(), limit=limit)
 

@@ -18,11 +18,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, transposed
 from pyomo_sip.cones import Cone
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions import SUM_ERROR, Basis, Field, Term
+from pyomo_sip.functions import ONE, SUM_ERROR, Basis, Field, Node, Term
 from pyomo_sip.program.points import Point, Sample
 
 _NO_POINT, _ONE = np.zeros((1, 0)), np.ones(1)
@@ -33,7 +34,8 @@ class Family:
     """The rows F(t) = [x[support], 1] @ coefficients @ basis(t), one for each t, that must lie in a cone.
 
     `coefficients` has shape (len(support) + 1, cone.size * len(basis)), the basis varying fastest.
-    `name` and `variable` are for messages, such as "constraint 'above'" and "t".
+    `name` and `variable` are for messages, such as "constraint 'above'" and "t". A measure's functions come
+    from many components, so `owners` has such a name for each, and under `ONE` that for its kernels.
     """
 
     name: str
@@ -43,6 +45,7 @@ class Family:
     basis: Basis
     support: Array
     coefficients: Matrix
+    owners: Mapping[Node | None, str] | None = None
 
     @property
     def empty(self) -> Sample:
@@ -79,8 +82,15 @@ class Family:
             raise self.not_finite(points[bad.argmax()])
 
     def not_finite(self, point: Array) -> SipError:
+        name = self.name
+        if self.owners:
+            with np.errstate(all="ignore"):
+                sizes = np.nan_to_num(np.abs(self.basis.values(point[None])[:, 0]), nan=np.inf, posinf=np.inf)
+            in_kernel = ONE in self.owners and sizes.max() < tols.POLE
+            worst = ONE if in_kernel or len(sizes) == 1 else self.basis.functions[1 + sizes[1:].argmax()]
+            name = self.owners.get(worst, name)
         return SipError(
-            f"A coefficient of {self.name} is not finite{self.place(point)}: it overflows, has a pole or is "
+            f"A coefficient of {name} is not finite{self.place(point)}: it overflows, has a pole or is "
             "undefined there. Shrink the domain, rescale, or give the limit with Expr_if."
         )
 

@@ -1,35 +1,65 @@
 """Solves independent tasks one after another, or side by side on an executor."""
 
+import contextlib
 import pickle
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import replace
+from typing import NamedTuple
 
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context, Control, Settings
+from pyomo_sip.exchange.context import Interruption
 from pyomo_sip.program import Outcome, Task
 
 Solve = Callable[[Task, Context], Outcome]
+_POLLING_SECONDS, _LATE_SECONDS = 0.1, 0.5
+
+
+class _Solved(NamedTuple):
+    outcome: Outcome
+    rounds: int
 
 
 def solve_each(
     solve: Solve, tasks: Sequence[Task], context: Context, executor: Executor | None
 ) -> list[Outcome]:
     """Each task may take all the rounds that are allowed, and the longest one counts."""
-    control, solved = context.control, []
-    options = context.settings, control.max_rounds, time.time() + control.seconds
-    futures = [] if executor is None else [executor.submit(_elsewhere, solve, t, *options) for t in tasks]
+    control = context.control
+    if executor is None:
+        solved = [_here(solve, task, context) for task in tasks]
+    else:
+        solved = _side_by_side(solve, tasks, context, executor)
+    control.rounds = max((found.rounds for found in solved if found), default=0)
+    return [found.outcome if found else Outcome(limit=control.limit) for found in solved]
+
+
+def _here(solve: Solve, task: Task, context: Context) -> _Solved | None:
+    control = context.control
+    if control.interrupted or control.seconds <= 0:
+        return None
+    control.rounds = 0  # Each task also gets its own scans, which are freed when it is done.
+    return _Solved(solve(task, replace(context, searchers={})), control.rounds)
+
+
+def _elsewhere(
+    solve: Solve, task: Task, settings: Settings, rounds: int | None, deadline: float, shared: Interruption
+) -> _Solved | None:
+    """Threads see Ctrl-C through `shared`. Processes get it from the terminal."""
+    return _here(solve, task, Context(settings, Control(deadline - time.time(), rounds, None, shared)))
+
+
+def _side_by_side(
+    solve: Solve, tasks: Sequence[Task], context: Context, executor: Executor
+) -> list[_Solved | None]:
+    control = context.control
+    options = context.settings, control.max_rounds, time.time() + control.seconds, control.interruption
+    futures = [executor.submit(_elsewhere, solve, task, *options) for task in tasks]
     try:
-        with control.interruptible():
-            for k, task in enumerate(tasks):
-                if futures:
-                    solved.append(futures[k].result())
-                elif not control.interrupted and control.seconds > 0:
-                    control.rounds = 0  # Each task also gets its own scans, which are freed when it is done.
-                    solved.append((solve(task, replace(context, searchers={})), control.rounds))
+        return [_awaited(future, control) for future in futures]
     except (pickle.PicklingError, AttributeError, TypeError) as error:
-        if not futures or "pickle" not in str(error).lower():
+        if "pickle" not in str(error).lower():
             raise
         raise SipError(
             f"A block could not be sent to the executor: {error}. The callable of each Function must be "
@@ -38,12 +68,13 @@ def solve_each(
     finally:
         for future in futures:
             future.cancel()
-    control.rounds = max((rounds for _, rounds in solved), default=0)
-    return [outcome for outcome, _ in solved] + [Outcome(limit=control.limit)] * (len(tasks) - len(solved))
 
 
-def _elsewhere(
-    solve: Solve, task: Task, settings: Settings, max_rounds: int | None, deadline: float
-) -> tuple[Outcome, int]:
-    control = Control(deadline - time.time(), max_rounds)
-    return solve(task, Context(settings, control)), control.rounds
+def _awaited(future: Future[_Solved | None], control: Control) -> _Solved | None:
+    """None if the executor has not answered shortly after the time limit, or after Ctrl-C."""
+    while not future.done() and control.seconds > -_LATE_SECONDS:
+        with control.interruptible(), contextlib.suppress(TimeoutError):
+            future.result(_POLLING_SECONDS)
+    with control.interruptible():
+        return future.result() if future.done() else None
+    return None
