@@ -10,7 +10,18 @@ import numpy as np
 from scipy.sparse.linalg import lsqr
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, finite_or_zero, largest, matrix, scaled, stack, transposed, widen
+from pyomo_sip.arrays import (
+    Array,
+    Matrix,
+    entries,
+    finite_or_zero,
+    largest,
+    matrix,
+    scaled,
+    stack,
+    transposed,
+    widen,
+)
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Family, Point, Program, Sample, Totals
@@ -75,6 +86,8 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
             worst = residuals(program, trial).values
             if count >= 3 and not (move_atoms and np.any((worst < 0.5 * before) & (worst > 0))):
                 break
+    if met(program, trial := _taken_up(program, point)):
+        return trial
     # Contact at a round number, such as 0, is often forced, and then nothing but that number will do.
     for digits in (12, 7, 4) if program.columns and move_atoms is None else ():
         trial = rounded(program, point, digits)
@@ -82,6 +95,23 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
             if met(program, trial := _correct(program, trial, False)):
                 return trial
     return None
+
+
+def _taken_up(program: Program, point: Point) -> Point:
+    """What a row lacks is made up by a variable that stands in no other, such as a bound's multiplier.
+
+    A back end leaves that at 0 where the cost that it must match is below its tolerances.
+    """
+    (row, column, value), x = entries(program.matrix), point.x.copy()
+    alone = np.bincount(column, minlength=len(x)) == 1
+    for family in program.rows:
+        alone[family.support] = False
+    slacks = program.totals(point).rows
+    steps = -np.where(program.equal, slacks, np.minimum(slacks, 0.0))[row] / value
+    usable = np.flatnonzero(alone[column] & (steps > 0))
+    chosen = usable[np.unique(row[usable], return_index=True)[1]]
+    x[column[chosen]] += steps[chosen]
+    return Point(x, point.measures)
 
 
 def rounded(program: Program, point: Point, digits: int) -> Point:
