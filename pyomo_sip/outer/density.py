@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, matrix, transposed, widen
+from pyomo_sip.arrays import EPS, Array, dense, matrix, scaled, stack, transposed, widen
 from pyomo_sip.domains.sampling import axis, mesh
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context
@@ -31,6 +31,7 @@ MAX_COUPLED_CELLS = 400
 _MAX_REFINEMENTS = 100
 MAX_DIMENSION = 3
 _BATCH = 2_000_000
+_ROUNDING = "the terms of a capped density's integrands cancel, and their rounding exceeds tol. Shift the index, or raise tol"
 
 
 @cache
@@ -44,10 +45,14 @@ def _rule(d: int, fine: bool) -> tuple[Array, Array]:
 
 
 class CellErrors(NamedTuple):
-    """By how much each cell may lower the bound of some multipliers, and the quadrature's part in that."""
+    """By how much each cell may lower the bound of some multipliers, and the quadrature's part in that.
+
+    `rounding` is that of all the integrals, which smaller cells would not reduce.
+    """
 
     total: Array
     quadrature: Array
+    rounding: float
 
 
 @dataclass(frozen=True)
@@ -125,12 +130,13 @@ class Cells:
 
     def errors(self, reduced_cost: Field, masses: Array | None) -> CellErrors:
         (nodes, weights), (coarse, coarse_weights) = self._quadrature(), self._quadrature(fine=False)
-        values = reduced_cost.values(nodes).reshape(len(self), -1)
+        values, sizes = (part.reshape(len(self), -1) for part in reduced_cost.with_sizes(nodes))
         error = np.abs(values @ weights - reduced_cost.values(coarse).reshape(len(self), -1) @ coarse_weights)
         low, high = values.min(1), values.max(1)
         # Between its nodes, the reduced cost may dip a little below them.
-        error *= self.room * ((low < 0.05 * (high - low)) | (False if masses is None else masses > 0))
-        return CellErrors(self.room * np.maximum(np.minimum(high, -low), 0.0) + error, error)
+        used = self.room * ((low < 0.05 * (high - low)) | (False if masses is None else masses > 0))
+        error, rounding = error * used, 0.5 * EPS * float(used @ sizes @ weights)
+        return CellErrors(self.room * np.maximum(np.minimum(high, -low), 0.0) + error, error, rounding)
 
     def split(self, chosen: Array) -> "Cells":
         d = self.lower.shape[1]
@@ -188,8 +194,32 @@ def _on_cells(program: Program, cells: Mapping[int, Cells]) -> Program:
     return editing.with_bounds(rest, masses, np.full(len(room), -np.inf), room)
 
 
+def _without_repeats(program: Program) -> Program:
+    """The program with 0 = 0 for each equation on integrals that is a multiple of another, but for rounding.
+
+    On cells, what is left of the terms that cancel in the two would make them contradict each other.
+    """
+    rows = np.flatnonzero(program.equal & program.integral_rows)
+    if len(rows) < 2:
+        return program
+    parts = [widen(dense(f.coefficients[:-1]).T, f.support, len(program.rhs)).T for f in program.columns]
+    table = dense(stack([program.matrix, *parts, program.rhs[:, None]], axis=1)[rows])
+    table = table[:, table.any(0)]
+    kept = np.ones(len(program.rhs))
+    for k, row in enumerate(table if table.size else ()):
+        pivot = np.abs(row).argmax()
+        multiples = np.outer(table[:k, pivot] / row[pivot], row)
+        same = (np.abs(multiples - table[:k]) <= tols.ROUNDING * np.abs(multiples)).all(1)
+        kept[rows[k]] = not (same & multiples.any(1)).any()
+    columns = tuple(
+        replace(f, coefficients=scaled(f.coefficients, np.append(kept[f.support], 1.0)))
+        for f in program.columns
+    )
+    return replace(program, matrix=scaled(program.matrix, kept), rhs=program.rhs * kept, columns=columns)
+
+
 def refine_cells(task: Task, context: Context) -> Method:
-    program, control = task.program, context.control
+    program, control = _without_repeats(task.program), context.control
     coupled = any(j in task.caps and program.rows[i].geometry.dimension for i, j in program.kernels)
     count, most = (36, MAX_COUPLED_CELLS) if coupled else (256, MAX_CELLS)
     cells = {j: Cells.tiling(program.columns[j], cap, count) for j, cap in task.caps.items()}
@@ -206,8 +236,9 @@ def refine_cells(task: Task, context: Context) -> Method:
                 return outcome
             best = outcome if best is None or not outcome.gap > best.gap else best
             total = sum(error.sum() for error in errors)
-            if not total > 0.1 * outcome.allowed and not control.limit:
-                return best  # The cells are not what keeps the bracket open.
+            promising = total > 0.1 * outcome.allowed or outcome.gap - total < outcome.allowed
+            if not promising and not control.limit:  # The cells are not what keeps the bracket open.
+                return replace(best, trouble=best.trouble or _ROUNDING)
             least = 0.2 * total / max(sum(map(np.count_nonzero, errors)), 1)
             cells = {j: cells[j].split(error > least) for j, error in zip(cells, errors, strict=False)}
             count = sum(map(len, cells.values()))
@@ -240,9 +271,10 @@ def _map_back(program: Program, cells: Mapping[int, Cells], found: Outcome) -> t
     multipliers = Point(multipliers.x[: len(program.rhs)], multipliers.measures)
     dual = editing.without_rhs(program.dual) if found.dual.ray else program.dual
     errors = [part.errors(dual.field(j, multipliers), masses.get(j)) for j, part in cells.items()]
-    totals, gap = [error.total for error in errors], sum(error.total.sum() for error in errors)
+    totals, rounding = [error.total for error in errors], sum(error.rounding for error in errors)
+    gap = sum(total.sum() for total in totals) + rounding
     if found.dual.ray is not None:  # The ray gains about 1, and stands if the cells cannot explain that.
         refuting = Bound(ray=multipliers if gap < 0.25 else None)
         return Outcome(dual=refuting, trouble="no density on cells is feasible"), totals
-    primal = replace(primal, value=primal.value + sum(error.quadrature.sum() for error in errors))
+    primal = replace(primal, value=primal.value + sum(error.quadrature.sum() for error in errors) + rounding)
     return replace(found, primal=primal, dual=Bound(found.dual.value + gap, multipliers)), totals
