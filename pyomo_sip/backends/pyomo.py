@@ -1,11 +1,14 @@
 """Any installed Pyomo solver as the master."""
 
+import contextlib
 import copy
 import logging
 import math
+import signal
 import subprocess
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -30,8 +33,34 @@ _STATUSES: dict[Any, Any] = {
     _Condition.maxTimeLimit: "limit",
     _Condition.feasible: "limit",
 }
+_HANDOVER = 2.0
+"""Building a model and handing it over, which nothing can stop, take this many times as long as building."""
 _ONE_AT_A_TIME = threading.RLock()
 """Pyomo's solvers redirect the process's logs and standard output, and restore what they found there."""
+
+
+@contextlib.contextmanager
+def _passing_on_ctrl_c() -> Iterator[None]:
+    """Some solvers catch Ctrl-C and report a failure. It is raised again here, once they have returned."""
+    handler, caught = signal.getsignal(signal.SIGINT), list[KeyboardInterrupt]()
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+
+    def noting(number: int, frame: Any) -> None:
+        try:
+            handler(number, frame)
+        except KeyboardInterrupt as interrupt:
+            caught.append(interrupt)
+            raise
+
+    try:
+        signal.signal(signal.SIGINT, noting)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            raise caught[0]
 
 
 class PyomoSolver(Stored):
@@ -49,7 +78,12 @@ class PyomoSolver(Stored):
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
         deadline = time.monotonic() + seconds
-        answer = self._run(self, deadline, integer)
+        try:
+            answer = self._run(self, deadline, integer)
+        except KeyboardInterrupt:
+            if integer is None:
+                raise
+            return Answer("interrupted")
         if answer.x is None or answer.y is None:
             return answer
         if integer is not None:
@@ -71,7 +105,7 @@ class PyomoSolver(Stored):
 
     def _run(self, lp: Stored, deadline: float, integer: Array | None = None) -> Answer:
         """The multipliers that the solver does not report are NaN."""
-        model = pyo.ConcreteModel()
+        model, start = pyo.ConcreteModel(), time.monotonic()
         model.x = pyo.Var(range(len(lp.cost)), bounds=lambda _, j: (lp.lower[j], lp.upper[j]))
         model.one = pyo.Var(bounds=(1, 1))  # keeps empty rows and an empty objective in the file
         for j in () if integer is None else np.flatnonzero(integer).tolist():
@@ -82,12 +116,14 @@ class PyomoSolver(Stored):
             terms = [a * model.x[j] for j, a in pairs if abs(a) > tols.NEGLIGIBLE]
             return LinearExpression(terms) if terms else model.one - 1
 
-        def row(_: Any, i: int) -> Any:
-            part, rhs = slice(lp.matrix.indptr[i], lp.matrix.indptr[i + 1]), float(lp.rhs[i])
-            return rhs, linear(lp.matrix.indices[part], lp.matrix.data[part]), rhs if lp.equal[i] else None
-
         model.cost = pyo.Objective(expr=linear(np.arange(len(lp.cost)), lp.cost))
-        model.rows = pyo.Constraint(range(len(lp.rhs)), rule=row)
+        model.rows = pyo.ConstraintList()
+        for i, rhs in enumerate(lp.rhs.tolist()):
+            part = slice(lp.matrix.indptr[i], lp.matrix.indptr[i + 1])
+            body = linear(lp.matrix.indices[part], lp.matrix.data[part])
+            model.rows.add((rhs, body, rhs if lp.equal[i] else None))
+            if _HANDOVER * (time.monotonic() - start) > max(deadline - start, 1.0):
+                return Answer("limit")
         model.anchor = pyo.Constraint(expr=model.one >= 0)
         if integer is None:
             model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
@@ -113,7 +149,8 @@ class PyomoSolver(Stored):
         try:
             seconds = max(deadline - time.monotonic(), 1.0)
             limit = {"timelimit": math.ceil(seconds)} if math.isfinite(seconds) else {}
-            return self._solver.solve(model, load_solutions=False, **limit)
+            with _passing_on_ctrl_c():
+                return self._solver.solve(model, load_solutions=False, **limit)
         except subprocess.TimeoutExpired:
             return None
         finally:

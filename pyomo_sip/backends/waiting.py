@@ -10,6 +10,11 @@ T = TypeVar("T")
 _STOPPING_SECONDS = 0.5
 _POLLING_SECONDS = 0.1  # On Windows a wait without a timeout cannot be interrupted.
 
+interrupted_elsewhere = contextvars.ContextVar[Callable[[], bool]](
+    "interrupted_elsewhere", default=lambda: False
+)
+"""Ctrl-C reaches only the main thread. Another thread that solves puts here how it hears of it."""
+
 
 class Waited(NamedTuple, Generic[T]):
     result: T | None
@@ -25,6 +30,8 @@ def wait_for(work: Callable[[], T], stop: threading.Event, seconds: float) -> Wa
         pool.shutdown(wait=False)
         while waited < seconds and not wait([future], min(_POLLING_SECONDS, seconds - waited)).done:
             waited += _POLLING_SECONDS
+            if interrupted := interrupted_elsewhere.get()():
+                break
     except KeyboardInterrupt:
         interrupted = True
     finally:

@@ -62,9 +62,10 @@ class Relaxation:
         for k, i in enumerate(self._kept):
             if relaxed.samples is not None and program.rows[i].cone.linear:
                 self._cuts[k] = relaxed.samples.rows[i]
-        self.proved, self._sizes = relaxed.dual.proved, np.zeros(len(self._integer))
+        self.proved = relaxed.dual.proved
+        self._relaxed = np.zeros(len(self._integer))
         if relaxed.primal.point is not None and math.isfinite(relaxed.upper):
-            self._sizes[: len(integer)] = np.abs(relaxed.primal.point.x)
+            self._relaxed[: len(integer)] = relaxed.primal.point.x
         self.learn(relaxed)
 
     def learn(self, outcome: Outcome) -> None:
@@ -94,13 +95,20 @@ class Relaxation:
         finite = Discretization(part, backend, Samples(self._cuts, []), integer=self._integer)
         if finite.scaling.lost:
             return Proposal("failed")
-        sizes = self._sizes / finite.scaling.units
+        sizes = np.abs(self._relaxed) / finite.scaling.units
         sizes[finite.scaling.mixed] = 0.0
         backend.sizes = np.append(0.0, sizes)  # A master's first column is idle.
         answer = finite.master.solve(0.8 * self._context.control.seconds)
         if answer.status == "interrupted":
             self._context.control.interrupt()
+        elif answer.status == "limit":
+            self._context.control.expire()
         status, bound = answer.status, answer.bound + part.offset
+        if answer.x is None and status in (
+            "limit",
+            "interrupted",
+        ):  # The relaxation, rounded, may be feasible.
+            return Proposal(status, np.clip(self._relaxed[self._integer], lower, upper), bound=bound)
         if answer.x is None:
             return Proposal(status, bound=math.inf if status == "infeasible" else bound)
         point, stepless = finite.point(answer), backend.stepless[1:][self._integer]
@@ -181,8 +189,7 @@ class _Tree:
         status, stepless = proposal.status, proposal.stepless & (lower < upper)
         if proposal.values is None:
             trouble = f"the mixed-integer master is {status}; bound the integer variables, or rescale"
-            limit = "the time limit was reached" if status == "limit" else None
-            cause = None if status == "infeasible" else Outcome(limit=limit, trouble=trouble)
+            cause = None if status == "infeasible" else Outcome(trouble=trouble)
             return self._distrust() if self._beats(branch, proposal) else self._close(proposal.bound, cause)
         exact, partly = proposal.values.copy(), None
         if stepless.any():

@@ -8,6 +8,7 @@ from concurrent.futures import Executor, Future
 from dataclasses import replace
 from typing import NamedTuple
 
+from pyomo_sip.backends.waiting import interrupted_elsewhere
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.exchange.context import Interruption
@@ -47,7 +48,12 @@ def _elsewhere(
     solve: Solve, task: Task, settings: Settings, rounds: int | None, deadline: float, shared: Interruption
 ) -> _Solved | None:
     """Threads see Ctrl-C through `shared`. Processes get it from the terminal."""
-    return _here(solve, task, Context(settings, Control(deadline - time.time(), rounds, None, shared)))
+    control = Control(deadline - time.time(), rounds, None, shared)
+    token = interrupted_elsewhere.set(lambda: control.interrupted)
+    try:
+        return _here(solve, task, Context(settings, control))
+    finally:
+        interrupted_elsewhere.reset(token)
 
 
 def _side_by_side(
