@@ -1,6 +1,7 @@
 """The main search: rounds of the exchange method, until the bracket closes or nothing more can be gained."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from pyomo_sip.certify.finite_rows import placement_error
 from pyomo_sip.certify.rays import find_ray
 from pyomo_sip.exchange import Context, DomainExchange, Polisher
 from pyomo_sip.program import Bound, Outcome, Samples, Task
+from pyomo_sip.solver.workers import within_limits
 
 _ROUNDS = 20_000
 _RECOVERIES = 30
@@ -23,7 +25,10 @@ class Attempt(NamedTuple):
 
 
 def narrow_bracket(task: Task, context: Context) -> Attempt:
-    exchange = DomainExchange(task, context, context.settings.method)
+    start = partial(DomainExchange, task, context, context.settings.method)
+    exchange = within_limits(start, context.control) if context.settings.method == "grid" else start()
+    if exchange is None:
+        return Attempt(Outcome(limit=context.control.limit))
     bracket = Bracket(exchange)
     with context.control.interruptible():
         for recoveries in range(_RECOVERIES + 1):

@@ -2,18 +2,20 @@
 
 import contextlib
 import pickle
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from pyomo_sip.backends.waiting import interrupted_elsewhere
+from pyomo_sip.backends.waiting import interrupted_elsewhere, wait_for
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.exchange.context import Interruption
 from pyomo_sip.program import Outcome, Task
 
+T = TypeVar("T")
 Solve = Callable[[Task, Context], Outcome]
 _POLLING_SECONDS, _LATE_SECONDS = 0.1, 0.5
 
@@ -84,3 +86,13 @@ def _awaited(future: Future[_Solved | None], control: Control) -> _Solved | None
     with control.interruptible():
         return future.result() if future.done() else None
     return None
+
+
+def within_limits(work: Callable[[], T], control: Control) -> T | None:
+    """For long steps on arrays, which watch no clock. None if the time limit or Ctrl-C comes first."""
+    result, interrupted = wait_for(work, threading.Event(), control.seconds)
+    if interrupted:
+        control.interrupt()
+    elif result is None:
+        control.expire()
+    return result
