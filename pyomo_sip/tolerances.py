@@ -108,6 +108,7 @@ FAR_ENDS = (
     1e24,
 )  # Of a polytope's units: where a missing end is put, until it holds nothing back.
 CORNER_LADDER = (1e-3, 3e-5, 1e-6, 3e-8, 1e-10)  # Of the width: extra samples beside each kink and end.
+NARROW = 3e-2  # Of its distance from 0: on so narrow a domain, linear terms are taken about its middle.
 SAME_PLACE = 1e-9  # Of the width: points this close are one point, computed in two ways.
 SAME_MINIMUM = 2e-6  # Of the width: searches that end this close have found one minimum.
 POSITION = 1e-7  # Of the coordinates: about the root of rounding, to which values can locate a point.

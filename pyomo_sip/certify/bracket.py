@@ -198,15 +198,17 @@ class Bracket:
                 side.best = _Incumbent(point, restorer.oracle.search(point), feasible, error)
                 return
 
-    def finish(self) -> Outcome:
-        """The outcome, after making what can be made of the exchange's last candidate."""
-        last = self._exchange.candidate
-        if not self.closed and last is not None:
+    def use_last_candidate(self) -> None:
+        """Once the rounds are over, make what can be made of the last one."""
+        if not self.closed and (last := self._exchange.candidate) is not None:
             self._offer(last)
             self._prove(final=True)
             if math.isfinite(value := _bound(self.primal.best) - self._exchange.program.offset):
                 # Where the objective's constant cancels the rest, the rest decides how many digits there are.
                 self.allowed = max(self.allowed, self._tol * abs(value))
+
+    def outcome(self) -> Outcome:
+        last = self._exchange.candidate
         primal, dual = self.primal.bound(last), self.dual.bound(last.dual if last else None)
         trouble = "" if self.closed else self._trouble(last)
         if self.gap < -self.allowed - tols.SIGNIFICANT * abs(primal.value):

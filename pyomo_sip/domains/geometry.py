@@ -131,6 +131,15 @@ class Geometry:
     def bounded(self) -> bool:
         return all(piece.bounded for piece in self.pieces)
 
+    @cached_property
+    def far_centre(self) -> Array:
+        """For each coordinate, the middle of its range if that is narrow and far from 0; else 0."""
+        ends = np.vstack([self.points, *(end for piece in self.pieces for end in (piece.lower, piece.upper))])
+        lower, upper = ends.min(0), ends.max(0)
+        with np.errstate(all="ignore"):
+            middle = lower / 2 + upper / 2
+            return np.where((upper > lower) & (upper - lower < tols.NARROW * np.abs(middle)), middle, 0.0)
+
     def locate(self, points: Array) -> Array:
         """For each point, the number of the first piece that holds it, or -1."""
         found = np.full(len(points), -1)

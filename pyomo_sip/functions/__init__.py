@@ -2,6 +2,7 @@
 
 from pyomo_sip.functions.basis import Basis, span
 from pyomo_sip.functions.black_box import BlackBox
+from pyomo_sip.functions.centring import centred
 from pyomo_sip.functions.collapse import collapse
 from pyomo_sip.functions.enclosure import SUM_ERROR, Enclosure, around, enclose
 from pyomo_sip.functions.field import Field, Term

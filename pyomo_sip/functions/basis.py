@@ -16,7 +16,7 @@ from pyomo_sip.functions.operations import JUMPS, KINKS
 from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
-_WITHOUT_SCALE = ("mul", "pow", "sqrt", "log", "where", *KINKS)  # These look alike at every scale.
+_WITHOUT_SCALE = ("mul", "pow", "sqrt", "log", "where", "centred", *KINKS)  # These look alike at every scale.
 
 
 class Breaks(NamedTuple):
@@ -50,7 +50,7 @@ class Basis:
         self.inputs = tuple(inputs)
         self.position = {function: k for k, function in enumerate(self.functions)}
         self.black_boxes = [n.param for n in self.nodes if n.op == "call" and isinstance(n.param, BlackBox)]
-        self.affine = all(node.op == "input" for node in self.nodes)
+        self.affine = all(node.op in ("input", "centred") for node in self.nodes)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_tape"}
@@ -74,9 +74,9 @@ class Basis:
     @cached_property
     def slopes(self) -> Matrix:
         """The constant gradients (len(self), D) of an affine basis."""
-        used = [k for k, node in enumerate(self.inputs) if node in self.position]
-        rows = [self.position[self.inputs[k]] for k in used]
-        return matrix(rows, used, np.ones(len(used)), (len(self), len(self.inputs)))
+        axes: dict[Summand, int] = {node: k for k, node in enumerate(self.inputs)}
+        used = [axes[next(iter(f.args[0])) if f.args else f] for f in self.functions if f is not None]
+        return matrix(range(1, len(self)), used, np.ones(len(used)), (len(self), len(self.inputs)))
 
     @cached_property
     def _tape(self) -> Tape:
@@ -120,7 +120,7 @@ class Basis:
 
     def values(self, points: Array) -> Array:
         """(len(self), N) values."""
-        if self.affine:
+        if self.affine and not self._tape.steps:
             return np.concatenate([np.ones((1, len(points))), points.T])[self._tape.results]
         return self.jets(points, 0, 0)[:, 0]
 

@@ -32,6 +32,7 @@ class Node:
     where    args[1] if args[0] `param` 0 else args[2], for param "<=", "<" or "=="
     call     the vector-valued function `param` of the args
     output   entry `param` of the call args[0]
+    centred  args[0], which is an input less a constant
     other    the function of that name in `UNARY`
     ======== ============================================================================
     """

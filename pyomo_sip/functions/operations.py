@@ -43,6 +43,7 @@ UNARY = {
     "atanh": Rule(np.arctanh, lambda x: ((1.0 - x) * (1.0 + x)) ** -1.0, lambda x, f, d: 2.0 * x * d**2.0),
     "abs": Rule(np.abs, np.sign, lambda x, f, d: _impulse(d)),
     "relu": Rule(lambda x: np.maximum(x, 0.0), lambda x: np.heaviside(x, 0.0), lambda x, f, d: _impulse(d)),
+    "centred": Rule(lambda x: x, lambda x: 0.0 * x + 1.0, lambda x, f, d: 0.0 * x),
     "floor": Rule(np.floor, lambda x: _impulse(np.floor(x)), lambda x, f, d: d),
     "ceil": Rule(np.ceil, lambda x: _impulse(np.ceil(x)), lambda x, f, d: d),
 }

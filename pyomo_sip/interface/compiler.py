@@ -13,11 +13,11 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
 
-from pyomo_sip.arrays import Matrix, dense, matrix, scaled
+from pyomo_sip.arrays import Array, Matrix, dense, matrix, scaled
 from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.domains.geometry import NOWHERE
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions import ONE, Basis, Form, Node, ancestors, number
+from pyomo_sip.functions import ONE, Basis, Form, Node, ancestors, centred, number
 from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
@@ -272,9 +272,14 @@ class _Compiler:
             self._require_inputs(basis.nodes, inputs)
         return self.bases[key]
 
-    def _tabulate(self, cells: list[_Cell], height: int, size: int, inputs: Inputs) -> tuple[Basis, Matrix]:
+    def _tabulate(
+        self, cells: list[_Cell], height: int, size: int, inputs: Inputs, centre: Array
+    ) -> tuple[Basis, Matrix]:
         """A basis for the forms, and a matrix that has each form's weights at its (row, entry)."""
         forms = [form for _, _, form in cells]
+        if centre.any():
+            far = {inputs[k]: float(centre[k]) for k in np.flatnonzero(centre)}
+            forms = centred(self.translator.graph, forms, far)
         functions = list(chain.from_iterable(forms))
         basis, lengths = self._basis(functions, inputs), list(map(len, forms))
         rows = np.repeat([row for row, _, _ in cells], lengths)
@@ -297,10 +302,12 @@ class _Compiler:
                     coupled.setdefault(key[0], []).append((k, key[1], form))
                 elif form:
                     cells.append((local[key], k, form))
-        basis, table = self._tabulate(cells, len(local), cone.size, inputs)
+        basis, table = self._tabulate(cells, len(local), cone.size, inputs, geometry.far_centre)
         for j, parts in coupled.items():
-            size = self.translator.measures[j].parent_component().cone.size
-            both, weights = self._tabulate(parts, cone.size, size, inputs + self._measure_inputs(j))
+            measure = self.translator.measures[j].parent_component()
+            size, centre = measure.cone.size, self.reader.geometry(measure.indices).far_centre
+            centre = np.append(geometry.far_centre, centre)
+            both, weights = self._tabulate(parts, cone.size, size, inputs + self._measure_inputs(j), centre)
             weights = dense(weights).reshape(cone.size, size, -1)
             self.kernels[len(self.rows), j] = Kernel(both, weights, len(inputs))
         name = f"constraint '{source.component.name}'"
@@ -317,9 +324,9 @@ class _Compiler:
         support = sorted(integrands.keys() - {_COST})
         local = {row: k for k, row in enumerate([*support, _COST])}
         cells = [(local[row], k, form) for row, forms in integrands.items() for k, form in forms.items()]
-        basis, table = self._tabulate(cells, len(local), parent.cone.size, self._measure_inputs(j))
+        geometry, inputs = self.reader.geometry(parent.indices), self._measure_inputs(j)
+        basis, table = self._tabulate(cells, len(local), parent.cone.size, inputs, geometry.far_centre)
         table = scaled(table, np.append(-np.ones(len(support)), 1.0))  # the reduced cost c - y . a
-        geometry = self.reader.geometry(parent.indices)
         users = [self.finite[row].component.name for row in support[:4]]
         where = f" (in {', '.join(map(repr, users))}{', ...' * (len(support) > 4)})" if users else ""
         name, rows = f"measure '{measure.name}'{where}", np.array(support, np.intp)

@@ -48,6 +48,8 @@ class Writer:
         match node.op:
             case "call":
                 return args
+            case "centred":
+                return args[0]
             case "mul":
                 return args[0] * args[1]
             case "pow":

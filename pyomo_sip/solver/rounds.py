@@ -45,7 +45,9 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
                 break
     if exchange.status == "limit":
         context.control.expire()
-    outcome, last = bracket.finish(), exchange.candidate
+    with context.control.interruptible():
+        bracket.use_last_candidate()
+    outcome, last = bracket.outcome(), exchange.candidate
     outcome = outcome if bracket.closed else replace(outcome, limit=_limit(exchange))
     if not outcome.unresolved or last is None or bracket.primal.restorer.lacks_witness or bracket.stuck:
         return Attempt(outcome)
