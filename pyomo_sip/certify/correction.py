@@ -58,31 +58,38 @@ class Correction:
 
     def cost(self, budget: float, context: Context) -> float:
         """What the step may add to the residuals' price, or infinity. `budget` is a negligible cost."""
-        program = self.program
-        if len(self.rows) > MAX_ROWS:
-            self.rows = self.rows[program.integral_rows[self.rows]]
-        if not self.terms.rows[self.rows].any() or len(self.rows) > MAX_ROWS:
+        program, rows = self.program, self.rows
+        if not self.terms.rows[rows].any() or len(rows) > MAX_ROWS:
             return 0.0
-        own = self._own_ways()
-        if len(self.rows) * len(own.cost) > _MAX_ENTRIES:
+        finite, masses = self._own_ways()
+        own = _joined([finite, *masses])
+        if len(rows) * len(own.cost) > _MAX_ENTRIES:
             return 0.0
-        if (cost := self._priced(own, self.rows)) <= budget:
+        if (cost := self._priced(own, rows)) <= budget:
             return cost
+
         # The point's own numbers do not reach every row. New atoms and bounds may, each up to the budget.
         variables, atoms = self._new_variables(), self._new_atoms([sample.points for sample in self.sampled])
-        excess = self._beyond_rounding(own, _joined([variables, *atoms]), budget)
-        rows, boxes = self.rows, self._boxes(variables)
-        for attempt in range(5 if excess < math.inf else 0):
-            new = _joined([boxes, *atoms])
-            new = new.times(np.full(len(new.cost), budget))
+        excess, boxes = (
+            self._beyond_rounding(own, _joined([variables, *atoms]), budget),
+            self._boxes(variables),
+        )
+        if (
+            cost := min(cost, self._priced(_joined([own, _joined([boxes, *atoms]).times(budget)]), rows))
+        ) <= budget:
+            return cost + excess
+
+        # Else some rows may be redundant, the samples too few, or the budget too small.
+        shares = largest(scaled(finite.effect, 1 / (self.terms.rows + tols.TINY)), 0)
+        rows = rows[
+            ~redundant_rows(program, finite.effect[:, np.flatnonzero(shares > tols.NEGLIGIBLE)], rows)
+        ]
+        more = self._new_atoms([spread_points(context.searcher(family)) for family in program.columns])
+        for _ in range(_BUDGETS):
+            new = _joined([boxes, *atoms, *more]).times(budget)
             if (cost := min(cost, self._priced(_joined([own, new]), rows))) <= budget:
                 break
-            if attempt:
-                budget /= tols.SMALL_SHARE
-            else:
-                rows = rows[~redundant_rows(program, own.effect[:, : self._finite_ways], rows)]
-                points = [spread_points(context.searcher(family)) for family in program.columns]
-                atoms += self._new_atoms(points)
+            budget /= tols.SMALL_SHARE
         return cost + excess
 
     def _priced(self, ways: _Ways, rows: Array) -> float:
