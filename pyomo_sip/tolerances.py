@@ -85,6 +85,7 @@ INTEGRALITY = 1e-8  # Below this, HiGHS's branch and bound becomes unreliable.
 FAINT = 2e-9  # Most solvers drop an entry of half this size, and overlook what it could gain.
 LOOSENING = 1e-6  # The most that a row of an integer master gives away to be rid of a faint entry.
 STEPLESS = 1e7  # An integer that takes so many steps to move a row has each lost in the solver's tolerances.
+LARGEST_INTEGER = 5e8  # Beyond this value its step is lost too, in the rounding of the row's terms.
 INTEGER_BOUND = 1e-9  # Of HiGHS's bound over all assignments: its own rounding, which is taken off.
 FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-integer solvers stop.
 
@@ -100,11 +101,7 @@ SECOND_DIFFERENCE = 1e-5  # The same for a stencil that also gives second deriva
 UNBOUNDED_WIDTH = 1e3  # Absolute: the width assumed for a side without an end, to size a step by.
 SAMPLED_REACH = 1e8  # Absolute: an unbounded side is sampled to about here, and only probed beyond.
 SCANNED_REACH = 1e16  # Absolute: it is probed at least to here, where t + 1 rounds to t.
-FAR_ENDS = (
-    1e3,
-    1e12,
-    1e24,
-)  # Of a polytope's units: where a missing end is put, until it holds nothing back.
+FAR_ENDS = (1e3, 1e12, 1e24)  # Of a polytope's units: where a missing end is put, until it is idle.
 CORNER_LADDER = (1e-3, 3e-5, 1e-6, 3e-8, 1e-10)  # Of the width: extra samples beside each kink and end.
 SAME_PLACE = 1e-9  # Of the width: points this close are one point, computed in two ways.
 SAME_MINIMUM = 2e-6  # Of the width: searches that end this close have found one minimum.

@@ -17,11 +17,10 @@ class Answer:
     """A back end's claim, which is never taken on trust. "unbounded" may also stand for "infeasible".
 
     `y` are the rows' multipliers, >= 0 on inequalities, and `reduced` is cost - matrix.T @ y. A
-    mixed-integer answer has neither, but a `bound` on its value. "limit" may come with the best `x`,
-    and so may "interrupted", by which such a solve answers Ctrl-C.
+    mixed-integer answer has neither, but a `bound` on its value. "limit" may come with the best `x`.
     """
 
-    status: Literal["optimal", "infeasible", "unbounded", "limit", "interrupted", "failed"]
+    status: Literal["optimal", "infeasible", "unbounded", "limit", "failed"]
     x: Array | None = None
     y: Array | None = None
     reduced: Array | None = None
@@ -41,6 +40,8 @@ class Backend(ABC):
     noise = tols.SIMPLEX_NOISE
     smallest = tols.FAINT
     """The solver may take an entry up to this size for 0."""
+    interrupted = False
+    """Set when Ctrl-C ends a mixed-integer solve, which answers "limit" so as to keep its best point."""
 
     @abstractmethod
     def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:

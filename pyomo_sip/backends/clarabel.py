@@ -21,19 +21,24 @@ _STATUSES: dict[str, Any] = {
     "AlmostDualInfeasible": "unbounded",
     "CallbackTerminated": "limit",
 }
+_QUICK_WORK = 1_000_000
+"""Up to this estimate of the operations in one step, a solve takes well under a second."""
 
 
 class Clarabel(Stored):
     conic, noise = True, tols.INTERIOR_POINT_NOISE
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
-        stop = threading.Event()
+        stop, (rows, columns) = threading.Event(), self.matrix.shape
+        widest = max((cone.size for cone in {*self.row_cones, *self.column_cones} if cone), default=0)
+        if seconds > 0 and (rows + columns) * (columns + widest) ** 2 < _QUICK_WORK:
+            return self._solve(None)
         answer, interrupted = wait_for(lambda: self._solve(stop), stop, seconds)
         if interrupted:
             raise KeyboardInterrupt
         return answer or Answer("limit")
 
-    def _solve(self, stop: threading.Event) -> Answer:
+    def _solve(self, stop: threading.Event | None) -> Answer:
         # Bounds and conic columns become rows.
         unit = sparse.eye_array(len(self.cost), format="csr")
         coned = np.flatnonzero(self.column_cones)
@@ -45,10 +50,8 @@ class Clarabel(Stored):
         # Idle rows with huge bounds ruin an interior-point method, so try without them first.
         far = ~cones.astype(bool) & ~equal & (rhs < -tols.IDLE_BOUND)
         status, x, y = self._run(block, rhs, equal, cones, ~far, stop)
-        needed = (
-            (block @ x < rhs)[far].any() if status == "optimal" else status not in ("infeasible", "limit")
-        )
-        if far.any() and needed:
+        settled = status in ("infeasible", "limit") or (status == "optimal" and (block @ x >= rhs)[far].all())
+        if far.any() and not settled:
             status, x, y = self._run(block, rhs, equal, cones, np.ones_like(far), stop)
         if status != "optimal":
             return Answer(status)
@@ -56,7 +59,7 @@ class Clarabel(Stored):
         return Answer(status, x, y, self.cost - y @ self.matrix)
 
     def _run(
-        self, block: Any, rhs: Array, equal: Array, cones: Array, used: Array, stop: threading.Event
+        self, block: Any, rhs: Array, equal: Array, cones: Array, used: Array, stop: threading.Event | None
     ) -> tuple[Any, Array, Array]:
         coned = cones.astype(bool)
         groups = [np.flatnonzero(mask & used) for mask in (equal, ~equal & ~coned, coned)]
@@ -76,7 +79,8 @@ class Clarabel(Stored):
             settings.iterative_refinement_reltol = settings.iterative_refinement_abstol = tols.ROUNDING
             settings.static_regularization_constant = regularization
             solver = clarabel.DefaultSolver(*data, settings)
-            solver.set_termination_callback(lambda _: stop.is_set())
+            if stop is not None:
+                solver.set_termination_callback(lambda _: stop.is_set())
             found = solver.solve()
             status = _STATUSES.get(str(found.status), "failed")
             if status != "failed" and (status != "optimal" or max(found.r_prim, found.r_dual) < self.noise):

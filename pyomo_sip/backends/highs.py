@@ -1,7 +1,6 @@
 """One warm highspy model."""
 
 import threading
-from dataclasses import replace
 from typing import Any
 
 import highspy
@@ -102,8 +101,8 @@ class Highs(Backend):
         answer, interrupted = wait_for(lambda: self._run(mixed=integer is not None), stop, seconds)
         if interrupted and integer is None:
             raise KeyboardInterrupt
-        answer = answer or Answer("limit")
-        return replace(answer, status="interrupted") if interrupted else answer
+        self.interrupted = interrupted
+        return answer or Answer("limit")
 
     def _run(self, mixed: bool) -> Answer:
         model = self._model

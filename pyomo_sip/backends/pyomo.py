@@ -83,7 +83,8 @@ class PyomoSolver(Stored):
         except KeyboardInterrupt:
             if integer is None:
                 raise
-            return Answer("interrupted")
+            self.interrupted = True
+            return Answer("limit")
         if answer.x is None or answer.y is None:
             return answer
         if integer is not None:

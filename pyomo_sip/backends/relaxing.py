@@ -8,38 +8,49 @@ matters if the variable can be large. Each step here only loosens the master.
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, entries, largest, matrix, reciprocal, scaled
-from pyomo_sip.backends.base import Answer, Backend, Stored
+from pyomo_sip.arrays import Array, Matrix, entries, largest, matrix, reciprocal, scaled, stack
+from pyomo_sip.backends.base import Answer, Backend
+from pyomo_sip.cones import Cone
 
 
-class Relaxing(Stored):
-    """For one solve by `solver`, which is empty. `sizes` are magnitudes that the variables are known to take.
+class Relaxing(Backend):
+    """For one solve by `solver`, which is empty, of a master that gets its columns once and then its rows.
+
+    `sizes` are magnitudes that the variables are known to take.
 
     Afterwards, `stepless` marks the integers whose values the solver could not tell from the next ones.
     Those that were known beforehand were taken as continuous.
     """
 
     def __init__(self, solver: Backend) -> None:
-        super().__init__()
         self._solver, self.magnitude = solver, solver.magnitude
         self.sizes: Array | float = 0.0
-        self.stepless = np.zeros(0, bool)
+        self.stepless, self.equal, self.rhs = np.zeros(0, bool), np.zeros(0, bool), np.zeros(0)
+
+    def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
+        self.cost, self.matrix, (self.lower, self.upper) = cost, block.T, box
+
+    def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:
+        self.matrix = stack([self.matrix, block])
+        self.rhs, self.equal = np.append(self.rhs, rhs), np.append(self.equal, equal)
+
+    def drop_rows(self, dropped: Array) -> None:
+        self.matrix, self.rhs, self.equal = self.matrix[~dropped], self.rhs[~dropped], self.equal[~dropped]
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
         assert integer is not None
         units, block, rhs, cost, factor = self._units(), self.matrix, self.rhs, self.cost, 1.0
         self.stepless, box = integer & (units > 1), np.array([self.lower, self.upper]) / units
         if (units > 1).any():
-            block, factor = scaled(block, columns=units), self.magnitude * reciprocal(abs(cost * units).max())
+            block = scaled(block, columns=units)
+            factor = self.magnitude * float(reciprocal(abs(cost * units).max()))
             rows = reciprocal(largest(block, 1))
             block, rhs, cost = scaled(block, rows), rhs * rows, cost * units * factor
         # An equation with a faint entry is loosened as two inequalities, and the cost as a row that caps it.
         row, _, values = entries(block)
         twice = np.intersect1d(np.flatnonzero(self.equal), row[np.abs(values) < tols.FAINT])
-        order, signs = (
-            np.append(range(len(rhs)), twice).astype(int),
-            np.repeat([1, -1], [len(rhs), len(twice)]),
-        )
+        order = np.append(np.arange(len(rhs)), twice)
+        signs = np.repeat([1.0, -1.0], [len(rhs), len(twice)])
         block, rhs = _loosened(scaled(block[order], signs), rhs[order] * signs, box)
         gains, constant = _loosened(-cost[None] / self.magnitude, np.zeros(1), box)
         cost, constant = -self.magnitude * gains[0], self.magnitude * constant[0]
@@ -50,14 +61,15 @@ class Relaxing(Stored):
         answer = self._solver.solve(seconds, stepping if stepping.any() else None)
         bound = cost @ answer.x if answer.x is not None and answer.y is not None else answer.bound
         if (x := answer.x) is not None:
-            self.stepless |= integer & (np.abs(x := x * units) > tols.STEPLESS)
+            self.stepless |= integer & (np.abs(x := x * units) > tols.LARGEST_INTEGER)
         return Answer(answer.status, x, bound=float((bound + constant) / factor))
 
     def _units(self) -> Array:
         """1, but for a variable that may take huge values to some purpose: it takes that much to move any
         row, or else it takes that much to move one row, and costs next to nothing."""
-        sizes, block, costs = self.sizes + np.zeros(len(self.cost)), abs(self.matrix), np.abs(self.cost)
-        forced = np.where(self.equal, np.abs(self.rhs), self.rhs)
+        share, block, costs = tols.STEPLESS / tols.LARGEST_INTEGER, abs(self.matrix), np.abs(self.cost)
+        sizes = np.full(len(costs), share) * self.sizes
+        forced = share * np.where(self.equal, np.abs(self.rhs), self.rhs)
         row, column, values = entries(block)
         steps = np.max([largest(block, 1), block @ sizes, forced], axis=0)[row] / values
         fewest, most = np.full(len(sizes), np.inf), np.zeros(len(sizes))

@@ -1,9 +1,9 @@
-"""Python sees Ctrl-C only between calls into a solver. So a call that may be long gets a thread of its own."""
+"""Python sees Ctrl-C only between calls into a solver. So a call that may be long gets its own thread."""
 
 import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -24,10 +24,16 @@ class Waited(NamedTuple, Generic[T]):
 
 def wait_for(work: Callable[[], T], stop: threading.Event, seconds: float) -> Waited[T]:
     """Run `work`, which watches `stop`. That is set by Ctrl-C, or when the seconds are up."""
-    pool, interrupted, waited = ThreadPoolExecutor(1), False, 0.0
-    future = pool.submit(contextvars.copy_context().run, work)  # NumPy keeps its error settings there.
-    try:
-        pool.shutdown(wait=False)
+    future, interrupted, waited = Future[T](), False, 0.0
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:  # NumPy keeps its error settings in the context.
+        threading.Thread(target=contextvars.copy_context().run, args=[run]).start()
         while waited < seconds and not wait([future], min(_POLLING_SECONDS, seconds - waited)).done:
             waited += _POLLING_SECONDS
             if interrupted := interrupted_elsewhere.get()():

@@ -54,10 +54,8 @@ class Polyhedron:
     def _tightened(self, deadline: float) -> "Polyhedron":
         """Ends that are missing or far out are moved in, ever less, until they do not hold a side back."""
         ends, reached = _OUTWARD * self.box, np.full(self.box.shape, -np.inf)
-        size, unsettled = (
-            max(np.abs(np.clip(0.0, *self.box) / self.units).max(), 1.0),
-            np.ones(ends.shape, bool),
-        )
+        size = max(np.abs(np.clip(0.0, *self.box) / self.units).max(), 1.0)
+        unsettled = np.ones(ends.shape, bool)
         for far in (reach * size * self.units for reach in tols.FAR_ENDS if unsettled.any()):
             vertices = Vertices(self.matrix, self.bounds, np.clip(self.box, -far, far), self.units)
             for side, k in np.argwhere(unsettled):

@@ -18,7 +18,11 @@ from pyomo_sip.arrays import EPS, Array, reciprocal
 from pyomo_sip.domains import precise
 
 _REFINEMENTS = 30
-_OPTIONS = {"output_flag": False, "presolve": "off", "dual_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY}
+_OPTIONS: dict[str, Any] = {
+    "output_flag": False,
+    "presolve": "off",
+    "dual_feasibility_tolerance": tols.SIMPLEX_FEASIBILITY,
+}
 
 
 class Vertex(NamedTuple):

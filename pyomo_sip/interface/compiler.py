@@ -331,13 +331,12 @@ class _Compiler:
         owners: dict[Node | None, str] = {}
         for row, forms in self.integrands.get(j, {}).items():
             if new := {function for form in forms.values() for function in form} - owners.keys() - {ONE}:
-                user = self.objective if row == _COST else self.finite[row].component
+                user: Any = self.objective if row == _COST else self.finite[row].component
                 kind = "objective" if row == _COST else "constraint"
                 owners |= dict.fromkeys(new, f"measure '{measure.name}' in {kind} '{user.name}'")
         if coupled := list(dict.fromkeys(self.rows[i].name for i, column in self.kernels if column == j)):
-            owners[ONE] = (
-                f"measure '{measure.name}' in {' or '.join(coupled[:4])}{' or ...' * (len(coupled) > 4)}"
-            )
+            names = coupled[:4] + ["..."] * (len(coupled) > 4)
+            owners[ONE] = f"measure '{measure.name}' in {' or '.join(names)}"
         return owners
 
     def _caps(self) -> dict[int, float]:

@@ -73,9 +73,8 @@ def solve(
     try:
         compiled = compile_model(model, start + seconds + _READING_SECONDS)
     except (TimeoutError, KeyboardInterrupt) as cause:
-        limit = (
-            "the time limit was reached" if isinstance(cause, TimeoutError) else "the solve was interrupted"
-        )
+        late = isinstance(cause, TimeoutError)
+        limit = "the time limit was reached" if late else "the solve was interrupted"
         nothing = Outcome(limit=f"{limit} while the model was being read")
         return _result(unread(model), nothing, Context(Settings(), Control(0.0)), start)
     if backend == "auto":

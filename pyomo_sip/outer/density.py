@@ -31,7 +31,10 @@ MAX_COUPLED_CELLS = 400
 _MAX_REFINEMENTS = 100
 MAX_DIMENSION = 3
 _BATCH = 2_000_000
-_ROUNDING = "the terms of a capped density's integrands cancel, and their rounding exceeds tol. Shift the index, or raise tol"
+_ROUNDING = (
+    "the terms of a capped density's integrands cancel, and their rounding exceeds the tolerance. Shift the "
+    "index towards 0, or raise tol"
+)
 
 
 @cache

@@ -91,7 +91,8 @@ class Relaxation:
     def propose(self, lower: Array, upper: Array) -> Proposal:
         """The best assignment between these ends."""
         part = editing.with_bounds(self._part, np.flatnonzero(self._integer), lower, upper)
-        backend = Relaxing(backends.create(self._context.settings.simplex_backend))
+        solver = backends.create(self._context.settings.simplex_backend)
+        backend = Relaxing(solver)
         finite = Discretization(part, backend, Samples(self._cuts, []), integer=self._integer)
         if finite.scaling.lost:
             return Proposal("failed")
@@ -99,15 +100,12 @@ class Relaxation:
         sizes[finite.scaling.mixed] = 0.0
         backend.sizes = np.append(0.0, sizes)  # A master's first column is idle.
         answer = finite.master.solve(0.8 * self._context.control.seconds)
-        if answer.status == "interrupted":
+        if solver.interrupted:
             self._context.control.interrupt()
         elif answer.status == "limit":
             self._context.control.expire()
         status, bound = answer.status, answer.bound + part.offset
-        if answer.x is None and status in (
-            "limit",
-            "interrupted",
-        ):  # The relaxation, rounded, may be feasible.
+        if answer.x is None and status == "limit":  # The relaxation, rounded, may be feasible.
             return Proposal(status, np.clip(self._relaxed[self._integer], lower, upper), bound=bound)
         if answer.x is None:
             return Proposal(status, bound=math.inf if status == "infeasible" else bound)
@@ -202,16 +200,18 @@ class _Tree:
             return self._distrust()
         fixed = partly or self._solved[values.tobytes()]
         own = math.inf if fixed.refuted else fixed.lower
-        # If the master, which has an assignment's cuts, still picks it at about its true value, then no
-        # other is better, and that assignment's own bound, which is checked, holds for the whole branch.
-        close = 10 * fixed.allowed
-        agrees = abs(own - proposal.value) <= close and proposal.bound >= own - close
-        holds = status == "optimal" and agrees and (repeated or own <= proposal.value)
-        holds |= ((lower == upper) | stepless).all()
-        rounded = partly is None or own >= self._best.upper - self._best.allowed  # Rounding has cost nothing.
+        # If the master, which has an assignment's cuts, still picks it at its true value, then no other is
+        # better, and the lesser of their two bounds holds for the whole branch.
+        agrees = abs(own - proposal.value) <= 10 * fixed.allowed and (repeated or own <= proposal.value)
+        agrees &= status == "optimal" and proposal.bound >= min(own, fixed.upper - fixed.allowed)
+        alone = ((lower == upper) | stepless).all()
+        holds, least = alone or agrees, own if alone else min(own, proposal.bound)
+        rounded = partly is None or least >= self._best.upper - self._best.allowed  # Rounding cost nothing.
         if holds and rounded:
-            return self._close(own, fixed)
-        bound = max(branch.bound, own if holds else proposal.bound - tols.INTEGER_BOUND * abs(proposal.bound))
+            return self._close(least, fixed)
+        bound = max(
+            branch.bound, least if holds else proposal.bound - tols.INTEGER_BOUND * abs(proposal.bound)
+        )
         if not repeated:
             heapq.heapreplace(self._open, replace(branch, bound=bound))
         elif self._relaxation.on_grid:
@@ -225,7 +225,7 @@ class _Tree:
             self._split(bound, k, values[k])
 
     def _fix_others(self, branch: _Branch, stepless: Array, values: Array) -> Method:
-        """Solve with the stepless integers continuous and the others fixed. It writes theirs into `values`."""
+        """Solve with the stepless integers continuous and the others fixed. Theirs go into `values`."""
         places, others = np.flatnonzero(self._integer), self._integer.copy()
         others[places[stepless]] = False
         within = editing.with_bounds(self._program, places, branch.lower, branch.upper)
