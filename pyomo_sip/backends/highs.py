@@ -9,7 +9,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, entries
 from pyomo_sip.backends.base import Answer, Backend
-from pyomo_sip.backends.waiting import wait_for
+from pyomo_sip.backends.waiting import interrupted_elsewhere, noting_ctrl_c, wait_for
 from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
 
@@ -92,12 +92,18 @@ class Highs(Backend):
         pivots = 20 * (model.getNumRow() + model.getNumCol()) + 2000 if integer is None else 2**31 - 1
         until = model.getRunTime() + max(seconds, 0.0)
         self._configure({"time_limit": until, "simplex_iteration_limit": pivots})
-        if integer is None and model.getNumNz() * (model.getNumRow() + model.getNumCol()) < _QUICK_WORK:
+        quick = model.getNumNz() * (model.getNumRow() + model.getNumCol()) < _QUICK_WORK
+        if quick and integer is None:
             return self._run(mixed=False)
-        stop = threading.Event()
+        stop, elsewhere = threading.Event(), interrupted_elsewhere.get()
         checks = model.cbSimplexInterrupt if integer is None else model.cbMipInterrupt
         checks.clear()
-        checks.subscribe(lambda event: event.interrupt(stop.is_set()))
+        checks.subscribe(lambda event: event.interrupt(stop.is_set() or elsewhere()))
+        if quick:  # The checks, which come between linear programs, are frequent. That saves a thread.
+            with noting_ctrl_c(stop, quietly=True):
+                found = self._run(mixed=True)
+            self.interrupted = stop.is_set() or elsewhere()
+            return found
         answer, interrupted = wait_for(lambda: self._run(mixed=integer is not None), stop, seconds)
         if interrupted and integer is None:
             raise KeyboardInterrupt

@@ -1,14 +1,11 @@
 """Any installed Pyomo solver as the master."""
 
-import contextlib
 import copy
 import logging
 import math
-import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +17,7 @@ from scipy import sparse
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer, Stored
+from pyomo_sip.backends.waiting import noting_ctrl_c
 from pyomo_sip.errors import SipError
 
 _Condition = pyo.TerminationCondition
@@ -37,30 +35,6 @@ _HANDOVER = 2.0
 """Building a model and handing it over, which nothing can stop, take this many times as long as building."""
 _ONE_AT_A_TIME = threading.RLock()
 """Pyomo's solvers redirect the process's logs and standard output, and restore what they found there."""
-
-
-@contextlib.contextmanager
-def _passing_on_ctrl_c() -> Iterator[None]:
-    """Some solvers catch Ctrl-C and report a failure. It is raised again here, once they have returned."""
-    handler, caught = signal.getsignal(signal.SIGINT), list[KeyboardInterrupt]()
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-
-    def noting(number: int, frame: Any) -> None:
-        try:
-            handler(number, frame)
-        except KeyboardInterrupt as interrupt:
-            caught.append(interrupt)
-            raise
-
-    try:
-        signal.signal(signal.SIGINT, noting)
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if caught:
-            raise caught[0]
 
 
 class PyomoSolver(Stored):
@@ -144,15 +118,17 @@ class PyomoSolver(Stored):
 
     def _results(self, model: Any, deadline: float) -> Any:
         """None if the time ran out before the solver could answer."""
-        wait = min(max(deadline - time.monotonic(), 1.0), threading.TIMEOUT_MAX)
+        wait, pressed = min(max(deadline - time.monotonic(), 1.0), threading.TIMEOUT_MAX), threading.Event()
         if not _ONE_AT_A_TIME.acquire(timeout=wait):
             return None
         try:
             seconds = max(deadline - time.monotonic(), 1.0)
             limit = {"timelimit": math.ceil(seconds)} if math.isfinite(seconds) else {}
-            with _passing_on_ctrl_c():
+            with noting_ctrl_c(pressed, quietly=False):
                 return self._solver.solve(model, load_solutions=False, **limit)
         except subprocess.TimeoutExpired:
             return None
         finally:
             _ONE_AT_A_TIME.release()
+            if pressed.is_set():  # Some solvers catch Ctrl-C, and report a failure.
+                raise KeyboardInterrupt

@@ -1,10 +1,12 @@
-"""Python sees Ctrl-C only between calls into a solver. So a call that may be long gets its own thread."""
+"""Python sees Ctrl-C only between calls into a solver, or in its callbacks. These see it in time."""
 
+import contextlib
 import contextvars
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 _STOPPING_SECONDS = 0.5
@@ -23,7 +25,7 @@ class Waited(NamedTuple, Generic[T]):
 
 
 def wait_for(work: Callable[[], T], stop: threading.Event, seconds: float) -> Waited[T]:
-    """Run `work`, which watches `stop`. That is set by Ctrl-C, or when the seconds are up."""
+    """Run `work` in a thread of its own. It watches `stop`, which Ctrl-C sets, or the end of the seconds."""
     future, interrupted, waited = Future[T](), False, 0.0
 
     def run() -> None:
@@ -44,3 +46,26 @@ def wait_for(work: Callable[[], T], stop: threading.Event, seconds: float) -> Wa
         if not future.done():
             stop.set()
     return Waited(future.result() if wait([future], _STOPPING_SECONDS).done else None, interrupted)
+
+
+@contextlib.contextmanager
+def noting_ctrl_c(pressed: threading.Event, quietly: bool) -> Iterator[None]:
+    """Within the block, Ctrl-C sets `pressed`, and if `quietly` it raises nothing."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+
+    def noting(number: int, frame: Any) -> None:
+        try:
+            handler(number, frame)
+        except KeyboardInterrupt:
+            pressed.set()
+            if not quietly:
+                raise
+
+    try:
+        signal.signal(signal.SIGINT, noting)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

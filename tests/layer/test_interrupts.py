@@ -63,8 +63,10 @@ def press_at_incumbents(monkeypatch, ctrl_c, masters):
 
 
 @posix
-@pytest.mark.parametrize("backend", ["highs", "appsi_highs"])
-def test_ctrl_c_during_an_integer_master_returns_a_feasible_point(backend, ctrl_c, monkeypatch):
+@pytest.mark.parametrize(("backend", "large"), [("highs", False), ("highs", True), ("appsi_highs", False)])
+def test_ctrl_c_during_an_integer_master_returns_a_feasible_point(backend, large, ctrl_c, monkeypatch):
+    if large:
+        monkeypatch.setattr(highs, "_QUICK_WORK", 0)
     press_at_incumbents(monkeypatch, ctrl_c, 1)
     result = sip.solve(hard_model(), backend=backend, time_limit=60)
     assert result.status == "limit"
