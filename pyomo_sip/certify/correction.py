@@ -8,6 +8,7 @@ in which the point may change. Only rows that are combinations of others as func
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from pyomo_sip.arrays import (
     Matrix,
     dense,
     entries,
+    finite_or_zero,
+    largest,
     matrix,
     scaled,
     stack,
@@ -31,6 +34,8 @@ from pyomo_sip.exchange import Context
 from pyomo_sip.program import Point, Program, Sample
 
 MAX_ROWS, _MAX_ENTRIES = 600, 3_000_000
+"""Of more tight rows, only those with an integral are examined. If these are too many as well, none is."""
+_BUDGETS = 4
 
 
 class _Ways(NamedTuple):
@@ -39,7 +44,8 @@ class _Ways(NamedTuple):
     effect: Matrix
     cost: Array
 
-    def times(self, amounts: Array) -> "_Ways":
+    def times(self, amounts: Array | float) -> "_Ways":
+        amounts = np.broadcast_to(amounts, self.cost.shape)
         return _Ways(scaled(self.effect, columns=amounts), self.cost * amounts)
 
 
@@ -54,7 +60,12 @@ class Correction:
         self.program, self.point, self.multipliers, self.sampled = program, point, multipliers, sampled
         self.slacks, self.terms = program.totals(point).rows, program.terms(point)
         self.missed = np.where(program.equal, -self.slacks, np.maximum(-self.slacks, 0.0))
-        self.rows = np.flatnonzero(program.equal | (self.slacks <= tols.NEARLY_TIGHT * self.terms.rows))
+        tight = program.equal | (self.slacks <= tols.NEARLY_TIGHT * self.terms.rows)
+        self.rows = np.flatnonzero(tight if tight.sum() <= MAX_ROWS else tight & program.integral_rows)
+
+    @cached_property
+    def _reduced(self) -> Array:
+        return self.program.dual.totals(self.multipliers).rows
 
     def cost(self, budget: float, context: Context) -> float:
         """What the step may add to the residuals' price, or infinity. `budget` is a negligible cost."""
@@ -70,20 +81,16 @@ class Correction:
 
         # The point's own numbers do not reach every row. New atoms and bounds may, each up to the budget.
         variables, atoms = self._new_variables(), self._new_atoms([sample.points for sample in self.sampled])
-        excess, boxes = (
-            self._beyond_rounding(own, _joined([variables, *atoms]), budget),
-            self._boxes(variables),
-        )
-        if (
-            cost := min(cost, self._priced(_joined([own, _joined([boxes, *atoms]).times(budget)]), rows))
-        ) <= budget:
+        boxes = self._boxes(variables)
+        excess = self._beyond_rounding(own, _joined([variables, *atoms]), budget)
+        new = _joined([boxes, *atoms]).times(budget)
+        if (cost := min(cost, self._priced(_joined([own, new]), rows))) <= budget:
             return cost + excess
 
         # Else some rows may be redundant, the samples too few, or the budget too small.
         shares = largest(scaled(finite.effect, 1 / (self.terms.rows + tols.TINY)), 0)
-        rows = rows[
-            ~redundant_rows(program, finite.effect[:, np.flatnonzero(shares > tols.NEGLIGIBLE)], rows)
-        ]
+        substantial = finite.effect[:, np.flatnonzero(shares > tols.NEGLIGIBLE)]
+        rows = rows[~redundant_rows(program, substantial, rows)]
         more = self._new_atoms([spread_points(context.searcher(family)) for family in program.columns])
         for _ in range(_BUDGETS):
             new = _joined([boxes, *atoms, *more]).times(budget)
@@ -103,23 +110,21 @@ class Correction:
         step = math.sqrt(len(table)) / np.linalg.svd(table, compute_uv=False).min(initial=math.inf)
         return float(step * np.linalg.norm(ways.cost)) if step <= 0.5 else math.inf
 
-    def _own_ways(self) -> _Ways:
-        """Changes of the slacks, variables and masses that the point has, in either direction."""
+    def _own_ways(self) -> tuple[_Ways, list[_Ways]]:
+        """Changes, in either direction, of the slacks and variables that the point has; and of its masses."""
         program, point, rows = self.program, self.point, self.rows
         # A long step could break a row that is not looked at here: a for-all, or one that has slack.
         reach = tols.NEARLY_TIGHT if program.rows or len(rows) < len(program.rhs) else 1.0
         spare = np.where(program.equal, 0.0, np.maximum(self.slacks, 0.0))
         loose, used = rows[spare[rows] > 0], np.flatnonzero(point.x)
-        self._reduced = program.dual.totals(self.multipliers).rows
         variables = _Ways(program.matrix[:, used], self._reduced[used]).times(reach * point.x[used])
-        parts = [_Ways(self._units(loose), self.multipliers.x[loose]).times(spare[loose]), variables]
-        self._finite_ways = len(loose) + len(used)
+        slacks, parts = _Ways(self._units(loose), self.multipliers.x[loose]).times(spare[loose]), []
         for j, (family, measure) in enumerate(zip(program.columns, point.measures, strict=True)):
             size, tangents = family.cone.size, family.cone.dual.tangents(measure.masses)
             changes = tangents.transpose(0, 2, 1).reshape(-1, size)
             changes = changes * (reach if family.cone.linear else tols.NEARLY_TIGHT)
             parts.append(self._atoms(j, Sample(np.repeat(measure.points, size, 0), changes))[0])
-        return _joined(parts)
+        return _joined([slacks, variables]), parts
 
     def _units(self, rows: Array) -> Matrix:
         return matrix(rows, np.arange(len(rows)), np.ones(len(rows)), (len(self.slacks), len(rows)))
@@ -148,11 +153,8 @@ class Correction:
         program, y = self.program, self.multipliers.x
         terms, free = program.dual.terms(self.multipliers).rows, np.flatnonzero(program.free)
         loose = self.rows[~program.equal[self.rows]]
-        raised, lowered = (
-            _Ways(program.matrix, self._reduced),
-            _Ways(-program.matrix[:, free], terms[free] * 0),
-        )
-        ways = _joined([raised, lowered, _Ways(-self._units(loose), y[loose])])
+        lowered = _Ways(-program.matrix[:, free], -self._reduced[free])
+        ways = _joined([_Ways(program.matrix, self._reduced), lowered, _Ways(-self._units(loose), y[loose])])
         return _per_unit_cost(ways, np.concatenate([terms, terms[free], y[loose]]))
 
     def _boxes(self, variables: _Ways) -> _Ways:
@@ -172,29 +174,23 @@ class Correction:
             return 0.0
         rounding += placement_error(self.program, self.point).rows[rows]
         missed = self.missed[rows] / rounding
-        moves = linearized(self.program, self.point, move=True)
-        free = [dense(own.effect[rows])]
-        for family, freedom, measure in zip(
-            self.program.columns, moves.freedoms, self.point.measures, strict=True
-        ):
-            travel = freedom.effect[:, measure.masses.size :] * tols.POSITION
-            free.append(dense(transposed(widen(travel.T, family.support, len(self.slacks)))[rows]))
-        table = np.hstack(free) / rounding[:, None]
+        # Atoms may also move, by so little that their effect is linear.
+        parts, freedoms = [own.effect], linearized(self.program, self.point, move=True).freedoms
+        for family, freedom in zip(self.program.columns, freedoms, strict=True):
+            travel = tols.POSITION * freedom.effect[:, freedom.tangents[:, 0].size :]
+            parts.append(transposed(widen(travel.T, family.support, len(self.slacks))))
+        table = finite_or_zero(dense(stack(parts, axis=1)[rows]) / rounding[:, None])
         axes, spectrum, _ = np.linalg.svd(table, full_matrices=table.shape[1] < len(rows))
         weak = axes[:, np.count_nonzero(spectrum > 2 * np.linalg.norm(missed)) :].T
         wanted, allowed = weak @ missed, np.abs(weak).sum(1)
         if (np.abs(wanted) <= allowed).all():
             return 0.0
-        offered = weak @ (dense(new.effect[rows]) / rounding[:, None]) * budget
-        # A last block of rows asks for small amounts, so that what rounding explains is left alone.
-        amounts = optimize.nnls(
-            np.vstack([offered, tols.SMALL_SHARE * np.ones(offered.shape[1])]), np.append(wanted, 0)
-        )[0]
-        return (
-            budget * float(amounts.sum())
-            if (np.abs(offered @ amounts - wanted) <= allowed).all()
-            else math.inf
-        )
+        offered = finite_or_zero(weak @ (dense(new.effect[rows]) / rounding[:, None]) * budget)
+        # A last row asks for small amounts, so that what rounding explains is left alone.
+        system = np.vstack([offered, np.full(offered.shape[1], tols.SMALL_SHARE)])
+        amounts, _ = optimize.nnls(system, np.append(wanted, 0), maxiter=50 * len(new.cost))
+        removed = (np.abs(offered @ amounts - wanted) <= allowed).all()
+        return budget * float(amounts.sum()) if removed else math.inf
 
 
 def _per_unit_cost(ways: _Ways, terms: Array) -> _Ways:

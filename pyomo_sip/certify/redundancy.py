@@ -34,12 +34,8 @@ def redundant_rows(program: Program, finite: Matrix, rows: Array) -> Array:
         for parts, own in ((values, table @ jets), (sizes, abs(table) @ np.abs(jets))):
             parts.append(dense(widen(own.T, family.support, len(program.rhs))[:, rows]).T)
     table, size = np.hstack(values), np.hstack(sizes)
-    for power in (0.5,) * 8 + (1.0,):  # Even out the sizes of rows and of columns.
-        factors = (
-            reciprocal(largest(size, 1) ** power)[:, None] * reciprocal(largest(size, 0) ** power)
-            if power < 1
-            else reciprocal(largest(size, 1))[:, None]
-        )
+    for _ in range(8):  # Even out the sizes of rows and of columns.
+        factors = reciprocal(np.sqrt(largest(size, 1)))[:, None] * reciprocal(np.sqrt(largest(size, 0)))
         table, size = table * factors, size * factors
     marks = np.ones(len(rows), bool)
     if table.size:
