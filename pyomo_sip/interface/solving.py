@@ -13,6 +13,7 @@ from pyomo.common.collections import ComponentMap
 
 from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
+from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context, Control, Log, Oracle, Settings
 from pyomo_sip.interface import warm_start
@@ -154,10 +155,29 @@ def _verdict(outcome: Outcome) -> tuple[Status, str]:
     return (Status.LIMIT, outcome.limit) if outcome.limit else (Status.UNRESOLVED, outcome.trouble)
 
 
+def _why_unproved(compiled: Compiled, outcome: Outcome) -> str:
+    program = compiled.program
+    if compiled.caps:
+        return "a capped density is integrated numerically"
+    families = program.rows + program.columns
+    for basis in [family.basis for family in families] + [
+        kernel.basis for kernel in program.kernels.values()
+    ]:
+        for box in (box for box in basis.black_boxes if box.lipschitz is None):
+            return f"Function '{box.name}' has no `lipschitz` bound"
+    for family in families:
+        if family.geometry.pieces and family.geometry.dimension > LOW_DIMENSION and not family.basis.affine:
+            return f"the domain of {family.name} has more than {LOW_DIMENSION} dimensions"
+    side = "the multipliers" if outcome.primal.proved or outcome.refuted else "the point"
+    return f"intervals did not confirm {side} within their budget and `tol`; try prove=True, or a larger tol"
+
+
 def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float) -> Result:
     (status, message), program, sense = _verdict(outcome), compiled.program, compiled.sense
     point = None if status is Status.INFEASIBLE else outcome.primal.point
     multipliers, no_duals = outcome.dual.point, f"the status is '{status}'"
+    if context.settings.prove and not outcome.proved and status not in (Status.LIMIT, Status.UNRESOLVED):
+        message += f". It is not proved, as {_why_unproved(compiled, outcome)}"
     attained = outcome.upper + outcome.dual.value <= tols.NEAR_MISS * outcome.allowed
     if compiled.integer.any():
         multipliers, no_duals = None, "a model with integer variables has no duals. Fix them, and solve again"

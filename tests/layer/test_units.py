@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import assert_optimal, moment_model
+from layer.small_models import TAN, assert_optimal, moment_model, supremum
 from layer.test_lower_bounds import model
 
 import pyomo_sip as sip
@@ -94,3 +95,36 @@ def test_a_model_without_measures_is_not_told_about_one():
     assert result.status == "unresolved"
     assert "no point was found that satisfies constraint 'row' strictly" in result.message
     assert "measure" not in result.message
+
+
+@pytest.mark.parametrize(
+    ("domain", "function", "reason"),
+    [
+        (sip.Interval(0, 1), sip.Function(np.sin), "Function 'sin' has no `lipschitz` bound"),
+        (sip.Box([(0, 1)] * 9), lambda u: pyo.sin(sum(u)), "has more than 8 dimensions"),
+    ],
+)
+def test_an_answer_that_is_not_proved_says_why(domain, function, reason):
+    result = sip.solve(supremum(domain, function))
+    assert (result.status, result.proved) == ("optimal", False)
+    assert reason in result.message
+
+
+@pytest.mark.parametrize("shift", [0, 1e5, -1.7e9])
+def test_a_shifted_index_keeps_its_digits_and_its_dual(shift):
+    m = model(sip.Interval(shift, shift + 1), 3)
+    s = m.t - shift
+    m.cost = pyo.Objective(expr=m.x[0] + m.x[1] / 2 + m.x[2] / 3)
+    m.above = sip.ForAll(m.t, expr=m.x[0] + m.x[1] * s + m.x[2] * s**2 >= pyo.tan(s))
+    for result in (sip.solve(m), sip.solve(sip.dualize(m))):
+        assert_optimal(result, TAN)
+        assert result.proved
+
+
+def test_an_affine_row_on_a_ball_far_from_zero():
+    center = [1e8, -3e7]
+    result = sip.solve(
+        supremum(sip.Ball(center, 1), lambda u: 3 * (u[0] - center[0]) + 4 * (u[1] - center[1]))
+    )
+    assert result.status in ("optimal", "unresolved")
+    assert result.lower - 1e-9 <= 5 <= result.upper + 1e-9
