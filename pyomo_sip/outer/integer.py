@@ -209,9 +209,8 @@ class _Tree:
         rounded = partly is None or least >= self._best.upper - self._best.allowed  # Rounding cost nothing.
         if holds and rounded:
             return self._close(least, fixed)
-        bound = max(
-            branch.bound, least if holds else proposal.bound - tols.INTEGER_BOUND * abs(proposal.bound)
-        )
+        rounding = tols.INTEGER_BOUND * max(abs(proposal.bound), self._best.allowed / self._tol)
+        bound = max(branch.bound, least if holds else proposal.bound - rounding)
         if not repeated:
             heapq.heapreplace(self._open, replace(branch, bound=bound))
         elif self._relaxation.on_grid:
