@@ -20,12 +20,13 @@ from pyomo_sip.program import Bound, Minima, Outcome, Point, Sample, Samples
 
 @dataclass(frozen=True)
 class _Incumbent:
-    """A searched point, the feasible one restored from it, and what rounding may add to that one's value."""
+    """A searched point, the feasible one restored from it, and what rounding may add at the `prices`."""
 
     point: Point
     minima: list[Minima]
     feasible: Searched
     error: float
+    prices: Point
     proof_tried: bool = False
 
 
@@ -60,7 +61,11 @@ class _Side:
         if math.isinf(cost := correction.cost(tols.GOOD_MARGIN * allowed, oracle.context)):
             self.restorer.trouble = causes.DEPENDENT
             return None
-        return _Incumbent(point, minima, feasible, _error(feasible, correction) + cost)
+        # An atom on a curved edge may lie a float outside it.
+        cost += sum(
+            m.placement * atoms.total for m, atoms in zip(candidate.columns, point.measures, strict=True)
+        )
+        return _Incumbent(point, minima, feasible, _error(feasible, correction) + cost, multipliers)
 
     def shift_cost(self, candidate: Candidate) -> float:
         """What it would cost to make the point feasible by shifts; infinite if a violated row has none."""
@@ -152,33 +157,32 @@ class Bracket:
 
     def _prove(self, final: bool) -> bool:
         """Try to prove both sides. Returns whether a proof found a violation, which widens the bracket."""
-        refuted = False
-        for side in (self.primal, self.dual):
+        refuted, sides = False, (self.primal, self.dual)
+        enclosed = [self._enclose_atoms(*pair) for pair in (sides, sides[::-1])]
+        for side, atoms_hold in zip(sides, enclosed, strict=True):
             if (best := side.best) is not None and not best.proof_tried:
                 spare = 0.9 * (self.allowed - self.gap if self.closed else self.allowed)
                 found, wrong = prove(side.restorer, best.point, best.minima, best.feasible, spare, final)
+                found = found and replace(found, proved=found.proved and atoms_hold)
                 side.best = replace(best, feasible=found, proof_tried=not wrong) if found else None
                 refuted |= wrong
-        if not refuted and self._exchange.context.settings.prove:
-            self._enclose_atoms(self.primal, self.dual)
-            self._enclose_atoms(self.dual, self.primal)
         return refuted
 
-    def _enclose_atoms(self, side: _Side, other: _Side) -> None:
+    def _enclose_atoms(self, side: _Side, other: _Side) -> bool:
         """A side's integrands were evaluated in floats. Charge what intervals leave open at its atoms, at
-        the other side's prices; or, if that would open the bracket, withdraw its proof."""
-        if side.best is None or other.best is None or not side.best.feasible.proved:
-            return
+        the other side's prices. False if that would open the bracket, which is then left without a proof."""
+        if side.best is None or side.best.proof_tried or not self._exchange.context.settings.prove:
+            return True
         measures, searchers = side.best.feasible.point.measures, other.restorer.oracle.searchers
         places = {
             j: m.points for j, m in enumerate(measures) if len(m) and not searchers[j].family.basis.affine
         }
-        noises = other.restorer.margins.noise(other.best.feasible.point, places)
+        noises = other.restorer.margins.noise(side.best.prices, places)
         cost = sum(float(np.abs(measures[j].masses).sum(1) @ noise) for j, noise in noises)
         if self.closed and self.gap + cost > self.allowed:
-            side.best = replace(side.best, feasible=replace(side.best.feasible, proved=False))
-        else:
-            side.best = replace(side.best, error=side.best.error + cost)
+            return False
+        side.best = replace(side.best, error=side.best.error + cost)
+        return True
 
     def _merge_atoms(self, side: _Side, candidate: Candidate, other: _Side) -> None:
         """Merge the split atoms of an unpolished answer, as long as the bracket stays closed."""
@@ -195,7 +199,7 @@ class Bracket:
             if point and feasible and self.gap - best.feasible.value + feasible.value <= 0.9 * self.allowed:
                 # Only the bound of the split atoms was vouched for, so this one claims no more.
                 error = best.error + max(best.feasible.value - feasible.value, 0.0)
-                side.best = _Incumbent(point, restorer.oracle.search(point), feasible, error)
+                side.best = _Incumbent(point, restorer.oracle.search(point), feasible, error, best.prices)
                 return
 
     def use_last_candidate(self) -> None:

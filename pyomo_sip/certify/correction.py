@@ -113,8 +113,8 @@ class Correction:
     def _own_ways(self) -> tuple[_Ways, list[_Ways]]:
         """Changes, in either direction, of the slacks and variables that the point has; and of its masses."""
         program, point, rows = self.program, self.point, self.rows
-        # A long step could break a row that is not looked at here: a for-all, or one that has slack.
-        reach = tols.NEARLY_TIGHT if program.rows or len(rows) < len(program.rhs) else 1.0
+        # A long step could break a for-all, which is not looked at here.
+        reach = tols.NEARLY_TIGHT if program.rows else 1.0
         spare = np.where(program.equal, 0.0, np.maximum(self.slacks, 0.0))
         loose, used = rows[spare[rows] > 0], np.flatnonzero(point.x)
         variables = _Ways(program.matrix[:, used], self._reduced[used]).times(reach * point.x[used])
@@ -124,7 +124,16 @@ class Correction:
             changes = tangents.transpose(0, 2, 1).reshape(-1, size)
             changes = changes * (reach if family.cone.linear else tols.NEARLY_TIGHT)
             parts.append(self._atoms(j, Sample(np.repeat(measure.points, size, 0), changes))[0])
-        return _joined([slacks, variables]), parts
+        # Nor may all of them together use up the slack of a row that is not examined.
+        others = np.where(
+            self.slacks > tols.NEARLY_TIGHT * self.terms.rows, ~program.equal / self.slacks, 0.0
+        )
+        ways = [_joined([slacks, variables]), *parts]
+        count = math.sqrt(sum(len(part.cost) for part in ways))
+        finite, *parts = (
+            w.times(1 / np.maximum(count * largest(scaled(w.effect, others), 0), 1)) for w in ways
+        )
+        return finite, parts
 
     def _units(self, rows: Array) -> Matrix:
         return matrix(rows, np.arange(len(rows)), np.ones(len(rows)), (len(self.slacks), len(rows)))

@@ -126,6 +126,8 @@ class Minima:
     pieces: Array
     smooth: Array
     typical: float
+    placement: float = 0.0
+    """How far the rounding of these points' coordinates may change a margin."""
 
     @property
     def least(self) -> float:

@@ -119,7 +119,9 @@ class Searcher:
         depths = self._cusp_depths(margin, found)
         if self.family.basis.may_jump:
             depths = np.maximum(depths, self._jump_depths(margin, found))
-        margins = margins - depths
+        placement = self._placement(margin, found)
+        unscanned = np.array([scan is None for scan in self.scans] + [False])[pieces]
+        margins = margins - depths - placement * unscanned  # No proof looks between these floats.
         order, result = np.argsort(margins, kind="stable"), []
         for k, family in enumerate(margin.families):
             mine = order[channel[order] == k]
@@ -128,8 +130,20 @@ class Searcher:
             family.require_finite(margins[mine], points[mine])
             typical = float((sizes[k, count:] if len(self._ordinary) else sizes[k, mine]).max())
             own = points[mine], margins[mine], sizes[k, mine], directions[mine]
-            result.append(Minima(*own, pieces[mine], smooth[mine], typical))
+            result.append(Minima(*own, pieces[mine], smooth[mine], typical, float(placement[mine].max())))
         return result
+
+    def _placement(self, margin: Margin, found: _Found) -> Array:
+        """How much the margin changes from each point to the next float, on curved pieces far from 0.
+
+        Their edges pass between floats. Near 0 that is within the rounding of the row's terms.
+        """
+        changes = np.zeros(len(found.points))
+        for number, piece in enumerate(self.geometry.pieces if self.geometry.far_centre.any() else ()):
+            if piece.conditions and len(mine := np.flatnonzero(found.pieces == number)):
+                slopes = margin.slopes(found.points[mine], found.channel[mine], piece)
+                changes[mine] = np.abs(slopes * np.spacing(found.points[mine])).sum(1)
+        return changes
 
     def _jump_depths(self, margin: Margin, found: _Found) -> Array:
         """How much lower the margin gets between a point and the jump next to it."""

@@ -18,6 +18,7 @@ from pyomo_sip.functions.series import quotients, taylor
 from pyomo_sip.search.bounds import lower_bound
 
 EXACT = {name: getattr(mpmath, name, None) for name in UNARY} | {"abs": abs, "relu": lambda x: max(x, 0)}
+EXACT["centred"] = lambda x: x
 ROUGH = ("abs", "relu", "floor", "ceil")
 
 
