@@ -48,6 +48,10 @@ class _Ways(NamedTuple):
         amounts = np.broadcast_to(amounts, self.cost.shape)
         return _Ways(scaled(self.effect, columns=amounts), self.cost * amounts)
 
+    def within(self, weights: Array) -> "_Ways":
+        """Each way cut down so that its effect on no row, times that row's weight, is above 1."""
+        return self.times(1 / np.maximum(largest(scaled(self.effect, weights), 0), 1.0))
+
 
 def _joined(parts: Sequence[_Ways]) -> _Ways:
     return _Ways(stack([part.effect for part in parts], axis=1), np.concatenate([p.cost for p in parts]))
@@ -92,10 +96,13 @@ class Correction:
         substantial = finite.effect[:, np.flatnonzero(shares > tols.NEGLIGIBLE)]
         rows = rows[~redundant_rows(program, substantial, rows)]
         more = self._new_atoms([spread_points(context.searcher(family)) for family in program.columns])
+        per_term = np.where(self.terms.rows > 0, 1 / self.terms.rows, 0.0)
         for _ in range(_BUDGETS):
             new = _joined([boxes, *atoms, *more]).times(budget)
-            if (cost := min(cost, self._priced(_joined([own, new]), rows))) <= budget:
-                break
+            # A way that is nearly free would drown the others, and can do with less.
+            for ways in (new.within(per_term), new):
+                if (cost := min(cost, self._priced(_joined([own, ways]), rows))) <= budget:
+                    return cost + excess
             budget /= tols.SMALL_SHARE
         return cost + excess
 
@@ -130,9 +137,7 @@ class Correction:
         )
         ways = [_joined([slacks, variables]), *parts]
         count = math.sqrt(sum(len(part.cost) for part in ways))
-        finite, *parts = (
-            w.times(1 / np.maximum(count * largest(scaled(w.effect, others), 0), 1)) for w in ways
-        )
+        finite, *parts = (part.within(count * others) for part in ways)
         return finite, parts
 
     def _units(self, rows: Array) -> Matrix:
@@ -182,7 +187,9 @@ class Correction:
         if (np.abs(self.missed[rows]) <= rounding).all():
             return 0.0
         rounding += placement_error(self.program, self.point).rows[rows]
-        missed = self.missed[rows] / rounding
+        # A slack as small as a residual may be used up, and then given back by a new one.
+        slight = np.abs(self.slacks) <= tols.FINITE_ROW * self.terms.rows
+        missed = np.where(slight, -self.slacks, self.missed)[rows] / rounding
         # Atoms may also move, by so little that their effect is linear.
         parts, freedoms = [own.effect], linearized(self.program, self.point, move=True).freedoms
         for family, freedom in zip(self.program.columns, freedoms, strict=True):

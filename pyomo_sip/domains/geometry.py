@@ -133,12 +133,15 @@ class Geometry:
 
     @cached_property
     def far_centre(self) -> Array:
-        """For each coordinate, the middle of its range if that is narrow and far from 0; else 0."""
+        """For each coordinate: the middle of a narrow range far from 0, the end of a half-line, or else 0."""
         ends = np.vstack([self.points, *(end for piece in self.pieces for end in (piece.lower, piece.upper))])
         lower, upper = ends.min(0), ends.max(0)
         with np.errstate(all="ignore"):
-            middle = lower / 2 + upper / 2
-            return np.where((upper > lower) & (upper - lower < tols.NARROW * np.abs(middle)), middle, 0.0)
+            middle = finite_or_zero(lower / 2 + upper / 2)
+            narrow = (upper > lower) & (upper - lower < tols.NARROW * np.abs(middle))
+        return np.where(
+            np.isinf(upper - lower), finite_or_zero(lower) + finite_or_zero(upper), middle * narrow
+        )
 
     def locate(self, points: Array) -> Array:
         """For each point, the number of the first piece that holds it, or -1."""

@@ -65,6 +65,8 @@ class Asymptote:
             return (0.0, Enclosure(np.float64(-1.0), np.float64(1.0))) if node.op == "error" else unknown
         args = [(self.power([form]), self.share(form, self.power([form]))) for form in node.args]
         power, rest = args[0]
+        if node.op == "centred":
+            return args[0]
         if node.op == "mul":
             return power + args[1][0], rest * args[1][1]
         if node.op == "where":

@@ -128,3 +128,12 @@ def test_an_affine_row_on_a_ball_far_from_zero():
     )
     assert result.status in ("optimal", "unresolved")
     assert result.lower - 1e-9 <= 5 <= result.upper + 1e-9
+
+
+@pytest.mark.parametrize("unit", [1e-6, 0.01, 1, 1e4])
+def test_a_half_line_whose_row_has_no_terms_at_the_optimum(unit):
+    m = model(sip.Interval(0, None), 2, bounds=(-10, 10))
+    s = m.t / unit
+    m.row = sip.ForAll(m.t, expr=m.x[0] + m.x[1] * s >= -((s - 1) ** 2) * (s - 3) ** 2)
+    m.cost = pyo.Objective(expr=m.x[0] + m.x[1])
+    assert_optimal(sip.solve(m), 0)
