@@ -83,10 +83,14 @@ class Correction:
         if (cost := self._priced(own, rows)) <= budget:
             return cost
 
-        # The point's own numbers do not reach every row. New atoms and bounds may, each up to the budget.
-        variables, atoms = self._new_variables(), self._new_atoms([sample.points for sample in self.sampled])
-        boxes = self._boxes(variables)
-        excess = self._beyond_rounding(own, _joined([variables, *atoms]), budget)
+        # The point's own numbers do not reach every row. New atoms may, each up to the budget.
+        atoms = self._new_atoms([sample.points for sample in self.sampled])
+        excess = self._beyond_rounding(own, atoms, budget)
+        if atoms and (cost := self._priced(_joined([own, _joined(atoms).times(budget)]), rows)) <= budget:
+            return cost + excess
+
+        # So may bounds.
+        boxes = self._boxes()
         new = _joined([boxes, *atoms]).times(budget)
         if (cost := min(cost, self._priced(_joined([own, new]), rows))) <= budget:
             return cost + excess
@@ -124,8 +128,11 @@ class Correction:
         reach = tols.NEARLY_TIGHT if program.rows else 1.0
         spare = np.where(program.equal, 0.0, np.maximum(self.slacks, 0.0))
         loose, used = rows[spare[rows] > 0], np.flatnonzero(point.x)
-        variables = _Ways(program.matrix[:, used], self._reduced[used]).times(reach * point.x[used])
-        slacks, parts = _Ways(self._units(loose), self.multipliers.x[loose]).times(spare[loose]), []
+        finite, parts = _Ways(program.matrix[:, :0], np.zeros(0)), []
+        if len(loose) or len(used):
+            variables = _Ways(program.matrix[:, used], self._reduced[used]).times(reach * point.x[used])
+            slacks = _Ways(self._units(loose), self.multipliers.x[loose]).times(spare[loose])
+            finite = _joined([slacks, variables])
         for j, (family, measure) in enumerate(zip(program.columns, point.measures, strict=True)):
             size, tangents = family.cone.size, family.cone.dual.tangents(measure.masses)
             changes = tangents.transpose(0, 2, 1).reshape(-1, size)
@@ -135,9 +142,9 @@ class Correction:
         others = np.where(
             self.slacks > tols.NEARLY_TIGHT * self.terms.rows, ~program.equal / self.slacks, 0.0
         )
-        ways = [_joined([slacks, variables]), *parts]
+        ways = [finite, *parts]
         count = math.sqrt(sum(len(part.cost) for part in ways))
-        finite, *parts = (part.within(count * others) for part in ways)
+        finite, *parts = (part.within(count * others) for part in ways) if others.any() else ways
         return finite, parts
 
     def _units(self, rows: Array) -> Matrix:
@@ -162,6 +169,7 @@ class Correction:
             parts.append(_per_unit_cost(*self._atoms(j, Sample.product(points[j], cuts))))
         return parts
 
+    @cached_property
     def _new_variables(self) -> _Ways:
         """As much of each variable as costs 1, in each direction that it may take; and likewise of slacks."""
         program, y = self.program, self.multipliers.x
@@ -171,16 +179,16 @@ class Correction:
         ways = _joined([_Ways(program.matrix, self._reduced), lowered, _Ways(-self._units(loose), y[loose])])
         return _per_unit_cost(ways, np.concatenate([terms, terms[free], y[loose]]))
 
-    def _boxes(self, variables: _Ways) -> _Ways:
+    def _boxes(self) -> _Ways:
         """For each row that variables of its own can move both ways, the lesser of the two moves."""
-        row, column, value = entries(variables.effect)
+        row, column, value = entries(self._new_variables.effect)
         alone = np.bincount(column)[column] == 1
         moves = np.zeros((2, len(self.slacks)))
         np.maximum.at(moves, (1 * (value[alone] > 0), row[alone]), np.abs(value[alone]))
         boxed = self.rows[moves[:, self.rows].all(0)]
         return _Ways(scaled(self._units(boxed), columns=moves[:, boxed].min(0)), np.ones(len(boxed)))
 
-    def _beyond_rounding(self, own: _Ways, new: _Ways, budget: float) -> float:
+    def _beyond_rounding(self, own: _Ways, atoms: list[_Ways], budget: float) -> float:
         """The cost of removing what is missed by more than rounding. Here new numbers must be positive."""
         rows = self.rows[self.terms.rows[self.rows] > 0]
         rounding = tols.ROW_ROUNDING * self.terms.rows[rows]
@@ -201,6 +209,7 @@ class Correction:
         wanted, allowed = weak @ missed, np.abs(weak).sum(1)
         if (np.abs(wanted) <= allowed).all():
             return 0.0
+        new = _joined([self._new_variables, *atoms])
         offered = finite_or_zero(weak @ (dense(new.effect[rows]) / rounding[:, None]) * budget)
         # A last row asks for small amounts, so that what rounding explains is left alone.
         system = np.vstack([offered, np.full(offered.shape[1], tols.SMALL_SHARE)])
@@ -211,6 +220,7 @@ class Correction:
 
 def _per_unit_cost(ways: _Ways, terms: Array) -> _Ways:
     """A reduced cost near 0 may be rounding, so none is taken to be less than a small share of its terms."""
-    usual = np.median(terms[terms > 0]) if terms.any() else 1.0
-    costs = np.abs(ways.cost) + tols.FREE_BLEND * np.where(terms > 0, terms, usual)
+    if not terms.all():
+        terms = np.where(terms > 0, terms, np.median(terms[terms > 0]) if terms.any() else 1.0)
+    costs = np.abs(ways.cost) + tols.FREE_BLEND * terms
     return _Ways(scaled(ways.effect, columns=1 / costs), np.ones(len(costs)))

@@ -1,13 +1,14 @@
 """The basic domains."""
 
 import itertools
+import sys
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array, finite_or_zero, reciprocal
+from pyomo_sip.arrays import EPS, Array, reciprocal
 from pyomo_sip.domains import precise, support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
 from pyomo_sip.domains.geometry import Piece
@@ -22,7 +23,7 @@ def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:
 
 
 def _checked_box(domain: Domain, lower: Array, upper: Array) -> Piece:
-    if (finite_or_zero(upper / 2 - lower / 2) > np.finfo(float).max / 2).any():
+    if ((half := upper / 2 - lower / 2) < np.inf)[half > sys.float_info.max / 2].any():
         raise SipError(
             f"{domain!r} is too wide: the distance between its ends overflows. Use a Box or Interval with "
             "None for an end that does not exist."

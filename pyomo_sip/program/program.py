@@ -26,6 +26,7 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.functions import ONE, SUM_ERROR, Basis, Field, Node, Term
 from pyomo_sip.program.points import Point, Sample
 
+_FEW = 256
 _NO_POINT, _ONE = np.zeros((1, 0)), np.ones(1)
 
 
@@ -68,10 +69,19 @@ class Family:
 
     def at(self, cuts: Sample, magnitudes: bool = False) -> Array:
         """(len(support) + 1, N): the coefficients and the constant of mass . F(point), or their terms."""
-        values = self.basis.values(cuts.points)
-        self.require_finite(values, cuts.points)
+        values = self._values(cuts.points)
         mixed = (cuts.masses.T[:, None] * values).reshape(self.coefficients.shape[1], len(cuts))
         return self._magnitudes @ np.abs(mixed) if magnitudes else self.coefficients @ mixed
+
+    def _values(self, points: Array) -> Array:
+        """The basis at these points. The checks of a measure ask for the same few points many times."""
+        key = points.tobytes() if 0 < points.size <= _FEW else None
+        if key is not None and (last := self.__dict__.get("_last")) and last[0] == key:
+            return last[1]
+        self.require_finite(values := self.basis.values(points), points)
+        if key is not None:
+            self.__dict__["_last"] = key, values
+        return values
 
     def place(self, point: Array) -> str:
         return f" at {self.variable} = {self.geometry.describe(point)}" if len(point) else ""

@@ -120,8 +120,9 @@ class Searcher:
         if self.family.basis.may_jump:
             depths = np.maximum(depths, self._jump_depths(margin, found))
         placement = self._placement(margin, found)
-        unscanned = np.array([scan is None for scan in self.scans] + [False])[pieces]
-        margins = margins - depths - placement * unscanned  # No proof looks between these floats.
+        if placement.any():  # Where there is no scan, no proof looks between these floats.
+            depths = depths + placement * np.array([scan is None for scan in self.scans] + [False])[pieces]
+        margins = margins - depths
         order, result = np.argsort(margins, kind="stable"), []
         for k, family in enumerate(margin.families):
             mine = order[channel[order] == k]
@@ -139,8 +140,9 @@ class Searcher:
         Their edges pass between floats. Near 0 that is within the rounding of the row's terms.
         """
         changes = np.zeros(len(found.points))
-        for number, piece in enumerate(self.geometry.pieces if self.geometry.far_centre.any() else ()):
-            if piece.conditions and len(mine := np.flatnonzero(found.pieces == number)):
+        for number, piece in enumerate(self.geometry.pieces):
+            far = piece.conditions and self.geometry.far_centre.any()
+            if far and len(mine := np.flatnonzero(found.pieces == number)):
                 slopes = margin.slopes(found.points[mine], found.channel[mine], piece)
                 changes[mine] = np.abs(slopes * np.spacing(found.points[mine])).sum(1)
         return changes

@@ -23,8 +23,9 @@ def without_edge_bounds(task: Task, outcome: Outcome, context: Context) -> Outco
     primal = _kept(program, outcome.primal, outcome.closed and outcome.dual.strict, context)
     dual = _kept(program.dual, outcome.dual, outcome.closed and outcome.primal.strict, context)
     lost = outcome.closed and math.isinf(primal.value + dual.value)
-    trouble = AT_THE_EDGE.text(of_point=math.isinf(primal.value) != task.mirrored, program=program)
-    return replace(outcome, primal=primal, dual=dual, trouble=trouble if lost else outcome.trouble)
+    of_point = math.isinf(primal.value) != task.mirrored
+    trouble = AT_THE_EDGE.text(of_point, program) if lost else outcome.trouble
+    return replace(outcome, primal=primal, dual=dual, trouble=trouble)
 
 
 def _kept(program: Program, bound: Bound, priced: bool, context: Context) -> Bound:
