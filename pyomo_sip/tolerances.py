@@ -24,7 +24,7 @@ DOUBLE_NOISE = 1e-26  # Of a solution's largest entry: what twice the working pr
 THIN = 1e2  # A condition number from which a shape's products need twice the working precision.
 RIDGE = 1e-14  # Added to the diagonal of a system with entries near 1, it picks the shortest solution.
 
-# When a row counts as met. All are shares of its terms. docs/solving.md lists these as trusted.
+# When a row counts as met. All are shares of its terms.
 FINITE_ROW = 1e-12  # What a correction by least squares can be relied on to reach.
 INTEGRAL_ROW = 1e-13  # Tighter, since a second moment of 1e-12 lets mass move by 1e-6.
 EQUALITY_ROW = 1e-11  # A for-all equality is enforced at a few points, and rounding grows between them.

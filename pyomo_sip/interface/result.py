@@ -67,7 +67,7 @@ class Result:
     objective: the value at the returned point, or None.
     lower, upper: bounds on the true optimal value. A side that is not established is infinite.
     violation: the worst violation of a ForAll at the returned point, or None without one.
-    proved: whether exact or interval reasoning covered every domain. If not, a search did.
+    proved: whether exact or interval reasoning stands behind each finite side. If not, a search does.
     message: why the status is what it is, and what to do about it.
     certificate: for "infeasible", the weights of the constraints and bounds whose sum is a contradiction,
         signed as duals of a minimisation; for "unbounded", the ray, by variable and measure.

@@ -50,7 +50,8 @@ def solve(
         (or so many per axis), and then measures the answer on the whole domain.
     backend: "highs", "clarabel" or the name of a Pyomo solver. "auto" is HiGHS, and Clarabel for cones.
     tol: the width at which the bracket counts as closed, relative to the value. For a value near 0 it
-        is relative to the terms that add up to the value, or to 1 if they are larger.
+        is relative to the terms that add up to the value, or to 1 if they are larger. A constant in the
+        objective never leaves it open.
     prove: "auto" tries an interval proof within a modest budget, True until the time limit, False not at all.
     time_limit: seconds for the whole call. Ctrl-C, too, returns the best result so far.
     tee: print a line per round, to standard output or to the given streams.
