@@ -39,7 +39,6 @@ SIGNIFICANT = 1e-7  # Of the value, or of a row's size: a change that is no back
 NEAR_MISS = 1e3  # In units of `tol`: beyond it, a violation or a gap is not about to close.
 SMALL_SHARE = 1e-3  # Of a sum: a part that matters little, yet is far above rounding.
 SIZE_FLOOR = 1e-4  # Of its peers' size: the least size assumed for a quantity that happens to vanish.
-ILL_CONDITIONED = 1e9  # A basis that magnifies coefficients by this leaves fewer digits than `tol` needs.
 RAY_PLACEMENT = 1e-4  # Of a ray's gain: the most that the rounding of its atoms' places may explain.
 
 # Feasibility restoration and proofs.

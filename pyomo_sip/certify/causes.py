@@ -64,7 +64,7 @@ AT_THE_EDGE = Cause(
 )
 NO_SOLUTION = Cause(
     "the model has no feasible point on the samples that were tried, but no certificate of that holds on the "
-    "whole domains. Its constraints may be met only in a limit",
+    "whole domains. Its constraints may be met only at isolated points, or in a limit",
     "the model is unbounded or infeasible on the samples that were tried, but no ray holds on the whole "
     "domains. Its optimum may not be attained; bound the variables",
 )
