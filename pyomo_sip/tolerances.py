@@ -22,6 +22,7 @@ VISIBLE = 1e-9  # Above this share, a change or a singular value is plainly more
 SINGULAR = 3e-15  # Of the largest singular value: below it, the computed one is rounding.
 DOUBLE_NOISE = 1e-26  # Of a solution's largest entry: what twice the working precision leaves of a 0.
 THIN = 1e2  # A condition number from which a shape's products need twice the working precision.
+FADING = 1e-6  # Of the same: below it, the next one of a smooth basis may be lost in rounding.
 RIDGE = 1e-14  # Added to the diagonal of a system with entries near 1, it picks the shortest solution.
 
 # When a row counts as met. All are shares of its terms.

@@ -190,11 +190,15 @@ class Correction:
 
     def _beyond_rounding(self, own: _Ways, atoms: list[_Ways], budget: float) -> float:
         """The cost of removing what is missed by more than rounding. Here new numbers must be positive."""
-        rows = self.rows[self.terms.rows[self.rows] > 0]
-        rounding = tols.ROW_ROUNDING * self.terms.rows[rows]
-        if (np.abs(self.missed[rows]) <= rounding).all():
+        rounding = tols.ROW_ROUNDING * self.terms.rows
+        if (np.abs(self.missed) <= rounding)[self.rows].all():
             return 0.0
-        rounding += placement_error(self.program, self.point).rows[rows]
+        rounding += placement_error(self.program, self.point).rows
+        # A row without terms is met exactly, and must stay so.
+        new = _joined([self._new_variables, *atoms]).times(budget)
+        rounding = np.where(rounding > 0, rounding, tols.ROW_ROUNDING * largest(new.effect, 1))
+        rows = self.rows[rounding[self.rows] > 0]
+        rounding = rounding[rows]
         # A slack as small as a residual may be used up, and then given back by a new one.
         slight = np.abs(self.slacks) <= tols.FINITE_ROW * self.terms.rows
         missed = np.where(slight, -self.slacks, self.missed)[rows] / rounding
@@ -209,8 +213,7 @@ class Correction:
         wanted, allowed = weak @ missed, np.abs(weak).sum(1)
         if (np.abs(wanted) <= allowed).all():
             return 0.0
-        new = _joined([self._new_variables, *atoms])
-        offered = finite_or_zero(weak @ (dense(new.effect[rows]) / rounding[:, None]) * budget)
+        offered = finite_or_zero(weak @ (dense(new.effect[rows]) / rounding[:, None]))
         # A last row asks for small amounts, so that what rounding explains is left alone.
         system = np.vstack([offered, np.full(offered.shape[1], tols.SMALL_SHARE)])
         amounts, _ = optimize.nnls(system, np.append(wanted, 0), maxiter=50 * len(new.cost))

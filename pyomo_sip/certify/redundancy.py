@@ -5,11 +5,12 @@ from scipy import linalg
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, dense, largest, reciprocal, widen
-from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.functions import pairs
 from pyomo_sip.program import Family, Program
 from pyomo_sip.search.searcher import Searcher
+
+_MAX_DIMENSION = 30
 
 
 def spread_points(searcher: Searcher) -> Array:
@@ -33,30 +34,57 @@ def redundant_rows(program: Program, finite: Matrix, rows: Array) -> Array:
         jets = np.kron(np.eye(family.cone.size), jets)
         for parts, own in ((values, table @ jets), (sizes, abs(table) @ np.abs(jets))):
             parts.append(dense(widen(own.T, family.support, len(program.rhs))[:, rows]).T)
-    table, size = np.hstack(values), np.hstack(sizes)
-    for _ in range(8):  # Even out the sizes of rows and of columns.
-        factors = reciprocal(np.sqrt(largest(size, 1)))[:, None] * reciprocal(np.sqrt(largest(size, 0)))
-        table, size = table * factors, size * factors
-    marks = np.ones(len(rows), bool)
-    if table.size:
-        triangle, order = linalg.qr(table.T, mode="r", pivoting=True)
-        lengths = np.linalg.norm(size, axis=1).max()
-        marks[order[: np.count_nonzero(np.abs(triangle.diagonal()) > tols.SINGULAR * lengths)]] = False
-    return marks
+    order, lengths = _pivots(np.hstack(values), np.hstack(sizes))
+    marks, kept = np.ones(len(rows), bool), lengths > tols.SINGULAR
+    marks[order[: np.count_nonzero(kept)]] = False
+    # Without derivatives, sizes that fade into rounding are the only sign of a direction that is lost there.
+    fading = (lengths[kept] < tols.FADING).any() and not all(map(_has_derivatives, program.columns))
+    return marks & (not fading)
+
+
+def _pivots(table: Array, sizes: Array, even_columns: bool = True) -> tuple[Array, Array]:
+    """The rows, most independent first, and what each adds to those before it, as a share of its terms."""
+    for _ in range(8):
+        columns = reciprocal(np.sqrt(largest(sizes, 0))) if even_columns else 1.0
+        factors = reciprocal(np.sqrt(largest(sizes, 1)))[:, None] * columns
+        table, sizes = table * factors, sizes * factors
+    if not table.any():
+        return np.arange(len(table)), np.zeros(0)
+    triangle, order = linalg.qr(table.T, mode="r", pivoting=True)
+    return order, np.abs(triangle.diagonal()) / np.linalg.norm(sizes, axis=1).max()
+
+
+def _shows_something_faint(jets: Array) -> bool:
+    """Whether the derivatives tell more functions apart than they plainly do at their size in the values."""
+    plain, evened = (_pivots(jets, np.abs(jets), even)[1] for even in (False, True))
+    return bool(np.sum(plain > tols.VISIBLE) < np.sum(evened > tols.SINGULAR))
+
+
+def _has_derivatives(family: Family) -> bool:
+    return family.basis.affine or not (family.basis.black_boxes or family.geometry.dimension > _MAX_DIMENSION)
 
 
 def _jets(family: Family) -> Array:
-    """(len(basis), N): values at many points, and derivatives along the sides on which a point can move."""
-    basis, geometry = family.basis, family.geometry
-    found = [basis.values(geometry.points)]
-    for piece in geometry.pieces:
-        points, d = some_points(piece, 2 * min(len(basis), len(family.support)) + 20), geometry.dimension
-        if any(piece.equal) or d > LOW_DIMENSION or basis.black_boxes:
-            found.append(basis.values(points))
-        else:
-            wide, (i, j) = piece.upper > piece.lower, pairs(d)
-            inner = points[((points > piece.lower) & (points < piece.upper) | ~wide).all(1)]
-            jets = basis.jets(inner, d, 2)[:, np.concatenate([[True], wide, wide[i] & wide[j]])]
-            found += [basis.values(points), jets.reshape(len(basis), -1)]
-    table = np.hstack(found)
+    """(len(basis), N): values at many points, and such derivatives as tell the functions apart."""
+    basis, geometry, d = family.basis, family.geometry, family.geometry.dimension
+    count, found = 2 * min(len(basis), len(family.support)) + 20, []
+    for piece in (None, *geometry.pieces):
+        points = geometry.points if piece is None else some_points(piece, count)
+        found.append(_finite(basis.values(points)))
+        if basis.affine or not _has_derivatives(family) or not len(points):
+            continue
+        widths, (i, j) = np.ptp(points, axis=0), pairs(d)
+        scales = np.concatenate([[1.0], widths, widths[i] * widths[j]])
+        if piece is not None:  # At an edge a function may have a kink, whose other side does not count.
+            points = points[((points > piece.lower) & (points < piece.upper) | (widths == 0)).all(1)]
+        jets = basis.jets(points[:: max(len(points) // count, 1)], d, 2) * scales[:, None]
+        jets = _finite(jets[:, scales > 0].reshape(len(basis), -1))
+        # On a surface or at single points, functions may agree though their derivatives do not. Those count
+        # there only if they show something that is too faint for the values across the domain's width.
+        if (piece is not None and not any(piece.equal)) or _shows_something_faint(jets):
+            found.append(jets)
+    return np.hstack(found)
+
+
+def _finite(table: Array) -> Array:
     return table[:, (np.abs(table) < tols.OVERFLOW).all(0)]

@@ -24,8 +24,8 @@ def assert_no_false_claim(result, value):
     assert_brackets(result, value)
 
 
-def fit_over_time(start, width, coefficients=lambda m: [m.x[k] for k in range(3)], **options):
-    m = model(sip.Interval(start, start + width), 6, **options)
+def fit_over_time(start, width, coefficients=lambda m: [m.x[k] for k in range(3)], domain=None, **options):
+    m = model(domain or sip.Interval(start, start + width), 6, **options)
     m.error, s = pyo.Var(), (m.t - start - width / 2) / (width / 2)
     parabola = sum(c * m.t**k for k, c in enumerate(coefficients(m)))
     m.close = sip.ForAll(m.t, expr=abs(1 / (1 + 4 * s**2) - parabola) <= m.error)
@@ -48,6 +48,21 @@ def test_a_fit_over_unix_time_gets_no_bound_from_what_floats_cannot_see(width, o
     result = sip.solve(fit_over_time(1.7e9, width, **options))
     assert_no_false_claim(result, RUNGE)
     assert result.status == "optimal" or "sip.chebyshev" in result.message
+
+
+@pytest.mark.parametrize("step", [1, 15, 60, 150, 3600])
+def test_nor_does_a_fit_at_five_timestamps(step):
+    times = sip.Points([1.7e9 + step * k for k in range(5)])
+    assert_no_false_claim(sip.solve(fit_over_time(1.7e9, 4 * step, domain=times)), 0.15)
+
+
+@pytest.mark.parametrize("gap", [1e-9, 1e-13])
+def test_a_row_without_terms_does_not_hide_nearly_equal_columns(gap):
+    m = model(UNIT, 3)
+    m.copy = pyo.Constraint(expr=m.x[2] == m.x[1])
+    m.above = sip.ForAll(m.t, expr=m.x[0] + (1 + gap) * m.x[1] >= 8 * m.t * (1 - m.t))
+    m.cost = pyo.Objective(expr=m.x[0] + m.x[1])
+    assert sip.solve(m).lower == -math.inf
 
 
 def test_the_same_fit_near_zero_is_proved():
