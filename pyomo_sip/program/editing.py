@@ -84,7 +84,13 @@ def with_fixed(program: Program, chosen: Array, values: Array) -> Program:
         rows.append(replace(family, support=family.support[stay], coefficients=block))
     rhs, offset = program.rhs - program.matrix @ x, program.offset + float(program.cost @ x)
     # What the fixed variables leave of a row may be nothing but rounding.
-    rhs[np.abs(rhs) <= tols.ROUNDING * (abs(program.matrix) @ np.abs(x))] = 0.0
+    rounding = tols.ROUNDING * (abs(program.matrix) @ np.abs(x))
+    rhs[np.abs(rhs) <= rounding] = 0.0
+    for i in np.flatnonzero(rounding >= 0.5):  # Whole numbers are not rounded, so there every unit counts.
+        row = dense(program.matrix[i : i + 1])[0, chosen]
+        numbers = np.concatenate([row, x[chosen][row != 0], program.rhs[i : i + 1]])
+        if ((numbers == numbers.round()) & (np.abs(numbers) <= 2**53)).all():
+            rhs[i] = int(program.rhs[i]) - sum(int(a) * int(v) for a, v in zip(row, x[chosen], strict=True))
     return with_variables(replace(program, offset=offset, rhs=rhs, rows=tuple(rows)), np.flatnonzero(~chosen))
 
 
