@@ -87,6 +87,7 @@ FAINT = 2e-9  # Most solvers drop an entry of half this size, and overlook what 
 LOOSENING = 1e-6  # The most that a row of an integer master gives away to be rid of a faint entry.
 STEPLESS = 1e7  # An integer that takes so many steps to move a row has each lost in the solver's tolerances.
 LARGEST_INTEGER = 5e8  # Beyond this value its step is lost too, in the rounding of the row's terms.
+WEDGE = 1e-7  # Of each entry: rows that differ by less meet where rounding moves the place by whole steps.
 INTEGER_BOUND = 1e-9  # Of HiGHS's bound over all assignments: its own rounding, which is taken off.
 FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-integer solvers stop.
 
@@ -107,6 +108,7 @@ CORNER_LADDER = (1e-3, 3e-5, 1e-6, 3e-8, 1e-10)  # Of the width: extra samples b
 NARROW = 3e-2  # Of its distance from 0: on so narrow a domain, linear terms are taken about its middle.
 SAME_PLACE = 1e-9  # Of the width: points this close are one point, computed in two ways.
 SAME_MINIMUM = 2e-6  # Of the width: searches that end this close have found one minimum.
+COARSE_END = 1e-9  # Of a side's width: a rounded end that may be off by more is rounded outward.
 POSITION = 1e-7  # Of the coordinates: about the root of rounding, to which values can locate a point.
 ON_EDGE = 1e4  # In roundings of a domain's condition: a point this near the edge is held on it.
 NEAR_EDGE = 1e-3  # Of the width: a condition this near stays active while a point is moved inside.

@@ -57,6 +57,7 @@ class Highs(Backend):
     def __init__(self) -> None:
         self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._configure(_OPTIONS)
+        self._long_ranges = False
 
     def _configure(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
@@ -71,6 +72,7 @@ class Highs(Backend):
 
     def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
         self._require(self._model.addCols(len(cost), cost, *box, *_compressed(block)), "new columns")
+        self._long_ranges |= bool((np.abs(box[np.isfinite(box)]) > tols.STEPLESS).any())
 
     def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:
         rhs = np.minimum(rhs, tols.LARGEST_BOUND)
@@ -99,7 +101,9 @@ class Highs(Backend):
         checks = model.cbSimplexInterrupt if integer is None else model.cbMipInterrupt
         checks.clear()
         checks.subscribe(lambda event: event.interrupt(stop.is_set() or elsewhere()))
-        if quick:  # The checks, which come between linear programs, are frequent. That saves a thread.
+        # The checks come between linear programs, so they are frequent and save a thread. But none comes
+        # while HiGHS tightens bounds, which it may do one step at a time.
+        if quick and not self._long_ranges:
             with noting_ctrl_c(stop, quietly=True):
                 found = self._run(mixed=True)
             self.interrupted = stop.is_set() or elsewhere()

@@ -22,10 +22,15 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.backends.relaxing import Relaxing
 from pyomo_sip.exchange import Context, Discretization, Oracle
 from pyomo_sip.outer import Method
+from pyomo_sip.outer.wedges import has_wedge
 from pyomo_sip.program import Bound, Outcome, Point, Program, Samples, Task, editing, unbounded
 
 _MAX_BRANCHES = 300
 _MISLED = "a checked point is better than the mixed-integer master's bound. Rescale, or tighten any big-M row"
+_TOO_FINE = (
+    "the mixed-integer master's bound cannot be relied on, since rows are nearly parallel or its relaxation "
+    "is unresolved. Use variables that run along and across such rows, or give them tighter bounds"
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Relaxation:
 
     For-all rows enter at sampled points. Sampled measures would give no relaxation, so the rows that hold a
     measure are summed into Benders cuts, with multipliers that were checked to be dual feasible.
+    A master that is not `reliable` still proposes assignments, but its bounds and its "infeasible" are void.
     """
 
     def __init__(self, program: Program, integer: Array, context: Context, relaxed: Outcome) -> None:
@@ -59,6 +65,7 @@ class Relaxation:
             self._part = editing.with_variable(self._part, 1.0, free=True)
             self._integer = np.append(integer, False)
         self._cuts = Oracle(self._part, context).first_cuts(on_grid=self.on_grid)
+        self.reliable = not _baffling(relaxed, integer) and not has_wedge(self._part, self._cuts)
         for k, i in enumerate(self._kept):
             if relaxed.samples is not None and program.rows[i].cone.linear:
                 self._cuts[k] = relaxed.samples.rows[i]
@@ -112,6 +119,16 @@ class Relaxation:
         point, stepless = finite.point(answer), backend.stepless[1:][self._integer]
         values = np.clip(point.x[self._integer], lower, upper)
         return Proposal(status, values, part.value(point), bound, stepless & (lower < upper))
+
+
+def _baffling(relaxed: Outcome, integer: Array) -> bool:
+    """Whether the checks accepted no point of the relaxation, and either no bound or one at huge integers.
+
+    A mixed-integer solver has the same rows, coarser tolerances and no checks.
+    """
+    point = relaxed.primal.point
+    huge = point is not None and np.abs(point.x[integer]).max(initial=0.0) > tols.STEPLESS
+    return relaxed.upper == math.inf and (huge or (point is None and relaxed.lower == -math.inf))
 
 
 def outer_approximation(task: Task, context: Context) -> Method:
@@ -173,6 +190,9 @@ class _Tree:
     def outcome(self) -> Outcome:
         floor = min(self._closed_bound, self._best.upper, *(branch.bound for branch in self._open[:1]))
         dual = Bound(proved=self._proved and self._relaxation.proved)
+        if not self._relaxation.reliable:
+            checked = replace(self._best, floor=min(floor, self._checked_bound), dual=dual)
+            return checked if checked.closed else replace(checked, trouble=_TOO_FINE)
         return replace(self._best, floor=floor, dual=dual, infeasible=floor == math.inf)
 
     @property
