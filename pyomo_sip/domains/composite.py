@@ -91,6 +91,7 @@ def _join(parts: tuple[Piece, ...]) -> Piece:
         sum((part.equal for part in parts), ()),
         partial(support.of_product, known) if len(known) == len(parts) else None,
         all(part.polyhedral for part in parts),
+        any(part.rounded for part in parts),
     )
 
 

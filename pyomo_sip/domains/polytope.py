@@ -30,11 +30,11 @@ class Polyhedron:
     def of(matrix: Array, bounds: Array, deadline: float = math.inf) -> "Polyhedron":
         """The set matrix @ u <= bounds, in the least box that can be shown to hold it."""
         counts = np.count_nonzero(matrix, axis=1)
-        single, slanted = counts == 1, counts > 1
+        slanted = counts > 1
         if (bounds[counts == 0] < 0).any():
             raise SipError(_EMPTY)
         with np.errstate(all="ignore"):
-            box = _box(matrix[single], bounds[single], outward=bool(slanted.any()))
+            _, box, _ = box_of_rows(matrix, bounds)
             units = _balanced_units(matrix[slanted], bounds[slanted])
             whole = Polyhedron(sparse.csr_array(matrix[slanted]), bounds[slanted], box, units)
             return whole._tightened(deadline) if slanted.any() else whole
@@ -76,18 +76,26 @@ class Polyhedron:
         return Polyhedron(self.matrix, self.bounds, box, np.where(flat, self.units, 1 / reciprocal(widths)))
 
 
-def _box(matrix: Array, bounds: Array, outward: bool) -> Array:
-    """The ends (2, d) that rows with one entry give, rounded to the nearest floats or else `outward`."""
-    (row, column), (nearest, outer) = matrix.nonzero(), np.full((2, 2, matrix.shape[1]), np.inf)
+def box_of_rows(matrix: Array, bounds: Array) -> Array:
+    """The ends (3, 2, d) that rows with one entry give: rounded to the nearest floats, outward and inward.
+
+    Two ends that round to one float are taken for an equation, and that float for its solution.
+    """
+    single = np.count_nonzero(matrix, axis=1) == 1
+    matrix, bounds = matrix[single], bounds[single]
+    (row, column), found = matrix.nonzero(), np.full((3, 2, matrix.shape[1]), np.inf)
     sizes, side = np.abs(matrix[row, column]), (matrix[row, column] > 0).astype(int)
-    ends = bounds / sizes
-    short = outward & (precise.sums(bounds, row, -sizes, ends) > 0)
-    np.minimum.at(nearest, (side, column), ends)
-    np.minimum.at(outer, (side, column), np.where(short, np.nextafter(ends, np.inf), ends))
-    widths = nearest.sum(0)
-    if not (widths >= -tols.ROUNDING * np.abs(finite_or_zero(nearest[0]))).all():
+    with np.errstate(all="ignore"):
+        ends = bounds / sizes
+        short = precise.sums(bounds, row, -sizes, ends)
+        for least, toward, moved in zip(
+            found, (0, np.inf, -np.inf), (False, short > 0, short < 0), strict=True
+        ):
+            np.minimum.at(least, (side, column), np.where(moved, np.nextafter(ends, toward), ends))
+        widths = found[0].sum(0)
+    if not (widths >= -tols.ROUNDING * np.abs(finite_or_zero(found[0, 0]))).all():
         raise SipError(_EMPTY)
-    return np.where(widths > 0, _OUTWARD * outer, nearest[1]) + 0.0
+    return np.where(widths > 0, _OUTWARD * found, found[0, 1]) + 0.0
 
 
 def _balanced_units(matrix: Array, bounds: Array) -> Array:

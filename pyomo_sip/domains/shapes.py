@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from pyomo_sip.arrays import EPS, Array, reciprocal
 from pyomo_sip.domains import precise, support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
 from pyomo_sip.domains.geometry import Piece
-from pyomo_sip.domains.polytope import Polyhedron
+from pyomo_sip.domains.polytope import Polyhedron, box_of_rows
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions import ONE, Form, Graph, Node, constant
 
@@ -29,6 +30,18 @@ def _checked_box(domain: Domain, lower: Array, upper: Array) -> Piece:
             "None for an end that does not exist."
         )
     return box_piece(lower, upper)
+
+
+def _rounded_box(domain: Domain, nearest: Array, outer: Array, inner: Array) -> Piece:
+    """A box from its ends (2, d) as rounded to the nearest floats, outward and inward.
+
+    Where floats are sparse beside the width, a proof must cover the outer ends. Elsewhere the nearest are
+    kept, since a row such as sqrt(1 - 3 u) is often undefined just beyond.
+    """
+    with np.errstate(all="ignore"):
+        coarse = np.abs(outer - inner) > tols.COARSE_END * (nearest[1] - nearest[0])
+    piece = _checked_box(domain, *np.where(coarse, outer, nearest))
+    return replace(piece, rounded=bool((outer != inner).any()))
 
 
 def _box_around(domain: Domain, center: Array, reach: Array) -> tuple[Array, Array]:
@@ -95,7 +108,11 @@ class Ball(Domain):
         if radius < 0:
             raise SipError(f"{self!r} is empty: its radius {radius:g} is negative.")
         if self.norm == np.inf or radius == 0 or self.dimension == 1:
-            return [_checked_box(self, center - radius, center + radius)]
+            reach = np.array([[-radius], [radius]])
+            with np.errstate(all="ignore"):
+                below, above = -precise.sum_above(-center, -reach), precise.sum_above(center, reach)
+            outer, inner = np.array([below[0], above[1]]), np.array([above[0], below[1]])
+            return [_rounded_box(self, center + reach, outer, inner)]
         lower, upper = _box_around(self, center, np.full(self.dimension, radius))
         graph, inputs = Graph(), coordinates(self.dimension)
         offsets = [graph.add(({u: 1.0}, constant(-c))) for u, c in zip(inputs, center.tolist(), strict=True)]
@@ -192,7 +209,7 @@ class Polytope(Domain):
         slanted = np.count_nonzero(matrix, axis=1) > 1  # The box stands for the other rows.
         faces = tuple(_affine(inputs, a, -b) for a, b in zip(matrix[slanted], bounds[slanted], strict=True))
         if not faces:
-            return [_checked_box(self, lower, upper)]
+            return [_rounded_box(self, *box_of_rows(matrix, bounds))]
         exact = known[1].farthest if np.isfinite(upper - lower).all() else None
         return [Piece(lower, upper, inputs, faces, (False,) * len(faces), exact, True)]
 
