@@ -120,9 +120,7 @@ class Searcher:
         if self.family.basis.may_jump:
             depths = np.maximum(depths, self._jump_depths(margin, found))
         placement = self._placement(margin, found)
-        if placement.any():  # Where there is no scan, no proof looks between these floats.
-            depths = depths + placement * np.array([scan is None for scan in self.scans] + [False])[pieces]
-        margins = margins - depths
+        margins = margins - depths - placement
         order, result = np.argsort(margins, kind="stable"), []
         for k, family in enumerate(margin.families):
             mine = order[channel[order] == k]
@@ -135,13 +133,13 @@ class Searcher:
         return result
 
     def _placement(self, margin: Margin, found: _Found) -> Array:
-        """How much the margin changes from each point to the next float, on curved pieces far from 0.
+        """The margin's change from each point to the next float, on curved or rounded pieces far from 0.
 
         Their edges pass between floats. Near 0 that is within the rounding of the row's terms.
         """
         changes = np.zeros(len(found.points))
         for number, piece in enumerate(self.geometry.pieces):
-            far = piece.conditions and self.geometry.far_centre.any()
+            far = (piece.conditions or piece.rounded) and self.geometry.far_centre.any()
             if far and len(mine := np.flatnonzero(found.pieces == number)):
                 slopes = margin.slopes(found.points[mine], found.channel[mine], piece)
                 changes[mine] = np.abs(slopes * np.spacing(found.points[mine])).sum(1)
