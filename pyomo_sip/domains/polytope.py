@@ -88,10 +88,10 @@ def box_of_rows(matrix: Array, bounds: Array) -> Array:
     with np.errstate(all="ignore"):
         ends = bounds / sizes
         short = precise.sums(bounds, row, -sizes, ends)
-        for least, toward, moved in zip(
-            found, (0, np.inf, -np.inf), (False, short > 0, short < 0), strict=True
-        ):
-            np.minimum.at(least, (side, column), np.where(moved, np.nextafter(ends, toward), ends))
+        outer = np.where(short > 0, np.nextafter(ends, np.inf), ends)
+        inner = np.where(short < 0, np.nextafter(ends, -np.inf), ends)
+        for least, rounded in zip(found, (ends, outer, inner), strict=True):
+            np.minimum.at(least, (side, column), rounded)
         widths = found[0].sum(0)
     if not (widths >= -tols.ROUNDING * np.abs(finite_or_zero(found[0, 0]))).all():
         raise SipError(_EMPTY)
