@@ -7,7 +7,7 @@ Python's own operators, apart from the sign, forget the fraction.
 
 import decimal
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,15 @@ import numpy as np
 from pyomo_sip.functions.enclosure import Enclosure
 
 _BITS = 1100  # A fraction that grows far longer is cut to so many binary digits.
+_LEAST_EXPONENT = 20_000  # A fraction below 2 to the minus this is taken for 0.
 _LOG_DIGITS = 60
 
 
 class Rounded(float):
-    """The float nearest to top / bottom, a number that no float equals. `bottom` is positive."""
+    """The float nearest to top / bottom, a number that no float equals. `bottom` is positive.
+
+    After an underflow that float is 0, and yet the weight is not: a later factor may bring it back.
+    """
 
     __slots__ = ("bottom", "top")
     top: int
@@ -32,6 +36,9 @@ class Rounded(float):
         return not self == other
 
     __hash__ = float.__hash__
+
+    def __bool__(self) -> bool:
+        return True
 
     def __neg__(self) -> float:
         result = Rounded(-float(self))
@@ -53,7 +60,7 @@ def _weight(top: int, bottom: int) -> float:
     except OverflowError:
         return math.inf if top > 0 else -math.inf
     a, b = nearest.as_integer_ratio()
-    if a * bottom == b * top or not nearest:
+    if a * bottom == b * top or bottom.bit_length() - top.bit_length() > _LEAST_EXPONENT:
         return nearest
     result = Rounded(nearest)
     result.top, result.bottom = top, bottom
@@ -83,7 +90,7 @@ def product(x: float, y: float) -> float:
 def quotient(x: float, y: float) -> float:
     """For y other than 0."""
     if not (math.isfinite(x) and math.isfinite(y)):
-        return x / y
+        return x / (float(y) or math.copysign(1.0, y))
     (a, b), (c, d) = ratio(x), ratio(y)
     return _weight(a * d, b * c) if c > 0 else _weight(-a * d, -b * c)
 
@@ -108,9 +115,29 @@ def remainder(weight: float) -> float:
     return plus(weight, -float(weight)) if isinstance(weight, Rounded) else 0.0
 
 
+def _side(weight: float) -> int:
+    """1 if the weight lies above its nearest float, -1 if below, and 0 if it is that float."""
+    if not isinstance(weight, Rounded):
+        return 0
+    a, b = weight.as_integer_ratio()
+    return 1 if weight.top * b > a * weight.bottom else -1
+
+
+def rounded_unevenly(keys: Sequence[Hashable], weights: Sequence[float]) -> bool:
+    """Whether rounding may change the proportions of the weights that share a key."""
+    if Rounded not in set(map(type, weights)):
+        return False
+    first: dict[Hashable, float] = {}
+    for key, weight in zip(keys, weights, strict=True):
+        other = first.setdefault(key, weight)
+        if Rounded in (type(weight), type(other)) and weight != other and weight != -other:
+            return True
+    return False
+
+
 def enclosed(weights: Sequence[float]) -> Enclosure:
     """The floats just below and just above each weight, which are one if it is a float."""
-    nearest, rest = np.array(weights, float), np.array([remainder(weight) for weight in weights])
+    nearest, rest = np.array(weights, float), np.array([_side(weight) for weight in weights])
     below, above = np.nextafter(nearest, -np.inf), np.nextafter(nearest, np.inf)
     return Enclosure(np.where(rest < 0, below, nearest), np.where(rest > 0, above, nearest))
 
