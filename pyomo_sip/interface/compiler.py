@@ -18,6 +18,7 @@ from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.domains.geometry import NOWHERE
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions import ONE, Basis, Form, Node, ancestors, centred, number
+from pyomo_sip.functions.weights import rounded_unevenly
 from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
@@ -274,8 +275,8 @@ class _Compiler:
 
     def _tabulate(
         self, cells: list[_Cell], height: int, size: int, inputs: Inputs, centre: Array
-    ) -> tuple[Basis, Matrix]:
-        """A basis for the forms, and a matrix that has each form's weights at its (row, entry)."""
+    ) -> tuple[Basis, Matrix, bool]:
+        """A basis, a matrix with each form's weights at its (row, entry), and `Family.rounded`."""
         forms = [form for _, _, form in cells]
         if centre.any():
             far = {inputs[k]: float(centre[k]) for k in np.flatnonzero(centre)}
@@ -286,9 +287,14 @@ class _Compiler:
         columns = np.fromiter(map(basis.position.__getitem__, functions), np.intp, len(functions))
         if size > 1:
             columns += len(basis) * np.repeat(np.array([entry for _, entry, _ in cells], np.intp), lengths)
-        values = np.fromiter(chain.from_iterable(map(dict.values, forms)), float, len(functions))
+        weights = list(chain.from_iterable(map(dict.values, forms)))
+        values = np.fromiter(weights, float, len(weights))
         _require_finite([values.sum()])
-        return basis, matrix(rows, columns, values, (height, size * len(basis)))
+        return (
+            basis,
+            matrix(rows, columns, values, (height, size * len(basis))),
+            rounded_unevenly(functions, weights),
+        )
 
     def _family(self, source: Source, indices: Sequence[Index], cone: Cone, entries: list[Linear]) -> None:
         geometry = self.reader.geometry(indices) if indices else NOWHERE
@@ -302,17 +308,21 @@ class _Compiler:
                     coupled.setdefault(key[0], []).append((k, key[1], form))
                 elif form:
                     cells.append((local[key], k, form))
-        basis, table = self._tabulate(cells, len(local), cone.size, inputs, geometry.far_centre)
+        basis, table, rounded = self._tabulate(cells, len(local), cone.size, inputs, geometry.far_centre)
         for j, parts in coupled.items():
             measure = self.translator.measures[j].parent_component()
             size, centre = measure.cone.size, self.reader.geometry(measure.indices).far_centre
             centre = np.append(geometry.far_centre, centre)
-            both, weights = self._tabulate(parts, cone.size, size, inputs + self._measure_inputs(j), centre)
+            both, weights, _ = self._tabulate(
+                parts, cone.size, size, inputs + self._measure_inputs(j), centre
+            )
             weights = dense(weights).reshape(cone.size, size, -1)
             self.kernels[len(self.rows), j] = Kernel(both, weights, len(inputs))
         name = f"constraint '{source.component.name}'"
         columns = np.array(support, np.intp)
-        self.rows.append(Family(name, _variable(indices), geometry, cone, basis, columns, table))
+        self.rows.append(
+            Family(name, _variable(indices), geometry, cone, basis, columns, table, None, rounded)
+        )
         self.families.append(source)
 
     def _column(self, j: int, measure: Any) -> Family:
@@ -325,13 +335,15 @@ class _Compiler:
         local = {row: k for k, row in enumerate([*support, _COST])}
         cells = [(local[row], k, form) for row, forms in integrands.items() for k, form in forms.items()]
         geometry, inputs = self.reader.geometry(parent.indices), self._measure_inputs(j)
-        basis, table = self._tabulate(cells, len(local), parent.cone.size, inputs, geometry.far_centre)
+        basis, table, rounded = self._tabulate(
+            cells, len(local), parent.cone.size, inputs, geometry.far_centre
+        )
         table = scaled(table, np.append(-np.ones(len(support)), 1.0))  # the reduced cost c - y . a
         users = [self.finite[row].component.name for row in support[:4]]
         where = f" (in {', '.join(map(repr, users))}{', ...' * (len(support) > 4)})" if users else ""
         name, rows = f"measure '{measure.name}'{where}", np.array(support, np.intp)
         variable, owners = _variable(parent.indices), self._owners(j, measure)
-        return Family(name, variable, geometry, parent.cone, basis, rows, table, owners)
+        return Family(name, variable, geometry, parent.cone, basis, rows, table, owners, rounded)
 
     def _owners(self, j: int, measure: Any) -> dict[Node | None, str]:
         """For each function in the measure's integrands, the first component that holds it."""

@@ -47,6 +47,8 @@ class Family:
     support: Array
     coefficients: Matrix
     owners: Mapping[Node | None, str] | None = None
+    rounded: bool = False
+    """Whether coefficients that cancel as floats may fail to cancel as the model's exact numbers."""
 
     @property
     def empty(self) -> Sample:
