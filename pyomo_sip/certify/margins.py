@@ -7,13 +7,16 @@ Any other row must be moved into its cone, past its own rounding, in the directi
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.arrays import EPS, Array, entries, finite_or_zero, reciprocal
 from pyomo_sip.exchange import Oracle
-from pyomo_sip.program import Minima, Point
+from pyomo_sip.functions import Enclosure
+from pyomo_sip.program import Family, Minima, Point
+from pyomo_sip.search.listed import shortfall
 from pyomo_sip.search.proof import rounding, tightened
 
 
@@ -51,10 +54,70 @@ class Margins:
     def floor(self, i: int, found: Searched) -> float:
         """The margin that a proof must show on the whole domain."""
         weight = max(float(np.abs(term.weights).max()) for term in self.program.field(i, found.point).terms)
-        if not weight:
+        if not weight and (self.allowance(i) or self._vanishes(i, found.point)):
             return -np.inf  # The row reads 0 >= 0.
         # Where a row's terms vanish on all that was sampled, its weights say what would matter.
         return -self.allowance(i) * max(float(self.sizes(i, found.minima[i])[0]), tols.NEGLIGIBLE * weight)
+
+    def _vanishes(self, i: int, point: Point) -> bool:
+        """Whether a row whose weights are all 0 in floats counts as 0 on its whole domain.
+
+        A weight that is 0 by cancellation may stand for a rounding error. That counts as 0 only if, at its
+        worst, it is as small beside the row's least terms as what a finite row may miss.
+        """
+        family, field = self.program.rows[i], self.program.field(i, point)
+        if (
+            not any(term.magnitudes.any() for term in field.terms[1:])
+            and not _false_zeros(family, point.x).any()
+        ):
+            return True
+        sizes = field.with_sizes(self._places(i)).sizes.sum(0)
+        boxes = [Enclosure(piece.lower[None], piece.upper[None]) for piece in family.geometry.pieces]
+        bounds = [field.jets(box, 0).magnitude().max() for box in boxes if field.enclosable]
+        return bool(max([EPS * sizes.max(), *bounds]) <= tols.FINITE_ROW * sizes.min())
+
+    def _places(self, i: int) -> Array:
+        searcher = self.oracle.searchers[i]
+        scanned = [scan.points[scan.inside] for scan in searcher.scans if scan]
+        return np.concatenate([searcher.geometry.points, searcher.first_points(8), *scanned])
+
+    def cancellations(self, found: Searched) -> Iterator[tuple[int, float]]:
+        """By how much inequalities may be missed, through weights that are 0 only in floats. No search can
+        see that, but the proof of a row that may miss nothing has allowed for it."""
+        for i, family in enumerate(self.program.rows):
+            if family.cone.equality or family.basis.affine or (found.proved and not self.allowance(i)):
+                continue
+            if (doubts := _false_zeros(family, found.point.x)).any():
+                places = self._places(i)
+                hidden = 2 * EPS * doubts.sum(0) @ np.abs(family.basis.values(places))
+                margins = family.cone.margin(self.program.field(i, found.point).values(places).T)
+                yield i, float(finite_or_zero(hidden - np.maximum(margins, 0.0)).max(initial=0.0))
+
+    def is_identity(self, i: int, found: Searched) -> bool:
+        """False for a for-all equality that is missed by more than rounding because its functions are only
+        nearly dependent. No small change of its weights would then meet it."""
+        family, minima = self.program.rows[i], found.minima[i]
+        if not family.cone.equality or i in self.program.coupled:
+            return True
+        if (minima.margins >= -tols.NOISE * minima.scales).all():
+            return True
+        term = family.term(found.point.x)
+        weights, magnitudes = term.weights.ravel(), term.magnitudes.ravel()
+        places = np.concatenate([minima.points, self.oracle.searchers[i].first_points(4 * len(weights) + 40)])
+        table = finite_or_zero(magnitudes[:, None] * family.basis.values(places))
+        table = table * reciprocal(np.maximum(np.abs(table).sum(0), minima.typical))
+        directions, spectrum, _ = np.linalg.svd(table, full_matrices=False)
+        parts = np.abs((weights * reciprocal(magnitudes)) @ directions)
+        return bool((spectrum * (parts - tols.SIGNIFICANT) <= tols.NOISE * spectrum[0]).all())
+
+    def shortfalls(self, point: Point) -> Iterator[tuple[int, float]]:
+        """For the families with listed points, by how much intervals say that they may be missed there."""
+        for i, family in enumerate(self.program.rows):
+            if len(listed := family.geometry.points) and not family.basis.affine:
+                yield (
+                    i,
+                    shortfall(self.oracle.margin([i], point), listed, point.x, self.oracle.context.budget()),
+                )
 
     def settled(self, i: int, found: Searched) -> bool:
         family, margins, sizes = self.program.rows[i], found.minima[i].margins, self.sizes(i, found.minima[i])
@@ -93,3 +156,18 @@ class Margins:
                 points = np.concatenate([places[i] for i in members])
                 noise = rounding(margin, points, np.repeat(np.arange(len(members)), counts))
                 yield from zip(members, np.split(noise, np.cumsum(counts)[:-1]), strict=True)
+
+
+def _false_zeros(family: Family, x: Array) -> Array:
+    """(cone.size, len(basis)): the terms of each weight that is 0 in floats, but is not shown to be so in
+    exact arithmetic. For the other weights, 0."""
+    term = family.term(x)
+    doubts = np.where(term.weights == 0, term.magnitudes, 0.0).ravel()
+    if doubts.any() and not family.rounded:
+        values, totals = np.append(x[family.support], 1.0), dict[int, Fraction]()
+        rows, columns, coefficients = entries(family.coefficients)
+        used = (doubts[columns] > 0) & (values[rows] != 0)
+        for value, k, coefficient in zip(values[rows[used]], columns[used], coefficients[used], strict=True):
+            totals[k] = totals.get(k, 0) + Fraction(value) * Fraction(coefficient)
+        doubts[[k for k, total in totals.items() if not total]] = 0.0
+    return doubts.reshape(family.cone.size, -1)

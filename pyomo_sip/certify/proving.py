@@ -14,7 +14,8 @@ from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.holes import require_defined, require_no_pole
-from pyomo_sip.search.proof import Budget, Prover, Verdict, holds_at, provable, tightened
+from pyomo_sip.search.listed import holds_at
+from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened
 from pyomo_sip.search.tail import tail
 
 _ATTEMPTS = 10
@@ -124,7 +125,8 @@ def prove(
         floors = [restorer.margins.floor(i, trial) for i in range(len(minima))]
         verdict = cover(oracle, trial.point, trial.minima, floors, budget)
         if verdict.proved:  # A closed bracket without a proof is preferred to an open one with a proof.
-            return Proof(found if too_dear and not final else replace(trial, proved=True), refuted)
+            proved = all(restorer.margins.is_identity(i, trial) for i in range(len(minima)))
+            return Proof(found if too_dear and not final else replace(trial, proved=proved), refuted)
         if len(verdict.suspects):
             restorer.witnesses.forget()
         elif widened or whole.spent or (too_dear and not refuted) or not (budget.spent or verdict.stuck):

@@ -19,7 +19,7 @@ from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.scan import Scan
 from pyomo_sip.search.tangent import multipliers
 
-_BATCH_WORK = 600_000
+BATCH_WORK = 600_000
 _MAX_BATCH_WORK = 1_500_000
 _MAX_OPEN = 1_000_000
 
@@ -123,7 +123,7 @@ class Prover:
         """The clock is read between batches, so a large basis gets small ones."""
         terms = sum(term.basis.terms * len(term.frozen) for term in self.margin.field.terms)
         most = _MAX_BATCH_WORK // (self.cost + terms * jet_size(self.d, 2) // 2) + 1
-        return min(max(_BATCH_WORK // self.cost, 64), most)
+        return min(max(BATCH_WORK // self.cost, 64), most)
 
     def run(self, budget: Budget) -> Verdict:
         stuck: list[Array] = []
@@ -286,25 +286,6 @@ def bisect(lo: Array, hi: Array, weights: Array, times: int) -> tuple[Array, Arr
         weights = np.concatenate([weights, weights[cut]])
         parent = np.append(parent, parent[cut])
     return lo, hi, parent
-
-
-def holds_at(margin: Margin, points: Array, floor: Array, budget: Budget) -> bool:
-    """Whether the margins reach their floors at these single points, to the precision of a finite row.
-
-    A black box or a branch is taken there as floating point gives it.
-    """
-    cone, field = margin.cone, margin.field
-    if not len(points) or any(term.basis.black_boxes or term.basis.may_jump for term in field.terms):
-        return True
-    least, size = np.full(len(floor), np.inf), np.zeros(len(floor))
-    for part in np.array_split(points, min(len(points), 1 + len(points) * field.cost // _BATCH_WORK)):
-        if budget.spent:
-            return False
-        jets, channel = field.jets(enclose(part), 0), np.repeat(np.arange(len(floor)), len(part))
-        vectors = _pairs(jets, cone.size, channel, np.tile(np.arange(len(part)), len(floor)))[:, :, 0]
-        least = np.minimum(least, cone.least_margin(vectors).reshape(len(floor), -1).min(1))
-        size = np.maximum(size, field.with_sizes(part).sizes.reshape(len(floor), -1).max(1))
-    return bool((least >= floor - tols.FINITE_ROW * size - tols.UNDERFLOW).all())
 
 
 def rounding(margin: Margin, points: Array, channel: Array) -> Array:

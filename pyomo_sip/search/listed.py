@@ -1,0 +1,74 @@
+"""What intervals say of a margin at the single points that a domain lists. A black box is taken as exact."""
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, finite_or_zero
+from pyomo_sip.functions import Enclosure, enclose
+from pyomo_sip.search.branches import branches_at
+from pyomo_sip.search.margin import Margin
+from pyomo_sip.search.proof import BATCH_WORK, Budget
+
+
+def holds_at(margin: Margin, points: Array, floor: Array, budget: Budget) -> bool:
+    """Whether the margins reach their floors at these points, to the precision of a finite row."""
+    field = margin.field
+    if not len(points) or any(term.basis.black_boxes for term in field.terms):
+        return True
+    least, size = np.full(len(floor), np.inf), np.zeros(len(floor))
+    for part in np.array_split(points, min(len(points), 1 + len(points) * field.cost // BATCH_WORK)):
+        if budget.spent:
+            return False
+        least = np.minimum(least, _least_margins(margin, part, budget).min(1))
+        size = np.maximum(size, field.with_sizes(part).sizes.reshape(len(floor), -1).max(1))
+    return bool((least >= floor - tols.FINITE_ROW * size - tols.UNDERFLOW).all())
+
+
+def shortfall(margin: Margin, points: Array, x: Array, budget: Budget) -> float:
+    """For one channel, at the variables x: the most by which the row may be missed at one of these points,
+    if that is more than a finite row with the same coefficients may be.
+
+    That takes terms which cancel within one coefficient, as in cosh(t)^2 - sinh(t)^2.
+    """
+    (family,), field = margin.families, margin.field
+    if any(term.basis.black_boxes for term in field.terms):
+        return 0.0
+    values, sizes = field.with_sizes(points)
+    points = points[margin.everywhere(values)[0] <= tols.VISIBLE * sizes.max()]
+    if not len(points):
+        return 0.0
+    missed = -finite_or_zero(_least_margins(margin, points, budget)[0])
+    entries = np.kron(np.ones((family.cone.size, 1)), family.basis.values(points))
+    terms = np.append(np.abs(x[family.support]), 1.0) @ np.abs(family.coefficients @ entries)
+    return float(missed[missed > tols.FINITE_ROW * terms + tols.UNDERFLOW].max(initial=0.0))
+
+
+def _least_margins(margin: Margin, points: Array, budget: Budget) -> Array:
+    """Lower bounds (channels, N). They are -inf where the row is tight and rounding may have picked the
+    wrong branch, as it gives floor(3 t) = 1 just below 1 / 3, since a multiplier may rest on that value."""
+    field = margin.field
+    found = field.jets(enclose(points), 0)[:, 0]
+    least = _lower_ends(margin, found)
+    if any(term.basis.may_jump for term in field.terms):
+        values, sizes = field.with_sizes(points)
+        noise = tols.VISIBLE * sizes.max(1, keepdims=True) + tols.UNDERFLOW
+        tight = (least <= tols.NEAR_CONTACT * sizes.max(0)).any(0)
+        basis = field.terms[0].basis
+        for k in np.flatnonzero(tight & ((found - values).magnitude() > noise).any(0)):
+            least[:, k] = -np.inf
+            if not budget.spent:
+                branches = branches_at(basis.nodes, basis.inputs, points[k])
+                decided = field.jets(enclose(points[[k]]), 0, branches)[:, 0]
+                budget.work -= 200 * field.cost
+                if ((decided - values[:, [k]]).magnitude() <= noise).all():
+                    least[:, [k]] = _lower_ends(margin, decided)
+    return least
+
+
+def _lower_ends(margin: Margin, outputs: Enclosure) -> Array:
+    """Of the margins (channels, N), from enclosures (outputs, N)."""
+    channels, size = len(margin.families), margin.cone.size
+    ends = (
+        end.reshape(channels, size, -1).swapaxes(1, 2).reshape(-1, size) for end in (outputs.lo, outputs.hi)
+    )
+    return margin.cone.least_margin(Enclosure(*ends)).reshape(channels, -1).copy()
