@@ -1,7 +1,7 @@
 """The best checked point of a program and of its dual, and the bounds that they give."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,6 +66,12 @@ class _Side:
             m.placement * atoms.total for m, atoms in zip(candidate.columns, point.measures, strict=True)
         )
         return _Incumbent(point, minima, feasible, _error(feasible, correction) + cost, multipliers)
+
+    def charge(self, missed: Iterable[tuple[int, float]]) -> None:
+        """Widen the bound, at the prices, for some families that may be missed by these amounts."""
+        if (best := self.best) is not None:
+            cost = sum(amount * best.prices.measures[i].total for i, amount in missed)
+            self.best = replace(best, error=best.error + cost)
 
     def shift_cost(self, candidate: Candidate) -> float:
         """What it would cost to make the point feasible by shifts; infinite if a violated row has none."""
@@ -158,6 +164,9 @@ class Bracket:
     def _prove(self, final: bool) -> bool:
         """Try to prove both sides. Returns whether a proof found a violation, which widens the bracket."""
         refuted, sides = False, (self.primal, self.dual)
+        for side in sides if self._exchange.context.settings.prove else ():
+            if side.best is not None and not side.best.proof_tried:
+                side.charge(side.restorer.margins.shortfalls(side.best.feasible.point))
         enclosed = [self._enclose_atoms(*pair) for pair in (sides, sides[::-1])]
         for side, atoms_hold in zip(sides, enclosed, strict=True):
             if (best := side.best) is not None and not best.proof_tried:
@@ -165,6 +174,7 @@ class Bracket:
                 found, wrong = prove(side.restorer, best.point, best.minima, best.feasible, spare, final)
                 found = found and replace(found, proved=found.proved and atoms_hold)
                 side.best = replace(best, feasible=found, proof_tried=not wrong) if found else None
+                side.charge(side.restorer.margins.cancellations(found) if found else ())
                 refuted |= wrong
         return refuted
 

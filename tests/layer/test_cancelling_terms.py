@@ -1,0 +1,97 @@
+"""Rows whose terms cancel, underflow or round onto a jump, and what may be called proved of them."""
+
+import math
+from fractions import Fraction
+
+import pyomo.environ as pyo
+import pytest
+from pyomo.environ import cos, cosh, exp, floor, sin, sinh
+
+import pyomo_sip as sip
+
+UNIT = sip.Interval(0, 1)
+
+
+def least_first(domain, row, count=1, bounds=None):
+    """Minimise x[0] subject to row(x, t) for all t."""
+    m = pyo.ConcreteModel()
+    m.t, m.x = sip.Index(domain), pyo.Var(range(count), bounds=bounds)
+    m.cost = pyo.Objective(expr=m.x[0])
+    m.row = sip.ForAll(m.t, expr=row(m.x, m.t))
+    return m
+
+
+def highest(domain, function):
+    return sip.solve(least_first(domain, lambda x, t: x[0] >= function(t)))
+
+
+def assert_proved(result, value):
+    assert result.status == "optimal"
+    assert result.proved
+    assert result.objective == pytest.approx(value, rel=1e-8)
+
+
+@pytest.mark.parametrize("domain", [sip.Interval(0, 40), sip.Points([0, 40])])
+def test_weights_that_cancel_only_in_floats_widen_the_bracket(domain):
+    m = least_first(domain, lambda x, t: x[0] >= x[1] * (exp(t) + 1) / 3 - (1 / 3) * exp(t), 2)
+    m.x[1].setlb(1)
+    result = sip.solve(m)
+    assert result.lower <= 1 / 3 + float(Fraction(1, 3) - Fraction(1 / 3)) * math.exp(40) <= result.upper
+
+
+@pytest.mark.parametrize("domain", [sip.Interval(0, 40), sip.Interval(0, math.inf), sip.Points([0, 40])])
+@pytest.mark.parametrize("divisor", [1, 3])
+def test_weights_that_cancel_exactly_are_proved(domain, divisor):
+    assert_proved(sip.solve(least_first(domain, lambda x, t: x[0] * exp(t) / divisor >= exp(t) / divisor)), 1)
+
+
+@pytest.mark.parametrize(
+    ("points", "function"),
+    [
+        ([0, 20], lambda t: cosh(t) ** 2 - sinh(t) ** 2 + t / 20),
+        ([1, 1e8], lambda t: (t + 1) ** 2 - t**2 - 2 * t + t / 1e8),
+    ],
+)
+def test_terms_that_cancel_at_a_listed_point_widen_the_bracket(points, function):
+    result = highest(sip.Points(points), function)
+    assert result.lower <= 2 <= result.upper
+
+
+def test_a_weight_that_underflows_on_the_way_is_kept():
+    result = highest(sip.Interval(0, 700), lambda t: ((exp(t) + 1) * 1e-200) * 1e-200 * 1e100)
+    assert_proved(result, math.exp(700) * 1e-300)
+
+
+@pytest.mark.parametrize(
+    ("domain", "function"),
+    [(sip.Points([0, 1 / 3]), lambda t: floor(3 * t)), (sip.Interval(0, 30), lambda t: floor(pyo.tanh(t)))],
+)
+def test_a_branch_that_only_rounding_takes_is_not_proved(domain, function):
+    result = highest(domain, function)
+    assert not result.proved or result.lower <= 0
+
+
+@pytest.mark.parametrize(
+    ("points", "function", "value"),
+    [
+        ([0, 1, 2], lambda t: floor(3 * t), 6),
+        ([[0.5, 0.5], [1, 1]], lambda u: pyo.Expr_if(u[0] + u[1] <= 1, 0, 1 + u[0]), 2),
+        ([0, 1], lambda t: pyo.Expr_if(sin(t) <= 0, t, 2), 2),
+    ],
+)
+def test_a_listed_point_exactly_on_a_jump_is_proved(points, function, value):
+    assert_proved(highest(sip.Points(points), function), value)
+
+
+def test_an_equality_of_nearly_equal_functions_is_not_proved():
+    m = least_first(UNIT, lambda x, t: x[0] * exp(t) == x[1] * exp((1 + 1e-11) * t), 2, (-1, 1))
+    result = sip.solve(m)
+    assert not result.proved or result.upper >= 0
+
+
+def test_true_identities_are_proved():
+    assert_proved(
+        sip.solve(least_first(UNIT, lambda x, t: x[0] * sin(t) ** 2 + x[1] * cos(t) ** 2 == 1, 2)), 1
+    )
+    power = least_first(UNIT, lambda x, t: sum(x[k] * t**k for k in range(6)) == (t + 0.7) ** 5, 6)
+    assert_proved(sip.solve(power), 0.7**5)
