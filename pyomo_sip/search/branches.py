@@ -1,19 +1,22 @@
 """Which branch a function takes at a single point, decided in fractions where rounding leaves it open."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from pyomo_sip.arrays import Array
+from pyomo_sip.functions import Basis
 from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
 from pyomo_sip.functions.jumps import Branches
 from pyomo_sip.functions.operations import JUMPS, UNARY
 from pyomo_sip.functions.weights import ratio
+from pyomo_sip.search.proof import Budget
 
 _MAX_BITS = 20_000
+_WHOLE_FLOATS = 2**53  # Below this, every whole number is a float.
 _RATIONAL: dict[str, Callable[..., Any]] = {
     "mul": lambda a, b: a * b,
     "abs": abs,
@@ -24,23 +27,33 @@ _RATIONAL: dict[str, Callable[..., Any]] = {
 }
 
 
-def branches_at(nodes: Sequence[Node], inputs: Sequence[Node], point: Array) -> Branches:
-    """The branches at one point, of those jumping nodes whose test is known to be a fraction there."""
-    jumping = [node for node in nodes if node.op in JUMPS]
-    known: dict[Summand, Fraction] = {ONE: Fraction(1)}
-    known.update(zip(inputs, map(Fraction, point.tolist()), strict=True))
-    for node in ancestors(summand for jump in jumping for summand in jump.args[0]):
-        value = _value(node, [_total(form, known) for form in node.args]) if node.args else None
-        if value is not None and value.numerator.bit_length() + value.denominator.bit_length() < _MAX_BITS:
-            known[node] = value
-    branches = {}
-    for node in jumping:
-        if (test := _total(node.args[0], known)) is not None:
-            if node.op == "where":
-                branches[node] = np.array([float((test > 0) - (test < 0))])
-            elif abs(test) < 2**53:
-                branches[node] = np.array([float(_RATIONAL[node.op](test))])
-    return branches
+def exact_branches(basis: Basis, points: Array, budget: Budget) -> Iterator[tuple[list[int], Branches]]:
+    """Groups of points, each with the branches of those jumping nodes whose test is a fraction there."""
+    jumping = [node for node in basis.nodes if node.op in JUMPS]
+    needed = [node for node in ancestors(n for jump in jumping for n in jump.args[0]) if node.args]
+    groups: dict[tuple[Node, ...], dict[int, list[float]]] = {}
+    for k, point in enumerate(points.tolist()):
+        if budget.spent:
+            break
+        budget.work -= 20 * (len(needed) + len(jumping))
+        known: dict[Summand, Fraction] = {ONE: Fraction(1)}
+        known.update(zip(basis.inputs, map(Fraction, point), strict=True))
+        for node in needed:
+            value = _value(node, [_total(form, known) for form in node.args])
+            if value is not None and max(map(int.bit_length, value.as_integer_ratio())) < _MAX_BITS:
+                known[node] = value
+        tests = {node: _total(node.args[0], known) for node in jumping}
+        found = {node: _stand_in(node, test) for node, test in tests.items() if test is not None}
+        groups.setdefault(tuple(found), {})[k] = list(found.values())
+    for nodes, members in groups.items():
+        yield list(members), dict(zip(nodes, np.array(list(members.values())).T, strict=True))
+
+
+def _stand_in(node: Node, test: Fraction) -> float:
+    """A float at which the node takes the same branch as at this argument; NaN if there may be none."""
+    if node.op == "where":
+        return float((test > 0) - (test < 0))
+    return float(_RATIONAL[node.op](test)) if abs(test) < _WHOLE_FLOATS else math.nan
 
 
 def _total(form: Form, known: dict[Summand, Fraction]) -> Fraction | None:

@@ -5,7 +5,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.functions import Enclosure, enclose
-from pyomo_sip.search.branches import branches_at
+from pyomo_sip.search.branches import exact_branches
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.proof import BATCH_WORK, Budget
 
@@ -38,7 +38,7 @@ def shortfall(margin: Margin, points: Array, x: Array, budget: Budget) -> float:
     if not len(points):
         return 0.0
     missed = -finite_or_zero(_least_margins(margin, points, budget)[0])
-    entries = np.kron(np.ones((family.cone.size, 1)), family.basis.values(points))
+    entries = np.tile(family.basis.values(points), (family.cone.size, 1))
     terms = np.append(np.abs(x[family.support]), 1.0) @ np.abs(family.coefficients @ entries)
     return float(missed[missed > tols.FINITE_ROW * terms + tols.UNDERFLOW].max(initial=0.0))
 
@@ -53,15 +53,13 @@ def _least_margins(margin: Margin, points: Array, budget: Budget) -> Array:
         values, sizes = field.with_sizes(points)
         noise = tols.VISIBLE * sizes.max(1, keepdims=True) + tols.UNDERFLOW
         tight = (least <= tols.NEAR_CONTACT * sizes.max(0)).any(0)
-        basis = field.terms[0].basis
-        for k in np.flatnonzero(tight & ((found - values).magnitude() > noise).any(0)):
-            least[:, k] = -np.inf
-            if not budget.spent:
-                branches = branches_at(basis.nodes, basis.inputs, points[k])
-                decided = field.jets(enclose(points[[k]]), 0, branches)[:, 0]
-                budget.work -= 200 * field.cost
-                if ((decided - values[:, [k]]).magnitude() <= noise).all():
-                    least[:, [k]] = _lower_ends(margin, decided)
+        doubtful = np.flatnonzero(tight & ((found - values).magnitude() > noise).any(0))
+        least[:, doubtful] = -np.inf
+        for members, branches in exact_branches(field.terms[0].basis, points[doubtful], budget):
+            k = doubtful[members]
+            decided = field.jets(enclose(points[k]), 0, branches)[:, 0]
+            agrees = ((decided - values[:, k]).magnitude() <= noise).all(0)
+            least[:, k] = np.where(agrees, _lower_ends(margin, decided), -np.inf)
     return least
 
 
