@@ -8,18 +8,18 @@ from pyomo_sip.functions.weights import plus, product
 
 
 def centred(graph: Graph, forms: list[Form], centres: Mapping[Node, float]) -> list[Form]:
-    """The same functions exactly, with each input t as the node of t - c, if that cancels a constant."""
+    """The same functions exactly, with each input t as the node of t - c, if that spares a cancellation."""
     nodes = {t: next(iter(graph.apply("centred", {t: 1.0, ONE: -c}))) for t, c in centres.items()}
-    result = []
+    result, cancels = [], False
     for form in forms:
         new: Form = {}
-        offset = form.get(ONE, 0.0)
+        offset, largest = form.get(ONE, 0.0), 0.0
         for node, weight in form.items():
             if node is not None and node in nodes:
-                new[nodes[node]], offset = weight, plus(offset, product(weight, centres[node]))
+                term = product(weight, centres[node])
+                new[nodes[node]], offset, largest = weight, plus(offset, term), max(largest, abs(term))
             elif node is not None:
                 new[node] = weight
         result.append(new | ({ONE: offset} if offset else {}))
-    linear = [(old, new) for old, new in zip(forms, result, strict=True) if not nodes.keys().isdisjoint(old)]
-    cancels = any(abs(new.get(ONE, 0.0)) < tols.NARROW * abs(old.get(ONE, 0.0)) for old, new in linear)
+        cancels |= abs(offset) < tols.NARROW * largest
     return result if cancels else forms
