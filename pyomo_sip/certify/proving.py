@@ -16,6 +16,7 @@ from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.holes import require_defined, require_no_pole
 from pyomo_sip.search.listed import holds_at
 from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened
+from pyomo_sip.search.slivers import holds_in_slivers
 from pyomo_sip.search.tail import tail
 
 _ATTEMPTS = 10
@@ -53,6 +54,7 @@ def cover(
                 if (np.abs(contacts - place) <= tols.SAME_PLACE * scan.piece.units(place[None])).all(1).any():
                     raise family.not_finite(place)
             proved = proved and verdict.proved and not scan.limits.misleads(margin)
+            proved = proved and holds_in_slivers(margin, scan.whole, least)
             if proved and not scan.whole.bounded:  # A tail is only shown to be nonnegative.
                 tails = (tail(oracle.margin([i], point), scan) for i in group.members)
                 proved = bool(least.max() <= 0) and all(found == "proved" for found in tails)

@@ -83,6 +83,7 @@ def product(factors: list[Geometry]) -> Geometry:
 
 def _join(parts: tuple[Piece, ...]) -> Piece:
     known = [(len(part.lower), part.maximizer) for part in parts if part.maximizer is not None]
+    outer = [np.array([part.lower, part.upper]) if part.outer is None else part.outer for part in parts]
     return Piece(
         np.concatenate([part.lower for part in parts]),
         np.concatenate([part.upper for part in parts]),
@@ -91,7 +92,7 @@ def _join(parts: tuple[Piece, ...]) -> Piece:
         sum((part.equal for part in parts), ()),
         partial(support.of_product, known) if len(known) == len(parts) else None,
         all(part.polyhedral for part in parts),
-        any(part.rounded for part in parts),
+        np.hstack(outer) if any(part.outer is not None for part in parts) else None,
     )
 
 

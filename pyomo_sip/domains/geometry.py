@@ -27,7 +27,7 @@ class Piece:
     """The points of a box at which every condition, a form of `inputs`, is <= 0, or == 0 where `equal`.
 
     `maximizer`, known for some convex pieces, maps directions (N, d) to points that go farthest in them.
-    `rounded` says that some true ends of the box lie between floats.
+    If some true ends of the box lie between floats, `outer` has the ends (2, d) rounded outward.
     """
 
     lower: Array
@@ -37,7 +37,7 @@ class Piece:
     equal: tuple[bool, ...] = ()
     maximizer: Callable[[Array], Array] | None = None
     polyhedral: bool = False
-    rounded: bool = False
+    outer: Array | None = None
 
     @cached_property
     def bounded(self) -> bool:

@@ -41,7 +41,7 @@ def _rounded_box(domain: Domain, nearest: Array, outer: Array, inner: Array) -> 
     with np.errstate(all="ignore"):
         coarse = np.abs(outer - inner) > tols.COARSE_END * (nearest[1] - nearest[0])
     piece = _checked_box(domain, *np.where(coarse, outer, nearest))
-    return replace(piece, rounded=bool((outer != inner).any()))
+    return replace(piece, outer=outer) if (outer != inner).any() else piece
 
 
 def _box_around(domain: Domain, center: Array, reach: Array) -> tuple[Array, Array]:

@@ -139,7 +139,7 @@ class Searcher:
         """
         changes = np.zeros(len(found.points))
         for number, piece in enumerate(self.geometry.pieces):
-            far = (piece.conditions or piece.rounded) and self.geometry.far_centre.any()
+            far = (piece.conditions or piece.outer is not None) and self.geometry.far_centre.any()
             if far and len(mine := np.flatnonzero(found.pieces == number)):
                 slopes = margin.slopes(found.points[mine], found.channel[mine], piece)
                 changes[mine] = np.abs(slopes * np.spacing(found.points[mine])).sum(1)

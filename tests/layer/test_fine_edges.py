@@ -106,3 +106,38 @@ def test_a_polytope_that_is_a_box_far_from_0(thirds):
 def test_an_ordinary_box_is_not_widened_to_where_its_row_is_undefined():
     result = highest(sip.Polytope([[3], [-1]], [1, 0]), lambda u: 3 * u + pyo.sqrt(1 - 3 * u))
     assert_optimal(result, 1.25)
+
+
+THIRD = sip.Polytope([[3], [-1]], [1, 0])
+
+
+def supremum_on(domain, function):
+    m = pyo.ConcreteModel()
+    m.u, m.x = sip.Index(domain), pyo.Var()
+    m.cost, m.above = pyo.Objective(expr=m.x), sip.ForAll(m.u, expr=m.x >= function(m.u))
+    return sip.solve(m)
+
+
+@pytest.mark.parametrize(
+    ("domain", "function", "value"),
+    [
+        (sip.Polytope([[0.3], [-1]], [3, 0]), lambda u: pyo.ceil(u[0]), 11),
+        (sip.Ball([0.1], 0.9), lambda u: pyo.ceil(u[0]), 2),
+        (sip.Ball([-0.1, 0], 0.9, math.inf), lambda u: -pyo.floor(u[0]), 2),
+        (THIRD, lambda u: pyo.Expr_if(u[0] > 1 / 3, 1, 0), 1),
+        (sip.Product(sip.Interval(0, 1), THIRD), lambda u: pyo.Expr_if(u[1] > 1 / 3, 1, 0), 1),
+    ],
+)
+def test_a_jump_just_past_a_rounded_end_is_not_proved_away(domain, function, value):
+    result = supremum_on(domain, function)
+    assert not result.proved or result.lower <= value <= result.upper
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [(lambda u: u[0] + pyo.floor(10 * u[0]), 10 / 3), (lambda u: pyo.Expr_if(u[0] > 1 / 3, -1, u[0]), 1 / 3)],
+)
+def test_other_jumps_on_a_rounded_box_leave_the_proof(function, value):
+    result = supremum_on(THIRD, function)
+    assert_optimal(result, value)
+    assert result.proved
