@@ -11,15 +11,15 @@ from itertools import islice
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.arrays import EPS, Array, largest, scaled
 from pyomo_sip.certify.finite_rows import placement_error, repair, residuals, rounded
 from pyomo_sip.certify.proving import cover
 from pyomo_sip.certify.witness import curved_sizes, margin_program, typical_size
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
-from pyomo_sip.functions import Field
 from pyomo_sip.program import Family, Point, Program, Sample, Task, editing
 from pyomo_sip.rewrites.forced_zeros import divide, divide_out, match_coefficients
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS, Reduction, confine
+from pyomo_sip.search.searcher import Searcher
 
 _ROUNDS = 200
 _MAX_VARIABLES = 2000
@@ -93,12 +93,34 @@ def _forced_by(oracle: Oracle, weights: Point, sizes: Array) -> Point | None:
     (missed, terms), placement = residuals(dual, weights), placement_error(dual, weights)
     noise = abs(dual.value(weights)) + EPS * dual.terms(weights).objective + placement.objective
     least = (noise + (missed + EPS * terms + placement.rows) @ sizes) / tols.VISIBLE
+    tables = [_largest_entries(searcher) for searcher in oracle.searchers]
+    sizes = np.minimum(sizes, _least_scales(program, weights, tables))
     heavy = np.abs(weights.x) * (abs(program.matrix) @ sizes + np.abs(program.rhs)) >= least
-    measures = []
-    for family, searcher, measure in zip(program.rows, oracle.searchers, weights.measures, strict=True):
-        terms = Field([family.term(sizes)]).with_sizes(searcher.first_points(9)).sizes
-        measures.append(measure[measure.sizes * terms.max() >= least])
+    measures = [
+        measure[measure.sizes * (table[:-1] @ sizes[family.support]) >= least]
+        for family, table, measure in zip(program.rows, tables, weights.measures, strict=True)
+    ]
     return Point(weights.x * heavy, tuple(measures)) if any(map(len, measures)) else None
+
+
+def _largest_entries(searcher: Searcher) -> Array:
+    """About how large each of a family's coefficients gets. The last is its constant."""
+    family = searcher.family
+    sample = Sample.product(searcher.first_points(9), np.eye(family.cone.size))
+    return largest(family.at(sample, magnitudes=True), 1)
+
+
+def _least_scales(program: Program, weights: Point, tables: list[Array]) -> Array:
+    """For each variable, the least size at which it matters to a row of the sum that has a constant.
+
+    Slack must be negligible at that size: 0 <= x <= 10 is not tight because another row has terms of 1e15.
+    """
+    rows = np.flatnonzero((weights.x != 0) & (program.rhs != 0))
+    shares = largest(scaled(program.matrix[rows], 1 / program.rhs[rows]), 0)
+    for family, table, measure in zip(program.rows, tables, weights.measures, strict=True):
+        if len(measure) and table[-1]:
+            shares[family.support] = np.maximum(shares[family.support], table[:-1] / table[-1])
+    return 1 / (shares + tols.TINY)
 
 
 def _gathered(family: Family, measure: Sample) -> Sample:

@@ -146,3 +146,20 @@ def test_a_thin_margin_beside_a_jump_is_not_taken_for_a_forced_zero(unit):
     m.cost = pyo.Objective(expr=m.x[0] + m.x[1] / 64)
     m.thin = pyo.Constraint(expr=m.cost.expr <= 1 + 1e-6)
     assert_optimal(sip.solve(m), 1)
+
+
+@pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])
+@pytest.mark.parametrize("cap", ["bound", "shared row", "for-all"])
+@pytest.mark.parametrize("top", [1e-6, 10])
+@pytest.mark.parametrize("size", [1e9, 1e12, 1e15])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_huge_constant_forces_no_other_row_to_be_tight(pinned, size, top, cap, sense):
+    m = model(UNIT, 2, bounds=(0, top if cap == "bound" else None))
+    x = m.x[0]
+    m.row = sip.ForAll(m.t, expr=x * m.t >= -size * m.t**2 if pinned else x >= -size * pyo.sin(m.t))
+    if cap == "shared row":
+        m.cap = pyo.Constraint(expr=x + m.x[1] <= top)
+    elif cap == "for-all":
+        m.cap = sip.ForAll(m.t, expr=x <= top * (1 + m.t**2))
+    m.cost = pyo.Objective(expr=x, sense=sense)
+    assert_no_false_claim(sip.solve(m), 0 if sense == pyo.minimize else top)
