@@ -39,7 +39,8 @@ def _error(found: Searched, correction: Correction) -> float:
     multipliers, terms = correction.multipliers, correction.terms
     error = EPS * terms.objective + np.abs(multipliers.x) @ (4 * np.abs(correction.missed) + EPS * terms.rows)
     for minima, measure in zip(found.minima, multipliers.measures, strict=True):
-        error -= 4 * min(minima.least, 0.0) * measure.total
+        missed = EPS * minima.sizes - np.minimum(minima.margins, 4 * minima.margins)
+        error += missed.max(initial=0.0) * measure.total
     return float(error)
 
 

@@ -93,7 +93,7 @@ def _forced_by(oracle: Oracle, weights: Point, sizes: Array) -> Point | None:
     (missed, terms), placement = residuals(dual, weights), placement_error(dual, weights)
     noise = abs(dual.value(weights)) + EPS * dual.terms(weights).objective + placement.objective
     least = (noise + (missed + EPS * terms + placement.rows) @ sizes) / tols.VISIBLE
-    tables = [_largest_entries(searcher) for searcher in oracle.searchers]
+    tables = list(map(_largest_entries, program.rows, oracle.searchers))
     sizes = np.minimum(sizes, _least_scales(program, weights, tables))
     heavy = np.abs(weights.x) * (abs(program.matrix) @ sizes + np.abs(program.rhs)) >= least
     measures = [
@@ -103,9 +103,8 @@ def _forced_by(oracle: Oracle, weights: Point, sizes: Array) -> Point | None:
     return Point(weights.x * heavy, tuple(measures)) if any(map(len, measures)) else None
 
 
-def _largest_entries(searcher: Searcher) -> Array:
+def _largest_entries(family: Family, searcher: Searcher) -> Array:
     """About how large each of a family's coefficients gets. The last is its constant."""
-    family = searcher.family
     sample = Sample.product(searcher.first_points(9), np.eye(family.cone.size))
     return largest(family.at(sample, magnitudes=True), 1)
 

@@ -141,3 +141,9 @@ def test_other_jumps_on_a_rounded_box_leave_the_proof(function, value):
     result = supremum_on(THIRD, function)
     assert_optimal(result, value)
     assert result.proved
+
+
+def test_the_rounding_of_an_affine_row_widens_the_bracket():
+    slope = 1 - 1e-12
+    result = supremum_on(sip.Interval(0, 1e12), lambda t: slope * t - 1e12 + 2)
+    assert result.lower <= Fraction(slope) * 10**12 - 10**12 + 2 <= result.upper
