@@ -41,7 +41,7 @@ _STATUSES: dict[Any, Any] = {
     _Status.kTimeLimit: "limit",
     _Status.kInterrupt: "limit",
 }
-_QUICK_WORK = 300_000_000
+_QUICK_WORK, _QUICK_STEPS = 300_000_000, 1000
 """Up to this product of its entries and its rows and columns, a linear program takes well under a second."""
 
 
@@ -57,7 +57,6 @@ class Highs(Backend):
     def __init__(self) -> None:
         self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._configure(_OPTIONS)
-        self._long_ranges = False
 
     def _configure(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
@@ -72,7 +71,6 @@ class Highs(Backend):
 
     def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
         self._require(self._model.addCols(len(cost), cost, *box, *_compressed(block)), "new columns")
-        self._long_ranges |= bool((np.abs(box[np.isfinite(box)]) > tols.STEPLESS).any())
 
     def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:
         rhs = np.minimum(rhs, tols.LARGEST_BOUND)
@@ -103,7 +101,7 @@ class Highs(Backend):
         checks.subscribe(lambda event: event.interrupt(stop.is_set() or elsewhere()))
         # The checks come between linear programs, so they are frequent and save a thread. But none comes
         # while HiGHS tightens bounds, which it may do one step at a time.
-        if quick and not self._long_ranges:
+        if quick and self._steps(columns) <= _QUICK_STEPS:
             with noting_ctrl_c(stop, quietly=True):
                 found = self._run(mixed=True)
             self.interrupted = stop.is_set() or elsewhere()
@@ -113,6 +111,11 @@ class Highs(Backend):
             raise KeyboardInterrupt
         self.interrupted = interrupted
         return answer or Answer("limit")
+
+    def _steps(self, columns: Array) -> float:
+        """The longest range of these columns."""
+        lower, upper = self._model.getCols(len(columns), columns)[3:5]
+        return float(np.max(upper - lower, initial=0.0))
 
     def _run(self, mixed: bool) -> Answer:
         model = self._model

@@ -34,8 +34,8 @@ def wait_for(work: Callable[[], T], stop: threading.Event, seconds: float) -> Wa
         except BaseException as error:
             future.set_exception(error)
 
-    try:  # NumPy keeps its error settings in the context.
-        threading.Thread(target=contextvars.copy_context().run, args=[run]).start()
+    try:  # NumPy keeps its error settings in the context. A stuck solver must not hold up the exit.
+        threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
         while waited < seconds and not wait([future], min(_POLLING_SECONDS, seconds - waited)).done:
             waited += _POLLING_SECONDS
             if interrupted := interrupted_elsewhere.get()():

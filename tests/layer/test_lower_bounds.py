@@ -163,3 +163,11 @@ def test_a_huge_constant_forces_no_other_row_to_be_tight(pinned, size, top, cap,
         m.cap = sip.ForAll(m.t, expr=x <= top * (1 + m.t**2))
     m.cost = pyo.Objective(expr=x, sense=sense)
     assert_no_false_claim(sip.solve(m), 0 if sense == pyo.minimize else top)
+
+
+@pytest.mark.parametrize("slack", [1e-13, 1e-14])
+def test_a_little_slack_is_not_forced_to_zero(slack):
+    m = model(UNIT, 1)
+    m.row = sip.ForAll(m.t, expr=m.x[0] * m.t**2 + pyo.cos(m.t) + slack >= 1)
+    m.cost = pyo.Objective(expr=m.x[0])
+    assert_no_false_claim(sip.solve(m), 0.5 - 2 * math.sqrt((1 + slack - 1) / 24))
