@@ -41,8 +41,10 @@ _STATUSES: dict[Any, Any] = {
     _Status.kTimeLimit: "limit",
     _Status.kInterrupt: "limit",
 }
-_QUICK_WORK, _QUICK_STEPS = 300_000_000, 1000
+_QUICK_WORK = 300_000_000
 """Up to this product of its entries and its rows and columns, a linear program takes well under a second."""
+_QUICK_STEPS = 1000
+"""Up to this range of an integer, HiGHS soon finishes tightening its bounds."""
 
 
 def _compressed(block: Matrix) -> tuple[int, Array, Array, Array]:

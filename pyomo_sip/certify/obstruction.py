@@ -91,10 +91,10 @@ def _forced_by(oracle: Oracle, weights: Point, sizes: Array) -> Point | None:
     """
     program, dual = oracle.program, editing.without_rhs(replace(oracle.program.dual, offset=0.0))
     (missed, terms), placement = residuals(dual, weights), placement_error(dual, weights)
-    rounding = tols.ROW_ROUNDING * dual.terms(weights).objective + placement.objective
-    if abs(dual.value(weights)) > rounding:  # A slack of 1e-13 at a fourfold zero moves the value by 1e-3.
-        return None
-    noise = abs(dual.value(weights)) + EPS * dual.terms(weights).objective + placement.objective
+    slack, constants = abs(dual.value(weights)), dual.terms(weights).objective
+    if slack > tols.ROW_ROUNDING * constants + placement.objective:
+        return None  # A slack of 1e-13 at a fourfold zero moves the value by 1e-3.
+    noise = slack + EPS * constants + placement.objective
     least = (noise + (missed + EPS * terms + placement.rows) @ sizes) / tols.VISIBLE
     tables = list(map(_largest_entries, program.rows, oracle.searchers))
     sizes = np.minimum(sizes, _least_scales(program, weights, tables))

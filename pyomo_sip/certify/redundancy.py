@@ -13,10 +13,13 @@ from pyomo_sip.search.searcher import Searcher
 _MAX_DIMENSION = 30
 
 
+def _enough_points(family: Family) -> int:
+    return 2 * min(len(family.basis), len(family.support)) + 20
+
+
 def spread_points(searcher: Searcher) -> Array:
     """Enough points of a family's domain to tell its basis functions apart."""
-    family = searcher.family
-    count = 2 * min(len(family.basis), len(family.support)) + 20
+    family, count = searcher.family, _enough_points(searcher.family)
     pieces = zip(family.geometry.pieces, searcher.scans, strict=True)
     unscanned = [some_points(piece, count) for piece, scan in pieces if scan is None]
     return np.concatenate([searcher.first_points(count), *unscanned])
@@ -67,7 +70,7 @@ def _has_derivatives(family: Family) -> bool:
 def _jets(family: Family) -> Array:
     """(len(basis), N): values at many points, and such derivatives as tell the functions apart."""
     basis, geometry, d = family.basis, family.geometry, family.geometry.dimension
-    count, found = 2 * min(len(basis), len(family.support)) + 20, []
+    count, found = _enough_points(family), []
     for piece in (None, *geometry.pieces):
         points = geometry.points if piece is None else some_points(piece, count)
         found.append(_finite(basis.values(points)))

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from layer.small_models import assert_optimal
+from layer.small_models import assert_optimal, supremum
 from scipy import sparse
 
 import pyomo_sip as sip
@@ -111,13 +111,6 @@ def test_an_ordinary_box_is_not_widened_to_where_its_row_is_undefined():
 THIRD = sip.Polytope([[3], [-1]], [1, 0])
 
 
-def supremum_on(domain, function):
-    m = pyo.ConcreteModel()
-    m.u, m.x = sip.Index(domain), pyo.Var()
-    m.cost, m.above = pyo.Objective(expr=m.x), sip.ForAll(m.u, expr=m.x >= function(m.u))
-    return sip.solve(m)
-
-
 @pytest.mark.parametrize(
     ("domain", "function", "value"),
     [
@@ -129,7 +122,7 @@ def supremum_on(domain, function):
     ],
 )
 def test_a_jump_just_past_a_rounded_end_is_not_proved_away(domain, function, value):
-    result = supremum_on(domain, function)
+    result = sip.solve(supremum(domain, function))
     assert not result.proved or result.lower <= value <= result.upper
 
 
@@ -138,12 +131,12 @@ def test_a_jump_just_past_a_rounded_end_is_not_proved_away(domain, function, val
     [(lambda u: u[0] + pyo.floor(10 * u[0]), 10 / 3), (lambda u: pyo.Expr_if(u[0] > 1 / 3, -1, u[0]), 1 / 3)],
 )
 def test_other_jumps_on_a_rounded_box_leave_the_proof(function, value):
-    result = supremum_on(THIRD, function)
+    result = sip.solve(supremum(THIRD, function))
     assert_optimal(result, value)
     assert result.proved
 
 
 def test_the_rounding_of_an_affine_row_widens_the_bracket():
     slope = 1 - 1e-12
-    result = supremum_on(sip.Interval(0, 1e12), lambda t: slope * t - 1e12 + 2)
+    result = sip.solve(supremum(sip.Interval(0, 1e12), lambda t: slope * t - 1e12 + 2))
     assert result.lower <= Fraction(slope) * 10**12 - 10**12 + 2 <= result.upper
