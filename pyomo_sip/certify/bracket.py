@@ -1,7 +1,7 @@
 """The best checked point of a program and of its dual, and the bounds that they give."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +10,13 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS
 from pyomo_sip.certify import causes
 from pyomo_sip.certify.correction import Correction
+from pyomo_sip.certify.excused import joint_cost
 from pyomo_sip.certify.finite_rows import repair
 from pyomo_sip.certify.margins import Searched
 from pyomo_sip.certify.proving import misses_violation, prove
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import Candidate, DomainExchange, merge
-from pyomo_sip.program import Bound, Minima, Outcome, Point, Sample, Samples
+from pyomo_sip.program import Bound, Minima, Outcome, Point, Samples
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,16 @@ class _Side:
     restorer: Restorer
     best: _Incumbent | None = None
 
-    def restored(self, candidate: Candidate, sampled: Sequence[Sample], allowed: float) -> _Incumbent | None:
+    def restored(self, candidate: Candidate, samples: Samples, allowed: float) -> _Incumbent | None:
         point, oracle = candidate.point, self.restorer.oracle
         self.restorer.negligible = tols.SMALL_SHARE * allowed
         minima = candidate.rows if candidate.exact else oracle.search(point, candidate.rows)
         if (feasible := self.restorer.restore(point, minima)) is None:
             return None
         program, multipliers = oracle.program, candidate.multipliers
-        correction = Correction(program, feasible.point, multipliers, sampled)
-        if math.isinf(cost := correction.cost(tols.GOOD_MARGIN * allowed, oracle.context)):
+        correction = Correction(program, feasible.point, multipliers, samples.columns)
+        cost = joint_cost(self.restorer.margins, feasible, correction, samples, tols.GOOD_MARGIN * allowed)
+        if math.isinf(cost):
             self.restorer.trouble = causes.DEPENDENT
             return None
         # An atom on a curved edge may lie a float outside it.
@@ -155,8 +157,8 @@ class Bracket:
         """Restore both sides of a candidate. Each is kept if it is the best yet, or if the two close."""
         self.allowed = self._allowed_gap(candidate)
         samples = self._exchange.samples
-        primal = self.primal.restored(candidate, samples.columns, self.allowed)
-        dual = self.dual.restored(candidate.dual, samples.rows, self.allowed)
+        primal = self.primal.restored(candidate, samples, self.allowed)
+        dual = self.dual.restored(candidate.dual, samples.dual, self.allowed)
         closes = _bound(primal) + _bound(dual) <= self.allowed
         for side, new in ((self.primal, primal), (self.dual, dual)):
             if new is not None and (closes or side.best is None or _bound(new) < _bound(side.best)):

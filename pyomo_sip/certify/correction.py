@@ -28,7 +28,7 @@ from pyomo_sip.arrays import (
     transposed,
     widen,
 )
-from pyomo_sip.certify.finite_rows import linearized, placement_error
+from pyomo_sip.certify.finite_rows import linearized, vanishing_error
 from pyomo_sip.certify.redundancy import redundant_rows, spread_points
 from pyomo_sip.exchange import Context
 from pyomo_sip.program import Point, Program, Sample
@@ -99,7 +99,7 @@ class Correction:
         shares = largest(scaled(finite.effect, 1 / (self.terms.rows + tols.TINY)), 0)
         substantial = finite.effect[:, np.flatnonzero(shares > tols.NEGLIGIBLE)]
         rows = rows[~redundant_rows(program, substantial, rows)]
-        more = self._new_atoms([spread_points(context.searcher(family)) for family in program.columns])
+        more = self._new_atoms([spread_points(f, context.searcher(f)) for f in program.columns])
         per_term = np.where(self.terms.rows > 0, 1 / self.terms.rows, 0.0)
         for _ in range(_BUDGETS):
             new = _joined([boxes, *atoms, *more]).times(budget)
@@ -193,7 +193,7 @@ class Correction:
         rounding = tols.ROW_ROUNDING * self.terms.rows
         if (np.abs(self.missed) <= rounding)[self.rows].all():
             return 0.0
-        rounding += placement_error(self.program, self.point).rows
+        rounding += vanishing_error(self.program, self.point)
         # A row without terms is met exactly, and must stay so.
         new = _joined([self._new_variables, *atoms]).times(budget)
         rounding = np.where(rounding > 0, rounding, tols.ROW_ROUNDING * largest(new.effect, 1))
@@ -209,16 +209,20 @@ class Correction:
             parts.append(transposed(widen(travel.T, family.support, len(self.slacks))))
         table = finite_or_zero(dense(stack(parts, axis=1)[rows]) / rounding[:, None])
         axes, spectrum, _ = np.linalg.svd(table, full_matrices=table.shape[1] < len(rows))
-        weak = axes[:, np.count_nonzero(spectrum > 2 * np.linalg.norm(missed)) :].T
+        rank = np.count_nonzero(spectrum > 2 * np.linalg.norm(missed))
+        strong, weak = axes[:, :rank].T, axes[:, rank:].T
         wanted, allowed = weak @ missed, np.abs(weak).sum(1)
         if (np.abs(wanted) <= allowed).all():
             return 0.0
-        offered = finite_or_zero(weak @ (dense(new.effect[rows]) / rounding[:, None]))
+        effect = finite_or_zero(dense(new.effect[rows]) / rounding[:, None])
+        offered = weak @ effect
         # A last row asks for small amounts, so that what rounding explains is left alone.
         system = np.vstack([offered, np.full(offered.shape[1], tols.SMALL_SHARE)])
         amounts, _ = optimize.nnls(system, np.append(wanted, 0), maxiter=50 * len(new.cost))
         removed = (np.abs(offered @ amounts - wanted) <= allowed).all()
-        return budget * float(amounts.sum()) if removed else math.inf
+        # The point's own numbers must make up for all else that the new ones do, and keep their signs.
+        step = np.linalg.norm(strong @ (missed - effect @ amounts) / spectrum[:rank])
+        return budget * float(amounts.sum()) if removed and step < 0.9 else math.inf
 
 
 def _per_unit_cost(ways: _Ways, terms: Array) -> _Ways:

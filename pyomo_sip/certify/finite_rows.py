@@ -62,6 +62,15 @@ def placement_error(program: Program, point: Point) -> Totals:
     return Totals(total[-1], total[:-1])
 
 
+def vanishing_error(program: Program, point: Point) -> Array:
+    """The `placement_error` of those rows whose terms are nothing but that, and 0 for the others.
+
+    An atom has one place in all rows, so elsewhere its error excuses no conflict between two of them.
+    """
+    errors = placement_error(program, point).rows
+    return errors * (errors >= tols.SMALL_SHARE * program.terms(point).rows)
+
+
 def _walls(family: Family, measure: Sample) -> tuple[Array, Array]:
     """For each atom, a box of the domain in which it may move: just its own place, on a curved piece."""
     lower, upper = measure.points.copy(), measure.points.copy()
@@ -96,6 +105,16 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
         for _ in range(3):
             if met(program, trial := _correct(program, trial, False)):
                 return trial
+    return None
+
+
+def to_rounding(program: Program, point: Point) -> Point | None:
+    """For a point that meets the rows: itself or one beside it that misses them by no more than rounding."""
+    for _ in range(3):
+        missed, terms = residuals(program, point)
+        if (missed <= tols.NOISE * terms + vanishing_error(program, point)).all():
+            return point
+        point = _correct(program, point, True)
     return None
 
 

@@ -93,6 +93,15 @@ class Margins:
                 margins = family.cone.margin(self.program.field(i, found.point).values(places).T)
                 yield i, float(finite_or_zero(hidden - np.maximum(margins, 0.0)).max(initial=0.0))
 
+    def _may_hold(self, i: int, found: Searched) -> bool:
+        """False if a row that is within its allowance is still missed for certain, and no step can help."""
+        family, minima = self.program.rows[i], found.minima[i]
+        if family.cone.equality or len(family.support) or i in self.program.coupled:
+            return self.is_identity(i, found)
+        missed = -minima.margins - tols.ROW_ROUNDING * minima.sizes
+        places = {i: minima.points} if (missed > 0).any() and family.geometry.dimension else {}
+        return all((missed <= noise).all() for _, noise in self.noise(found.point, places))
+
     def is_identity(self, i: int, found: Searched) -> bool:
         """False for a for-all equality that is missed by more than rounding because its functions are only
         nearly dependent. No small change of its weights would then meet it."""
@@ -128,7 +137,7 @@ class Margins:
             if left.any() and self.oracle.searchers[i].independent:
                 return False
         if allowance := self.allowance(i):
-            return bool((margins >= -allowance * sizes).all())
+            return bool((margins >= -allowance * sizes).all()) and self._may_hold(i, found)
         substantial = bool((margins > tols.STRICT_MARGIN * sizes).all())
         return substantial or (not margins.any() and self.floor(i, found) == -np.inf)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, largest, scaled
-from pyomo_sip.certify.finite_rows import placement_error, repair, residuals, rounded
+from pyomo_sip.certify.finite_rows import placement_error, repair, residuals, rounded, to_rounding
 from pyomo_sip.certify.proving import cover
 from pyomo_sip.certify.witness import curved_sizes, margin_program, typical_size
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
@@ -145,7 +145,9 @@ def _with_value_zero(dual: Program, multipliers: Point) -> Point | None:
     gathered = Point(np.append(multipliers.x[:-1], 0.0), measures)
     for digits in (1, 2, 3, 5, 8, 12, None):
         point = gathered if digits is None else rounded(dual, gathered, digits)
-        if (found := repair(zero, point.pruned(tols.IDLE_MASS), move_atoms=digits is None)) is not None:
+        found = repair(zero, point.pruned(tols.IDLE_MASS), move_atoms=digits is None)
+        # What the sum leaves of a variable's coefficient is real slack, once that variable is large.
+        if found is not None and (found := to_rounding(zero, found)) is not None:
             # Atoms on both sides of a forced point meet the rows too, to second order, yet are not forced.
             count = sum(map(len, map(_gathered, dual.columns, found.measures)))
             return found if count == sum(map(len, found.measures)) else _with_value_zero(dual, found)
@@ -167,6 +169,7 @@ def _vanishes_everywhere(oracle: Oracle, i: int) -> bool:
     if best is None or best.value < -tols.STRICT_MARGIN * size:
         return False
     exact = repair(dual := probe.dual, best.multipliers)
+    exact = exact and to_rounding(dual, exact)
     return exact is not None and dual.value(exact) <= tols.INTEGRAL_ROW * dual.terms(exact).objective
 
 

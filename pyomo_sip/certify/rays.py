@@ -8,8 +8,9 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.certify.correction import Correction
+from pyomo_sip.certify.excused import joint_cost
 from pyomo_sip.certify.finite_rows import repair
-from pyomo_sip.certify.margins import Searched
+from pyomo_sip.certify.margins import Margins, Searched
 from pyomo_sip.certify.obstruction import forced_zeros
 from pyomo_sip.certify.proving import misses_violation, prove
 from pyomo_sip.certify.restoration import Restorer
@@ -67,7 +68,7 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
             ray = directions.origin().blend(candidate.point, -1 / candidate.value)
             ray = repair(directions, ray.pruned(tols.NEGLIGIBLE), move_atoms=False) or ray
             restored = restorer.restore(ray, minima := oracle.search(ray, candidate.rows))
-            if restored is not None and _gains(restored, candidate, exchange, directions):
+            if restored is not None and _gains(restored, candidate, exchange, restorer.margins):
                 feasible, refuted = prove(restorer, ray, minima, restored, -0.5 * restored.value, final=False)
                 if feasible is not None and not refuted:
                     return Rays(exchange.samples, Bound(ray=feasible.point, proved=feasible.proved))
@@ -83,13 +84,14 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
     return Rays(exchange.samples, undecided=solved and not control.limit)
 
 
-def _gains(ray: Searched, candidate: Candidate, exchange: DomainExchange, directions: Program) -> bool:
+def _gains(ray: Searched, candidate: Candidate, exchange: DomainExchange, margins: Margins) -> bool:
     """Whether the ray lowers the objective, also once it meets its finite rows exactly."""
+    directions = margins.program
     multipliers = Point(candidate.multipliers.x[: len(directions.rhs)], candidate.multipliers.measures)
     if not ray.value < -tols.SMALL_SHARE:
         return False
     correction = Correction(directions, ray.point, multipliers, exchange.samples.columns)
-    return correction.cost(tols.SIGNIFICANT, exchange.context) < -0.1 * ray.value
+    return joint_cost(margins, ray, correction, exchange.samples, tols.SIGNIFICANT) < -0.1 * ray.value
 
 
 def _shortened(directions: Program, units: Array) -> Program:

@@ -17,10 +17,9 @@ def _enough_points(family: Family) -> int:
     return 2 * min(len(family.basis), len(family.support)) + 20
 
 
-def spread_points(searcher: Searcher) -> Array:
+def spread_points(family: Family, searcher: Searcher) -> Array:
     """Enough points of a family's domain to tell its basis functions apart."""
-    family, count = searcher.family, _enough_points(searcher.family)
-    pieces = zip(family.geometry.pieces, searcher.scans, strict=True)
+    count, pieces = _enough_points(family), zip(family.geometry.pieces, searcher.scans, strict=True)
     unscanned = [some_points(piece, count) for piece, scan in pieces if scan is None]
     return np.concatenate([searcher.first_points(count), *unscanned])
 

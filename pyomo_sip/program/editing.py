@@ -52,7 +52,7 @@ def with_coefficients(family: Family, variables: Array, block: Matrix) -> Family
     return replace(family, support=np.append(family.support, variables), coefficients=coefficients)
 
 
-def with_constraints(program: Program, block: Matrix, rhs: ArrayLike, equal: bool) -> Program:
+def with_constraints(program: Program, block: Matrix, rhs: ArrayLike, equal: bool | Array) -> Program:
     """More finite rows, on the finite variables alone."""
     rhs, flags = np.append(program.rhs, rhs), np.append(program.equal, np.full(block.shape[0], equal))
     return replace(program, matrix=stack([program.matrix, block]), rhs=rhs, equal=flags)

@@ -69,7 +69,7 @@ def divide(program: Program, family: Family, place: float) -> Division | None:
     reach = reach if geometry.bounded else min(reach, max(abs(place), 1.0))
     step, start = len(sides), place  # Inside the domain, a zero of a nonnegative function is a double one.
     for _ in range(12):
-        table, nearest = _taylor(family, place, reach)
+        table, nearest = _taylor(family, place)
         # A row whose entries all vanish very close by is a sign that the place is not exact. Forcing it to
         # 0 would impose a condition that the true place does not, so the place is moved onto that root.
         orders = [*np.flatnonzero(table.any(0))[:1], *([1] if step == 2 and table[:, 1:2].any() else [])]
@@ -87,7 +87,7 @@ def divide(program: Program, family: Family, place: float) -> Division | None:
         return None
     if abs(place - start) > tols.ZERO_DRIFT * reach and table[:, :1].any():
         return None  # This is another point, and nothing says that the family must vanish there.
-    order, forced = _forced(program, family, table, step)
+    order, forced = _forced(program, family, table, step, tols.SOLVE_NOISE * abs(place) * (step == 2))
     forms = series.quotients(family.basis, place, order, min(sides), 0.9 * reach) if order else None
     if forms is None:
         return None
@@ -96,7 +96,7 @@ def divide(program: Program, family: Family, place: float) -> Division | None:
     return Division(program, editing.rebased(family, forms), place)
 
 
-def _taylor(family: Family, place: float, reach: float) -> tuple[Array, Array]:
+def _taylor(family: Family, place: float) -> tuple[Array, Array]:
     """The Taylor coefficients (len(support) + 1, orders) of each variable's function and of the constant's,
     with 0 for what rounding explains. And for each order, about how far away its entries have a root."""
     centre, radius = series.coefficients(family.basis, place, _MAX_ORDER)
@@ -106,28 +106,33 @@ def _taylor(family: Family, place: float, reach: float) -> tuple[Array, Array]:
     ahead = np.pad(np.abs(table), ((0, 0), (0, _AHEAD)))
     ratios = [(np.abs(table) / ahead[:, m : m + table.shape[1]]) ** (1 / m) for m in range(1, _AHEAD + 1)]
     roots = np.where(table == 0, 0.0, np.fmin.reduce(ratios))
-    table[roots <= 8 * EPS * max(abs(place), reach)] = 0.0
+    table[roots <= 8 * EPS * abs(place)] = 0.0  # The place is the float nearest to that root.
     return table, roots.max(0)
 
 
-def _forced(program: Program, family: Family, table: Array, step: int) -> tuple[int, Array]:
-    """The order of the zero, and the rows [a, -b] that it adds to the program's equalities."""
+def _forced(program: Program, family: Family, table: Array, step: int, drift: float) -> tuple[int, Array]:
+    """The order of the zero, and the rows [a, -b] that it adds to the program's equalities.
+
+    A place inside the domain was computed, and may be off by `drift`.
+    """
     known = np.column_stack([dense(program.matrix), -program.rhs])[program.equal]
     rows = np.column_stack([dense(widen(table[:-1].T, family.support, len(program.cost))), table[-1]])
+    errors = drift * np.arange(1, len(rows) + 1)[:, None] * np.abs(np.pad(rows[1:], ((0, 1), (0, 0))))
     order, given = 0, len(known)
-    while order + step <= len(rows) and (not order or _in_span(rows[order], known)):
-        for row in rows[order : order + step][::-1]:
-            if not _in_span(row, known):
-                known = np.vstack([known, row])
+    while order + step <= len(rows) and (not order or _in_span(rows[order], errors[order], known)):
+        for k in reversed(range(order, order + step)):
+            if not _in_span(rows[k], errors[k], known):
+                known = np.vstack([known, rows[k]])
         order += step
     return order, known[given:]
 
 
-def _in_span(row: Array, known: Array) -> bool:
+def _in_span(row: Array, error: Array, known: Array) -> bool:
     if not row.any() or not len(known):
         return not row.any()
     known = known * reciprocal(largest(known, 1))[:, None]
     weights = np.linalg.lstsq(known.T, row, rcond=tols.NEGLIGIBLE)[0]
     weights[np.abs(weights) < tols.NEGLIGIBLE * np.abs(weights).max()] = 0.0
     terms = np.abs(weights) @ np.abs(known) + np.abs(row)
-    return bool((np.abs(weights @ known - row) <= tols.SOLVE_NOISE * terms).all())
+    error = error + np.abs(known.T @ np.linalg.pinv(known.T, tols.NEGLIGIBLE)) @ error
+    return bool((np.abs(weights @ known - row) <= tols.NOISE * terms + error).all())

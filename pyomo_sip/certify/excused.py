@@ -1,0 +1,69 @@
+"""The for-all rows that need no margin, as the finite rows that they amount to.
+
+They are the equalities, the families of finitely many linear rows, and those whose weights are all 0. No
+witness is strict in them, so the step that removes a point's residuals must meet them too. One step has to
+serve these and the finite rows together, or a conflict between them stays hidden.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, dense, stack, widen
+from pyomo_sip.certify.correction import Correction
+from pyomo_sip.certify.margins import Margins, Searched
+from pyomo_sip.program import Family, Point, Sample, Samples, editing
+
+
+class _Rows(NamedTuple):
+    """Rows of a family, each a column of `table` with its constant last, and their `multipliers`."""
+
+    family: Family
+    table: Array
+    multipliers: Array
+    equal: bool
+
+
+def joint_cost(
+    margins: Margins, found: Searched, finite: Correction, samples: Samples, budget: float
+) -> float:
+    """What it costs to meet exactly the rows of the `finite` correction, and those for-alls too."""
+    program, oracle, minima = margins.program, margins.oracle, found.minima
+    excused = [i for i, m in enumerate(minima) if margins.allowance(i) or not m.margins.any()]
+    excused = [i for i in excused if i not in program.coupled and len(program.rows[i].support)]
+    misses = [
+        (np.abs(finite.missed), finite.terms.rows),
+        *((-minima[i].margins, minima[i].sizes) for i in excused),
+    ]
+    if not excused or all((missed <= tols.ROW_ROUNDING * terms).all() for missed, terms in misses):
+        return finite.cost(budget, oracle.context)
+    parts, measures = [], list(finite.multipliers.measures)
+    for i in excused:
+        family, contacts, measures[i] = program.rows[i], measures[i], program.rows[i].empty
+        if not margins.allowance(i) or (family.cone.equality and oracle.searchers[i].independent):
+            parts.append(_by_weights(family, contacts))
+        else:
+            parts.append(_at_points(family, contacts, [minima[i].points, samples.rows[i].points]))
+    block = stack([widen(part.table[:-1].T, part.family.support, len(program.cost)) for part in parts])
+    equal = np.repeat([part.equal for part in parts], [len(part.multipliers) for part in parts])
+    whole = editing.with_constraints(program, block, -np.concatenate([p.table[-1] for p in parts]), equal)
+    prices = np.concatenate([finite.multipliers.x, *(part.multipliers for part in parts)])
+    correction = Correction(whole, found.point, Point(prices, tuple(measures)), samples.columns)
+    return correction.cost(budget, oracle.context)
+
+
+def _by_weights(family: Family, contacts: Sample) -> _Rows:
+    """The weight of each basis function is 0."""
+    table, multipliers = dense(family.coefficients), family.basis.values(contacts.points) @ contacts.masses
+    used = table.any(0)
+    return _Rows(family, table[:, used], multipliers.T.ravel()[used], True)
+
+
+def _at_points(family: Family, contacts: Sample, others: Sequence[Array]) -> _Rows:
+    """The distinct rows at the contacts and at other points."""
+    points = np.concatenate([contacts.points, *others])
+    table, rows = np.unique(family.at(Sample(points, np.ones((len(points), 1)))), axis=1, return_inverse=True)
+    multipliers = np.bincount(rows.ravel()[: len(contacts)], contacts.masses[:, 0], table.shape[1])
+    return _Rows(family, table, multipliers, family.cone.equality)
