@@ -89,7 +89,11 @@ LOOSENING = 1e-6  # The most that a row of an integer master gives away to be ri
 STEPLESS = 1e7  # An integer that takes so many steps to move a row has each lost in the solver's tolerances.
 LARGEST_INTEGER = 5e8  # Beyond this value its step is lost too, in the rounding of the row's terms.
 WEDGE = 1e-7  # Of each entry: rows that differ by less meet where rounding moves the place by whole steps.
-INTEGER_BOUND = 1e-9  # Of HiGHS's bound over all assignments: its own rounding, which is taken off.
+NEAR_INTEGER = 1e5  # Up to this value, an integer's rounding is far below the solver's tolerances.
+INTEGER_BOUND = 1e-9  # Of the objective's terms in larger integers: what the solver's bound may be off by.
+PRUNING_SHARE = 1e-2  # Of the allowed gap: costs are scaled up until the solver overlooks no more than this.
+LARGEST_COST = 1e9  # They are scaled no further, since their rounding would exceed the solver's tolerances.
+FOREIGN_PRUNING = 1e-5  # The gain that other mixed-integer solvers may overlook in a branch.
 FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-integer solvers stop.
 
 # Rounds and Newton's polish.

@@ -40,6 +40,8 @@ class Backend(ABC):
     noise = tols.SIMPLEX_NOISE
     smallest = tols.FAINT
     """The solver may take an entry up to this size for 0."""
+    pruning = tols.FOREIGN_PRUNING
+    """A mixed-integer solve may overlook a gain of this size, and a tenth of it per unit of a variable."""
     interrupted = False
     """Set when Ctrl-C ends a mixed-integer solve, which answers "limit" so as to keep its best point."""
 

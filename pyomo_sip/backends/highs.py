@@ -54,7 +54,7 @@ def _compressed(block: Matrix) -> tuple[int, Array, Array, Array]:
 
 
 class Highs(Backend):
-    magnitude, smallest = 64.0, tols.NEGLIGIBLE
+    magnitude, smallest, pruning = 64.0, tols.NEGLIGIBLE, tols.INTEGRALITY
 
     def __init__(self) -> None:
         self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call]

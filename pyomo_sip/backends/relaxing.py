@@ -2,8 +2,13 @@
 
 Nothing checks that bound afterwards, so the solver must be given no number that it would overlook. Entries
 far below their row's largest are dropped by it, or vanish in its tolerances, and so do tiny costs. Either
-matters if the variable can be large. Each step here only loosens the master.
+matters if the variable can be large. Its tolerances are absolute, so large integers are measured from a
+point near them. Each step here only loosens the master, and the bound is lowered by what is left to overlook.
 """
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,72 +18,158 @@ from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import Cone
 
 
-class Relaxing(Backend):
-    """For one solve by `solver`, which is empty, of a master that gets its columns once and then its rows.
+@dataclass(frozen=True)
+class Problem:
+    """Minimise cost . x subject to block @ x >= rhs, or == rhs where `equal`, between the rows of `box`."""
 
-    `sizes` are magnitudes that the variables are known to take.
+    cost: Array
+    block: Matrix
+    rhs: Array
+    equal: Array
+    box: Array
+
+    def about(self, centre: Array) -> "Problem":
+        """In x - centre, which is whole. A row gives away the rounding of its terms there, if it has any."""
+        if not centre.any():
+            return self
+        split = self.with_inequalities(self._rounding(centre) > 0)
+        rhs = split.rhs - split.block @ centre - split._rounding(centre)
+        return replace(split, rhs=rhs, box=self.box - centre)
+
+    def _rounding(self, centre: Array) -> Array:
+        """0 for a row whose numbers have so few digits that they and its sum are exact."""
+        terms, (row, _, values) = abs(self.block) @ np.abs(centre), entries(self.block)
+        digit = 4 * np.spacing(terms)
+        rounded = np.bincount(row, values % digit[row] != 0, len(terms)) + (self.rhs % digit != 0)
+        return tols.ROUNDING * terms * (rounded > 0)
+
+    def in_units(self, units: Array) -> "Problem":
+        """In x / units, with each row's largest entry near 1."""
+        if (units == 1).all():
+            return self
+        block = scaled(self.block, columns=units)
+        rows = reciprocal(largest(block, 1))
+        return Problem(self.cost * units, scaled(block, rows), self.rhs * rows, self.equal, self.box / units)
+
+    def with_inequalities(self, marked: Array) -> "Problem":
+        """With each marked equation as two inequalities, which can be loosened."""
+        twice = np.flatnonzero(self.equal & marked)
+        order = np.append(np.arange(len(marked)), twice)
+        signs = np.repeat([1.0, -1.0], [len(marked), len(twice)])
+        block, equal = scaled(self.block[order], signs), (self.equal & ~marked)[order]
+        return replace(self, block=block, rhs=self.rhs[order] * signs, equal=equal)
+
+
+class Relaxing(Backend):
+    """For one solve of a master that gets its columns once and then its rows, by solvers from `create`.
+
+    `known` is a point whose magnitudes the variables are known to take, and the large ones are measured from
+    `centre`. The costs are scaled so that the bound loses about `precision` at the `expected` point.
 
     Afterwards, `stepless` marks the integers whose values the solver could not tell from the next ones.
-    Those that were known beforehand were taken as continuous.
+    Those that were known beforehand were taken as continuous. `given` is what the solver got.
+    If the solve is not `resolved`, its bound and its "infeasible" are void.
     """
 
-    def __init__(self, solver: Backend) -> None:
-        self._solver, self.magnitude = solver, solver.magnitude
-        self.sizes: Array | float = 0.0
-        self.stepless, self.equal, self.rhs = np.zeros(0, bool), np.zeros(0, bool), np.zeros(0)
+    def __init__(self, create: Callable[[], Backend]) -> None:
+        self._create, self._unused = create, [create()]
+        self.magnitude, self._pruning = self._unused[0].magnitude, self._unused[0].pruning
+        self.known, self.centre, self.expected = np.zeros((3, 1))
+        self.precision = np.inf
+        self.stepless, self.resolved = np.zeros(0, bool), True
 
     def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
-        self.cost, self.matrix, (self.lower, self.upper) = cost, block.T, box
+        self.given = self._master = Problem(cost, block.T, np.zeros(0), np.zeros(0, bool), box)
 
     def add_rows(self, block: Matrix, rhs: Array, equal: Array, cone: Cone | None = None) -> None:
-        self.matrix = stack([self.matrix, block])
-        self.rhs, self.equal = np.append(self.rhs, rhs), np.append(self.equal, equal)
+        old = self._master
+        rhs, equal = np.append(old.rhs, rhs), np.append(old.equal, equal)
+        self._master = replace(old, block=stack([old.block, block]), rhs=rhs, equal=equal)
 
     def drop_rows(self, dropped: Array) -> None:
-        self.matrix, self.rhs, self.equal = self.matrix[~dropped], self.rhs[~dropped], self.equal[~dropped]
+        old, kept = self._master, ~dropped
+        self._master = replace(old, block=old.block[kept], rhs=old.rhs[kept], equal=old.equal[kept])
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
         assert integer is not None
-        units, block, rhs, cost, factor = self._units(), self.matrix, self.rhs, self.cost, 1.0
-        self.stepless, box = integer & (units > 1), np.array([self.lower, self.upper]) / units
-        if (units > 1).any():
-            block = scaled(block, columns=units)
-            factor = self.magnitude * float(reciprocal(abs(cost * units).max()))
-            rows = reciprocal(largest(block, 1))
-            block, rhs, cost = scaled(block, rows), rhs * rows, cost * units * factor
-        # An equation with a faint entry is loosened as two inequalities, and the cost as a row that caps it.
-        row, _, values = entries(block)
-        twice = np.intersect1d(np.flatnonzero(self.equal), row[np.abs(values) < tols.FAINT])
-        order = np.append(np.arange(len(rhs)), twice)
-        signs = np.repeat([1.0, -1.0], [len(rhs), len(twice)])
-        block, rhs = _loosened(scaled(block[order], signs), rhs[order] * signs, box)
-        gains, constant = _loosened(-cost[None] / self.magnitude, np.zeros(1), box)
-        cost, constant = -self.magnitude * gains[0], self.magnitude * constant[0]
-        rows = _lifts(block, self._solver.smallest)
-        self._solver.add_columns(cost, np.zeros((len(cost), 0)), box)
-        self._solver.add_rows(scaled(block, rows), rhs * rows, self.equal[order] & ~np.isin(order, twice))
-        stepping = integer & ~self.stepless
-        answer = self._solver.solve(seconds, stepping if stepping.any() else None)
-        bound = cost @ answer.x if answer.x is not None and answer.y is not None else answer.bound
-        if (x := answer.x) is not None:
-            self.stepless |= integer & (np.abs(x := x * units) > tols.LARGEST_INTEGER)
-        return Answer(answer.status, x, bound=float((bound + constant) / factor))
+        master, deadline = self._master, time.monotonic() + seconds
+        answer, farthest = self._solve_about(self.centre, master, integer, deadline)
+        centre = self.known if answer.x is None else answer.x
+        if farthest > tols.NEAR_INTEGER and answer.status != "limit":
+            answer, farthest = self._solve_about(centre, master, integer, deadline)
+        self.resolved = farthest <= tols.STEPLESS
+        if farthest > tols.NEAR_INTEGER and answer.status == "optimal":
+            # The optimum is flat, and the solver went to its other end. It finds better points near by.
+            steps = np.where(integer & ~self.stepless, tols.NEAR_INTEGER / 10, np.inf)
+            near = replace(master, box=np.clip(centre.round() + np.outer([-1, 1], steps), *master.box))
+            stepless, (close, _) = self.stepless, self._solve_about(centre, near, integer, deadline)
+            if close.x is not None and master.cost @ (close.x - answer.x) <= 0:
+                return replace(answer, x=close.x)
+            self.stepless = stepless
+        return answer
 
-    def _units(self) -> Array:
-        """1, but for a variable that may take huge values to some purpose: it takes that much to move any
-        row, or else it takes that much to move one row, and costs next to nothing."""
-        share, block, costs = tols.STEPLESS / tols.LARGEST_INTEGER, abs(self.matrix), np.abs(self.cost)
-        sizes = np.full(len(costs), share) * self.sizes
-        forced = share * np.where(self.equal, np.abs(self.rhs), self.rhs)
-        row, column, values = entries(block)
-        steps = np.max([largest(block, 1), block @ sizes, forced], axis=0)[row] / values
-        fewest, most = np.full(len(sizes), np.inf), np.zeros(len(sizes))
-        np.minimum.at(fewest, column, steps)
-        np.maximum.at(most, column, steps)
-        affordable = np.where(costs > 0, max(costs.max(), costs @ sizes) / costs, 0.0)
-        reach = np.maximum(np.where(most > 0, fewest, sizes), np.minimum(most, affordable))
-        reach = np.minimum(reach, np.maximum(-self.lower, self.upper))
-        return np.where(reach > tols.STEPLESS, 1 / reciprocal(reach), 1.0)
+    def _solve_about(
+        self, point: Array, master: Problem, integer: Array, deadline: float
+    ) -> tuple[Answer, float]:
+        """The answer, and the largest integer that the solver found, or else would have had to find."""
+        centre = np.clip(point, *master.box).round()
+        centre[np.abs(centre) <= tols.NEAR_INTEGER] = 0.0
+        sizes, shifted = np.abs(np.clip(self.known, *master.box) - centre), master.about(centre)
+        units = _units(shifted, sizes)
+        self.stepless, given = integer & (units > 1), shifted.in_units(units)
+        stepping, cost = integer & ~self.stepless, given.cost
+        factor = self.magnitude * float(reciprocal(abs(cost).max())) if (units > 1).any() else 1.0
+        wanted = (
+            self._overlooked(np.abs(np.clip(self.expected, *master.box) - centre) / units) / self.precision
+        )
+        factor = max(factor, 1 / float(reciprocal(np.fmin(wanted, tols.LARGEST_COST / abs(cost).max()))))
+        answer = self._solve_loosened(replace(given, cost=cost * factor), stepping, deadline)
+        sizes = sizes / units if answer.x is None else np.abs(answer.x)
+        shares = np.where(stepping & (sizes > tols.NEAR_INTEGER), tols.INTEGER_BOUND, tols.NOISE)
+        error = self._overlooked(sizes) / factor + np.abs(cost) @ (shares * sizes)
+        error += tols.ROUNDING * (np.abs(master.cost) @ np.abs(centre))
+        bound, x = float(answer.bound / factor + master.cost @ centre - error), None
+        if answer.x is not None:
+            self.stepless |= integer & (sizes > tols.LARGEST_INTEGER)
+            x = centre + answer.x * units
+        return Answer(answer.status, x, bound=bound), sizes[stepping].max(initial=0.0)
+
+    def _overlooked(self, sizes: Array) -> float:
+        """The gain that the solver may miss, among points of these magnitudes."""
+        return float(self._pruning * (1 + sizes.sum() / 10))
+
+    def _solve_loosened(self, master: Problem, integer: Array, deadline: float) -> Answer:
+        """Solve without the faint entries. The cost is loosened as a row that caps it."""
+        row, _, values = entries(master.block)
+        master = master.with_inequalities(np.bincount(row, np.abs(values) < tols.FAINT, len(master.rhs)) > 0)
+        block, rhs = _loosened(master.block, master.rhs, master.box)
+        gains, constant = _loosened(-master.cost[None] / self.magnitude, np.zeros(1), master.box)
+        cost, constant = -self.magnitude * gains[0], self.magnitude * constant[0]
+        self.given = replace(master, cost=cost, block=block, rhs=rhs)
+        solver = self._unused.pop() if self._unused else self._create()
+        rows = _lifts(block, solver.smallest)
+        solver.add_columns(cost, np.zeros((len(cost), 0)), master.box)
+        solver.add_rows(scaled(block, rows), rhs * rows, master.equal)
+        answer = solver.solve(deadline - time.monotonic(), integer if integer.any() else None)
+        self.interrupted |= solver.interrupted
+        bound = cost @ answer.x if answer.x is not None and answer.y is not None else answer.bound
+        return Answer(answer.status, answer.x, bound=bound + constant)
+
+
+def _units(master: Problem, sizes: Array) -> Array:
+    """1, but for a variable that may take huge values to some purpose: it takes that much to move any
+    row, or else it takes that much to move one row, and costs next to nothing."""
+    share, block, costs = tols.STEPLESS / tols.LARGEST_INTEGER, abs(master.block), np.abs(master.cost)
+    sizes, forced = share * sizes, share * np.where(master.equal, np.abs(master.rhs), master.rhs)
+    row, column, values = entries(block)
+    steps = np.max([largest(block, 1), block @ sizes, forced], axis=0)[row] / values
+    fewest, most = np.full(len(sizes), np.inf), np.zeros(len(sizes))
+    np.minimum.at(fewest, column, steps)
+    np.maximum.at(most, column, steps)
+    affordable = np.where(costs > 0, max(costs.max(), costs @ sizes) / costs, 0.0)
+    reach = np.maximum(np.where(most > 0, fewest, sizes), np.minimum(most, affordable))
+    reach = np.minimum(reach, np.maximum(-master.box[0], master.box[1]))
+    return np.where(reach > tols.STEPLESS, 1 / reciprocal(reach), 1.0)
 
 
 def _loosened(block: Matrix, rhs: Array, box: Array) -> tuple[Matrix, Array]:

@@ -6,6 +6,8 @@ tolerances let it propose an assignment again in spite of its cuts, branching re
 
 An integer whose single step is too fine for the master is continuous there. It takes its value from a full
 solve with only the other integers fixed, and is then rounded, or branched on.
+
+Where the master's bound cannot be believed, a branch gets the checked bound of its own relaxation.
 """
 
 import heapq
@@ -13,122 +15,24 @@ import itertools
 import math
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 import numpy as np
 
-from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.backends.relaxing import Relaxing
-from pyomo_sip.exchange import Context, Discretization, Oracle
+from pyomo_sip.exchange import Context
 from pyomo_sip.outer import Method
-from pyomo_sip.outer.wedges import has_wedge
-from pyomo_sip.program import Bound, Outcome, Point, Program, Samples, Task, editing, unbounded
+from pyomo_sip.outer.integer_master import Proposal, Relaxation, box_bound
+from pyomo_sip.program import Bound, Outcome, Point, Program, Task, editing, unbounded
 
-_MAX_BRANCHES = 300
+_MAX_BRANCHES, _MAX_CHECKED_BRANCHES = 300, 60
 _MISLED = "a checked point is better than the mixed-integer master's bound. Rescale, or tighten any big-M row"
 _TOO_FINE = (
-    "the mixed-integer master's bound cannot be relied on, since rows are nearly parallel or its relaxation "
-    "is unresolved. Use variables that run along and across such rows, or give them tighter bounds"
+    "the mixed-integer master's bound cannot be relied on, since rows are nearly parallel, numbers span too "
+    "many digits, or its relaxation is unresolved. Rescale, use variables that run along and across such "
+    "rows, or give them tighter bounds"
 )
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """The integer variables' `values`, if the master found any, their `value`, and its `bound` on all.
-
-    `stepless` marks those that it took as continuous.
-    """
-
-    status: str
-    values: Array | None = None
-    value: float = math.nan
-    bound: float = -math.inf
-    stepless: Array | bool = False
-
-
-class Relaxation:
-    """The mixed-integer master: the part of a program without measures, and a variable for their cost.
-
-    For-all rows enter at sampled points. Sampled measures would give no relaxation, so the rows that hold a
-    measure are summed into Benders cuts, with multipliers that were checked to be dual feasible.
-    A master that is not `reliable` still proposes assignments, but its bounds and its "infeasible" are void.
-    """
-
-    def __init__(self, program: Program, integer: Array, context: Context, relaxed: Outcome) -> None:
-        self._program, self._context, self._integer = program, context, integer
-        self.on_grid = context.settings.method == "grid"
-        self._kept = [i for i in range(len(program.rows)) if i not in program.coupled]
-        part = editing.with_families(program, self._kept, [])
-        self._part = editing.with_finite_rows(part, np.flatnonzero(~program.integral_rows))
-        if program.columns:
-            self._part = editing.with_variable(self._part, 1.0, free=True)
-            self._integer = np.append(integer, False)
-        self._cuts = Oracle(self._part, context).first_cuts(on_grid=self.on_grid)
-        self.reliable = not _baffling(relaxed, integer) and not has_wedge(self._part, self._cuts)
-        for k, i in enumerate(self._kept):
-            if relaxed.samples is not None and program.rows[i].cone.linear:
-                self._cuts[k] = relaxed.samples.rows[i]
-        self.proved = relaxed.dual.proved
-        self._relaxed = np.zeros(len(self._integer))
-        if relaxed.primal.point is not None and math.isfinite(relaxed.upper):
-            self._relaxed[: len(integer)] = relaxed.primal.point.x
-        self.learn(relaxed)
-
-    def learn(self, outcome: Outcome) -> None:
-        """Take cuts from a solve of the program, with the integers relaxed or fixed."""
-        program, minima = self._program, outcome.primal.minima
-        multipliers = outcome.dual.ray or outcome.dual.point
-        if multipliers is None:
-            return
-        for k, i in enumerate(self._kept):
-            self._cuts[k] += multipliers.measures[i].as_cuts()
-            if minima is not None and not program.rows[i].cone.equality and not self.on_grid:
-                self._cuts[k] += minima[i].cuts(slice(None))
-        if program.columns and (outcome.dual.ray or math.isfinite(outcome.dual.value)):
-            measures = tuple(m if i in program.coupled else m[:0] for i, m in enumerate(multipliers.measures))
-            # Without costs, the dual's slacks are minus the weighted sum of the rows, and its objective is
-            # minus their right side.
-            dual = editing.without_rhs(replace(program.dual, offset=0.0))
-            summed = dual.totals(Point(multipliers.x[: len(program.rhs)] * program.integral_rows, measures))
-            row = np.append(-summed.rows, 0.0 if outcome.dual.ray else 1.0)
-            self._part = editing.with_constraints(self._part, row[None], [-summed.objective], equal=False)
-            self.proved &= outcome.dual.proved
-
-    def propose(self, lower: Array, upper: Array) -> Proposal:
-        """The best assignment between these ends."""
-        part = editing.with_bounds(self._part, np.flatnonzero(self._integer), lower, upper)
-        solver = backends.create(self._context.settings.simplex_backend)
-        backend = Relaxing(solver)
-        finite = Discretization(part, backend, Samples(self._cuts, []), integer=self._integer)
-        if finite.scaling.lost:
-            return Proposal("failed")
-        sizes = np.abs(self._relaxed) / finite.scaling.units
-        sizes[finite.scaling.mixed] = 0.0
-        backend.sizes = np.append(0.0, sizes)  # A master's first column is idle.
-        answer = finite.master.solve(0.8 * self._context.control.seconds)
-        if solver.interrupted:
-            self._context.control.interrupt()
-        elif answer.status == "limit":
-            self._context.control.expire()
-        status, bound = answer.status, answer.bound + part.offset
-        if answer.x is None and status == "limit":  # The relaxation, rounded, may be feasible.
-            return Proposal(status, np.clip(self._relaxed[self._integer], lower, upper), bound=bound)
-        if answer.x is None:
-            return Proposal(status, bound=math.inf if status == "infeasible" else bound)
-        point, stepless = finite.point(answer), backend.stepless[1:][self._integer]
-        values = np.clip(point.x[self._integer], lower, upper)
-        return Proposal(status, values, part.value(point), bound, stepless & (lower < upper))
-
-
-def _baffling(relaxed: Outcome, integer: Array) -> bool:
-    """Whether the checks accepted no point of the relaxation, and either no bound or one at huge integers.
-
-    A mixed-integer solver has the same rows, coarser tolerances and no checks.
-    """
-    point = relaxed.primal.point
-    huge = point is not None and np.abs(point.x[integer]).max(initial=0.0) > tols.STEPLESS
-    return relaxed.upper == math.inf and (huge or (point is None and relaxed.lower == -math.inf))
 
 
 def outer_approximation(task: Task, context: Context) -> Method:
@@ -164,6 +68,23 @@ def _along_whole_ray(program: Program, integer: Array) -> Method:
     return unbounded(program, Bound(ray=ray.primal.point, proved=ray.primal.proved), anywhere)
 
 
+def _fixed(program: Program, chosen: Array, values: Array) -> Task:
+    """The program with these variables fixed. Their cost is summed exactly, since the constant may cancel it."""
+    costs = (
+        Fraction(cost) * int(value) for cost, value in zip(program.cost[chosen], values, strict=True) if cost
+    )
+    offset = float(sum(costs, Fraction(program.offset)))
+    return Task(replace(editing.with_fixed(program, chosen, values), offset=offset))
+
+
+def _objective_step(program: Program, integer: Array) -> Fraction:
+    """The objective moves in whole multiples of this. It is 0 if anything but integers has a cost."""
+    if program.columns or program.cost[~integer].any():
+        return Fraction(0)
+    costs = [Fraction(cost) for cost in np.unique(program.cost)]
+    return Fraction(math.gcd(*(c.numerator for c in costs)), math.lcm(*(c.denominator for c in costs)))
+
+
 @dataclass(order=True)
 class _Branch:
     """The assignments from `lower` to `upper`, none of which is better than `bound`."""
@@ -182,17 +103,15 @@ class _Tree:
         self._relaxation, self._proved = Relaxation(program, integer, context, relaxed), True
         self._best = Outcome(allowed=relaxed.allowed, samples=relaxed.samples)
         self._serials, everywhere = itertools.count(), np.full(integer.sum(), np.inf)
-        self._open = [_Branch(relaxed.lower, next(self._serials), -everywhere, everywhere)]
-        self._closed_bound, self._checked_bound, self._tol = math.inf, relaxed.lower, context.settings.tol
+        self._root, self._step = relaxed, _objective_step(program, integer)
+        self._open = [_Branch(self._raised(relaxed.lower), next(self._serials), -everywhere, everywhere)]
+        self._closed_bound, self._tol = math.inf, context.settings.tol
         self._solved: dict[bytes, Outcome] = {}
 
     @property
     def outcome(self) -> Outcome:
         floor = min(self._closed_bound, self._best.upper, *(branch.bound for branch in self._open[:1]))
         dual = Bound(proved=self._proved and self._relaxation.proved)
-        if not self._relaxation.reliable:
-            checked = replace(self._best, floor=min(floor, self._checked_bound), dual=dual)
-            return checked if checked.closed else replace(checked, trouble=_TOO_FINE)
         return replace(self._best, floor=floor, dual=dual, infeasible=floor == math.inf)
 
     @property
@@ -203,7 +122,14 @@ class _Tree:
         """Raise the bound of the lowest branch, close it, or split it."""
         branch = self._open[0]
         lower, upper, single = branch.lower, branch.upper, (branch.lower == branch.upper).all()
-        proposal = Proposal("optimal", lower) if single else self._relaxation.propose(lower, upper)
+        if single:
+            proposal = Proposal("optimal", lower)
+        elif branch.serial and not self._relaxation.reliable:
+            proposal = Proposal("skipped", believed=False)
+        else:
+            proposal = self._relaxation.propose(lower, upper, self._best.allowed)
+        if not proposal.believed:
+            return (yield from self._step_by_checks(branch, proposal))
         status, stepless = proposal.status, proposal.stepless & (lower < upper)
         if proposal.values is None:
             trouble = f"the mixed-integer master is {status}; bound the integer variables, or rescale"
@@ -213,25 +139,22 @@ class _Tree:
         if stepless.any():
             partly = yield from self._fix_others(branch, stepless, exact)
         values = exact.round() + 0.0
-        repeated = values.tobytes() in self._solved
-        if not repeated:
-            self._learn(values, (yield Task(editing.with_fixed(self._program, self._integer, values))))
+        repeated = not (yield from self._try(values))
         if self._beats(branch, proposal):
             return self._distrust()
         fixed = partly or self._solved[values.tobytes()]
-        own = math.inf if fixed.refuted else fixed.lower
+        own, bound = math.inf if fixed.refuted else fixed.lower, self._raised(proposal.bound)
         # If the master, which has an assignment's cuts, still picks it at its true value, then no other is
         # better, and the lesser of their two bounds holds for the whole branch.
         agrees = abs(own - proposal.value) <= 10 * fixed.allowed and (repeated or own <= proposal.value)
-        agrees &= status == "optimal" and proposal.bound >= min(own, fixed.upper - fixed.allowed)
+        agrees &= status == "optimal" and bound >= min(own, fixed.upper - fixed.allowed)
         alone = ((lower == upper) | stepless).all()
-        holds, least = alone or agrees, own if alone else min(own, proposal.bound)
+        holds, least = alone or agrees, own if alone else min(own, bound)
         rounded = partly is None or least >= self._best.upper - self._best.allowed  # Rounding cost nothing.
         if holds and rounded:
             return self._close(least, fixed)
-        rounding = tols.INTEGER_BOUND * max(abs(proposal.bound), self._best.allowed / self._tol)
-        bound = max(branch.bound, least if holds else proposal.bound - rounding)
-        if not repeated:
+        bound = max(branch.bound, least if holds else bound)
+        if not repeated or self._relaxation.recentre():
             heapq.heapreplace(self._open, replace(branch, bound=bound))
         elif self._relaxation.on_grid:
             self._close(bound, fixed)
@@ -243,12 +166,42 @@ class _Tree:
             k = int(np.where(splittable, np.abs(exact - values), -1.0).argmax())
             self._split(bound, k, values[k])
 
+    def _step_by_checks(self, branch: _Branch, proposal: Proposal) -> Generator[Task, Outcome, None]:
+        """The same with the checked bound of the branch's relaxation. The master only suggests a point."""
+        lower, upper = branch.lower, branch.upper
+        new = proposal.values is not None and (yield from self._try(proposal.values.round() + 0.0))
+        if self.done or proposal.status == "limit" or (new and not branch.serial):
+            return None
+        within = editing.with_bounds(self._program, np.flatnonzero(self._integer), lower, upper)
+        relaxed = (yield Task(within)) if branch.serial else self._root
+        self._take_cuts(relaxed)
+        bound = (
+            math.inf if relaxed.refuted else self._raised(max(branch.bound, relaxed.lower, box_bound(within)))
+        )
+        if bound >= self._best.upper - self._best.allowed:
+            return self._close(bound)
+        if relaxed.primal.point is None or bound == -math.inf or branch.serial > _MAX_CHECKED_BRANCHES:
+            return self._close(bound, Outcome(trouble=_TOO_FINE))
+        exact = np.clip(relaxed.primal.point.x[self._integer], lower, upper)
+        yield from self._try(values := exact.round() + 0.0)
+        k = int(np.where(lower < upper, np.abs(exact - values), -1.0).argmax())
+        return self._split(bound, k, values[k])
+
+    def _raised(self, bound: float) -> float:
+        """The least value from this bound on that the objective can take, but for the bound's rounding."""
+        if not self._step or not math.isfinite(bound):
+            return bound
+        offset = self._program.offset
+        rounding = tols.SMALL_SHARE * float(self._step) + tols.ROUNDING * (abs(bound) + abs(offset))
+        steps = math.ceil((Fraction(bound) - Fraction(rounding) - Fraction(offset)) / self._step)
+        return max(bound, float(steps * self._step + Fraction(offset)))
+
     def _fix_others(self, branch: _Branch, stepless: Array, values: Array) -> Method:
         """Solve with the stepless integers continuous and the others fixed. Theirs go into `values`."""
         places, others = np.flatnonzero(self._integer), self._integer.copy()
         others[places[stepless]] = False
         within = editing.with_bounds(self._program, places, branch.lower, branch.upper)
-        outcome = yield Task(editing.with_fixed(within, others, values[~stepless].round()))
+        outcome = yield _fixed(within, others, values[~stepless].round())
         self._take_cuts(outcome)
         if outcome.primal.point is not None and not outcome.refuted:
             values[stepless] = outcome.primal.point.x[self._integer[~others]]
@@ -266,15 +219,18 @@ class _Tree:
 
     def _distrust(self) -> None:
         """No bound of a master counts any longer, which leaves that of the relaxation."""
-        self._open, self._closed_bound = [], self._checked_bound
+        self._open, self._closed_bound = [], self._root.lower
         self._best = replace(self._best, trouble=_MISLED)
 
     def _take_cuts(self, fixed: Outcome) -> None:
         self._relaxation.learn(fixed)
         self._proved &= fixed.dual.proved or not (fixed.refuted or math.isfinite(fixed.lower))
 
-    def _learn(self, values: Array, fixed: Outcome) -> None:
-        self._solved[values.tobytes()] = fixed
+    def _try(self, values: Array) -> Generator[Task, Outcome, bool]:
+        """Solve the program with this assignment, and keep it if it is the best. False if it is not new."""
+        if values.tobytes() in self._solved:
+            return False
+        fixed = self._solved[values.tobytes()] = yield _fixed(self._program, self._integer, values)
         self._take_cuts(fixed)
         point, better = fixed.primal.point, fixed.upper < self._best.upper or self._best.primal.point is None
         if point is not None and not fixed.refuted and better:
@@ -282,6 +238,7 @@ class _Tree:
             x[self._integer], x[~self._integer] = values, point.x
             primal = replace(fixed.primal, point=Point(x, point.measures), ray=None)
             self._best = replace(self._best, primal=primal, allowed=fixed.allowed)
+        return True
 
     def _close(self, bound: float, cause: Outcome | None = None) -> None:
         self._closed_bound = min(self._closed_bound, max(bound, heapq.heappop(self._open).bound))
@@ -290,6 +247,8 @@ class _Tree:
 
     def _split(self, bound: float, k: int, value: float) -> None:
         """Replace the lowest branch by three: with variable k below this value, at it, and above it."""
+        if abs(value) >= 2**53:  # No float lies one step from it.
+            return self._close(bound, Outcome(trouble=_TOO_FINE))
         branch = heapq.heappop(self._open)
         for low, high in ((branch.lower[k], value - 1), (value, value), (value + 1, branch.upper[k])):
             lower, upper = branch.lower.copy(), branch.upper.copy()

@@ -1,16 +1,22 @@
 """Finds rows that are too nearly parallel for a mixed-integer solver to tell apart.
 
 x <= (1 + 1e-12) y and x >= y + 1 leave a thin wedge that begins at y = 1e12. The solver takes them for
-parallel and finds nothing between them, or puts the tip of the wedge in the wrong place.
+parallel and finds nothing between them, or puts the tip of the wedge in the wrong place. Three or more rows
+can do the same, and so can a row and the objective.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.optimize import linprog
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, entries, largest, reciprocal, scaled, stack, widen
+from pyomo_sip.arrays import Array, Matrix, dense, entries, largest, reciprocal, scaled, stack, widen
+from pyomo_sip.backends.relaxing import Problem
 from pyomo_sip.program import Program, Sample
 from pyomo_sip.rewrites.bounds import Bounded
+
+_MAX_DENSE = 1_000_000
 
 
 def has_wedge(program: Program, cuts: list[Sample]) -> bool:
@@ -28,6 +34,46 @@ def has_wedge(program: Program, cuts: list[Sample]) -> bool:
     block = stack([block, -block[np.flatnonzero(np.concatenate(equal))]])
     between = _nearly_opposite(block)
     return bool(between.any()) and _goes_far(block, between, bounded.lower[wide], bounded.upper[wide])
+
+
+def hides_a_direction(master: Problem) -> bool:
+    """Whether x can go far in a direction that some rows, or the cost, feel too little for the solver to see."""
+    lower, upper = master.box
+    wide = np.flatnonzero(upper - lower > tols.STEPLESS)
+    rows = master.with_inequalities(master.equal).block
+    capped = stack([rows, -master.cost[None] * reciprocal(np.abs(master.cost).max())])
+    for block in (rows[:, wide], capped[:, wide]) if len(wide) else ():
+        # A row that takes STEPLESS steps to move stops nothing before it is far.
+        firm = block[np.flatnonzero(largest(block, 1) * tols.STEPLESS > 1)]
+        firm = scaled(firm, reciprocal(largest(firm, 1)))
+        for direction in _directions(firm, np.ones(len(wide)), lower[wide], upper[wide]):
+            if direction is None or np.abs(direction).max() < tols.SMALL_SHARE:
+                continue
+            if _gains_faintly(block, direction) or _almost_level(firm, direction):
+                return True
+    return False
+
+
+def _gains_faintly(block: Matrix, direction: Array) -> bool:
+    """Whether a row barely moves, and gains from the variables that go far only through faint entries."""
+    row, column, values = entries(block)
+    gains = values * np.where(np.abs(direction) < tols.SMALL_SHARE, 0.0, direction)[column]
+    faint, level = np.abs(values) < tols.FAINT, block @ direction < 10 * tols.WEDGE
+    return bool(level[np.setdiff1d(row[faint & (gains > 0)], row[~faint & (gains != 0)])].any())
+
+
+def _almost_level(block: Matrix, direction: Array) -> bool:
+    """Whether the rows that barely move in this direction are nearly dependent along it, but not quite."""
+    tight = block[np.flatnonzero(block @ direction < 10 * tols.WEDGE)]
+    used = np.flatnonzero(largest(tight, 0))
+    if not 0 < tight.shape[0] * len(used) <= _MAX_DENSE:
+        return False
+    tight, direction = dense(tight[:, used]), direction[used]
+    # To overlook a faint loss only loosens the master.
+    tight = np.where((np.abs(tight) < tols.FAINT) & (tight * direction < 0), 0.0, tight)
+    _, spectrum, axes = np.linalg.svd(tight, full_matrices=False)
+    weak = (spectrum > tols.SINGULAR * spectrum[0]) & (spectrum < tols.WEDGE)
+    return bool(np.linalg.norm(axes[weak] @ direction) > tols.SMALL_SHARE)
 
 
 def _nearly_opposite(block: Matrix) -> Array:
@@ -57,8 +103,15 @@ def _nearly_opposite(block: Matrix) -> Array:
 def _goes_far(block: Matrix, marked: Array, lower: Array, upper: Array) -> bool:
     """Whether a direction that almost keeps block @ x from falling moves the marked variables."""
     block = scaled(block, columns=reciprocal(largest(block, 0)))
-    block, slack = scaled(block, reciprocal(largest(block, 1))), np.full(block.shape[0], tols.WEDGE)
+    found = _directions(scaled(block, reciprocal(largest(block, 1))), marked, lower, upper)
+    return any(d is None or np.abs(d[marked]).max() > tols.SMALL_SHARE for d in found)
+
+
+def _directions(block: Matrix, marked: Array, lower: Array, upper: Array) -> Iterator[Array | None]:
+    """Two directions that almost keep block @ x from falling, and move the marked variables most.
+
+    No entry exceeds 1, and none leads towards a near bound. None stands for a search that failed.
+    """
     box = np.column_stack([-1.0 * (lower < -tols.STEPLESS), 1.0 * (upper > tols.STEPLESS)])
-    aim = marked * (2 + np.cos(np.arange(len(marked))))
-    found = (linprog(sign * aim, -block, slack, bounds=box) for sign in (-1, 1))
-    return any(not answer.success or answer.fun < -tols.SMALL_SHARE for answer in found)
+    aim, slack = marked * (2 + np.cos(np.arange(len(marked)))), np.full(block.shape[0], tols.WEDGE)
+    return (linprog(sign * aim, -block, slack, bounds=box).x for sign in (-1, 1))

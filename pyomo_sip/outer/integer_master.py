@@ -1,0 +1,141 @@
+"""The mixed-integer master of outer approximation, and whether its bound can be believed."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pyomo_sip import backends
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, reciprocal
+from pyomo_sip.backends.relaxing import Relaxing
+from pyomo_sip.exchange import Context, Discretization, Oracle
+from pyomo_sip.outer.wedges import has_wedge, hides_a_direction
+from pyomo_sip.program import Outcome, Point, Program, Samples, editing
+from pyomo_sip.rewrites.bounds import Bounded
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The integer variables' `values`, if the master found any, their `value`, and its `bound` on all.
+
+    `stepless` marks those that it took as continuous. Unless it is `believed`, only the values count.
+    """
+
+    status: str
+    values: Array | None = None
+    value: float = math.nan
+    bound: float = -math.inf
+    stepless: Array | bool = False
+    believed: bool = True
+
+
+class Relaxation:
+    """The mixed-integer master: the part of a program without measures, and a variable for their cost.
+
+    For-all rows enter at sampled points. Sampled measures would give no relaxation, so the rows that hold a
+    measure are summed into Benders cuts, with multipliers that were checked to be dual feasible.
+    A master that is not `reliable` still proposes assignments, but its bounds and its "infeasible" are void.
+    """
+
+    def __init__(self, program: Program, integer: Array, context: Context, relaxed: Outcome) -> None:
+        self._program, self._context, self._integer = program, context, integer
+        self.on_grid = context.settings.method == "grid"
+        self._kept = [i for i in range(len(program.rows)) if i not in program.coupled]
+        part = editing.with_families(program, self._kept, [])
+        self._part = editing.with_finite_rows(part, np.flatnonzero(~program.integral_rows))
+        if program.columns:
+            self._part = editing.with_variable(self._part, 1.0, free=True)
+            self._integer = np.append(integer, False)
+        self._cuts = Oracle(self._part, context).first_cuts(on_grid=self.on_grid)
+        self.reliable = not _baffling(program, relaxed, integer) and not has_wedge(self._part, self._cuts)
+        for k, i in enumerate(self._kept):
+            if relaxed.samples is not None and program.rows[i].cone.linear:
+                self._cuts[k] = relaxed.samples.rows[i]
+        self.proved = relaxed.dual.proved
+        self._relaxed = np.zeros(len(self._integer))
+        if relaxed.primal.point is not None and math.isfinite(relaxed.upper):
+            self._relaxed[: len(integer)] = relaxed.primal.point.x
+        self._centre, self._latest, self._examined = np.zeros(len(self._integer)), self._relaxed, False
+        self.learn(relaxed)
+
+    def learn(self, outcome: Outcome) -> None:
+        """Take cuts from a solve of the program, with the integers relaxed or fixed."""
+        program, minima = self._program, outcome.primal.minima
+        multipliers = outcome.dual.ray or outcome.dual.point
+        if multipliers is None:
+            return
+        for k, i in enumerate(self._kept):
+            self._cuts[k] += multipliers.measures[i].as_cuts()
+            if minima is not None and not program.rows[i].cone.equality and not self.on_grid:
+                self._cuts[k] += minima[i].cuts(slice(None))
+        if program.columns and (outcome.dual.ray or math.isfinite(outcome.dual.value)):
+            measures = tuple(m if i in program.coupled else m[:0] for i, m in enumerate(multipliers.measures))
+            # Without costs, the dual's slacks are minus the weighted sum of the rows, and its objective is
+            # minus their right side.
+            dual = editing.without_rhs(replace(program.dual, offset=0.0))
+            summed = dual.totals(Point(multipliers.x[: len(program.rhs)] * program.integral_rows, measures))
+            row = np.append(-summed.rows, 0.0 if outcome.dual.ray else 1.0)
+            self._part = editing.with_constraints(self._part, row[None], [-summed.objective], equal=False)
+            self.proved &= outcome.dual.proved
+
+    def recentre(self) -> bool:
+        """Measure large variables from the latest proposal, where single steps show. False if they are."""
+        moved = np.abs(self._latest - self._centre).max() > tols.NEAR_INTEGER
+        if moved:
+            self._centre = self._latest
+        return bool(moved)
+
+    def propose(self, lower: Array, upper: Array, allowed: float) -> Proposal:
+        """The best assignment between these ends. Its bound should lose little of the `allowed` gap."""
+        part = editing.with_bounds(self._part, np.flatnonzero(self._integer), lower, upper)
+        backend = Relaxing(lambda: backends.create(self._context.settings.simplex_backend))
+        finite = Discretization(part, backend, Samples(self._cuts, []), integer=self._integer)
+        if (scaling := finite.scaling).lost:
+            return Proposal("failed")
+        points = np.array([self._relaxed, self._centre, self._latest]) / scaling.units
+        points[:, scaling.mixed] = 0.0
+        # A master's first column is idle.
+        backend.known, backend.centre, backend.expected = np.pad(points, ((0, 0), (1, 0)))
+        if allowed > 0:
+            backend.precision = (
+                tols.PRUNING_SHARE * allowed * backend.magnitude * reciprocal(np.array(scaling.price))
+            )
+        answer = finite.master.solve(0.8 * self._context.control.seconds)
+        if backend.interrupted:
+            self._context.control.interrupt()
+        elif answer.status == "limit":
+            self._context.control.expire()
+        if self.reliable and not self._examined:
+            self.reliable, self._examined = not hides_a_direction(backend.given), True
+        believed = self.reliable and backend.resolved
+        status, bound = answer.status, answer.bound + part.offset
+        if answer.x is None and status == "limit":  # The relaxation, rounded, may be feasible.
+            return Proposal(
+                status, np.clip(self._relaxed[self._integer], lower, upper), bound=bound, believed=believed
+            )
+        if answer.x is None:
+            return Proposal(status, bound=math.inf if status == "infeasible" else bound, believed=believed)
+        point, stepless = finite.point(answer), backend.stepless[1:][self._integer]
+        self._latest, values = point.x, np.clip(point.x[self._integer], lower, upper)
+        return Proposal(status, values, part.value(point), bound, stepless & (lower < upper), believed)
+
+
+def _baffling(program: Program, relaxed: Outcome, integer: Array) -> bool:
+    """Whether the checks found no bound of the relaxation, or accepted no point and met none or a huge one.
+
+    A mixed-integer solver has the same rows, coarser tolerances and no checks.
+    """
+    point = relaxed.primal.point
+    huge = point is not None and np.abs(point.x[integer]).max(initial=0.0) > tols.STEPLESS
+    if relaxed.lower == -math.inf and (point is None or box_bound(program) == -math.inf):
+        return True
+    return relaxed.upper == math.inf and huge
+
+
+def box_bound(program: Program) -> float:
+    """The least value that the variables' own bounds allow."""
+    box, used = Bounded(program), program.cost != 0
+    terms = program.cost[used] * np.where(program.cost > 0, box.lower, box.upper)[used]
+    rounding = tols.ROUNDING * (np.abs(terms).sum() + abs(program.offset))
+    return -math.inf if program.columns else float(math.fsum([*terms, program.offset]) - rounding)
