@@ -92,6 +92,7 @@ WEDGE = 1e-7  # Of each entry: rows that differ by less meet where rounding move
 NEAR_INTEGER = 1e5  # Up to this value, an integer's rounding is far below the solver's tolerances.
 INTEGER_BOUND = 1e-9  # Of the objective's terms in larger integers: what the solver's bound may be off by.
 PRUNING_SHARE = 1e-2  # Of the allowed gap: costs are scaled up until the solver overlooks no more than this.
+UNSEEN_TIE = 1e4  # In allowed gaps: up to here, a near tie that the solver may miss in a row is not charged.
 LARGEST_COST = 1e9  # They are scaled no further, since their rounding would exceed the solver's tolerances.
 FOREIGN_PRUNING = 1e-5  # The gain that other mixed-integer solvers may overlook in a branch.
 FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-integer solvers stop.

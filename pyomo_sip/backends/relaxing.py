@@ -64,7 +64,8 @@ class Relaxing(Backend):
     """For one solve of a master that gets its columns once and then its rows, by solvers from `create`.
 
     `known` is a point whose magnitudes the variables are known to take, and the large ones are measured from
-    `centre`. The costs are scaled so that the bound loses about `precision` at the `expected` point.
+    `centre`. The costs are scaled so that the bound loses little of the `allowed` gap, if the optimum is
+    as large as the `expected` point.
 
     Afterwards, `stepless` marks the integers whose values the solver could not tell from the next ones.
     Those that were known beforehand were taken as continuous. `given` is what the solver got.
@@ -75,7 +76,7 @@ class Relaxing(Backend):
         self._create, self._unused = create, [create()]
         self.magnitude, self._pruning = self._unused[0].magnitude, self._unused[0].pruning
         self.known, self.centre, self.expected = np.zeros((3, 1))
-        self.precision = np.inf
+        self.allowed = np.inf
         self.stepless, self.resolved = np.zeros(0, bool), True
 
     def add_columns(self, cost: Array, block: Matrix, box: Array, cone: Cone | None = None) -> None:
@@ -119,20 +120,32 @@ class Relaxing(Backend):
         self.stepless, given = integer & (units > 1), shifted.in_units(units)
         stepping, cost = integer & ~self.stepless, given.cost
         factor = self.magnitude * float(reciprocal(abs(cost).max())) if (units > 1).any() else 1.0
-        wanted = (
-            self._overlooked(np.abs(np.clip(self.expected, *master.box) - centre) / units) / self.precision
+        wanted = self._overlooked(np.abs(np.clip(self.expected, *master.box) - centre) / units) / (
+            tols.PRUNING_SHARE * self.allowed
         )
         factor = max(factor, 1 / float(reciprocal(np.fmin(wanted, tols.LARGEST_COST / abs(cost).max()))))
         answer = self._solve_loosened(replace(given, cost=cost * factor), stepping, deadline)
-        sizes = sizes / units if answer.x is None else np.abs(answer.x)
-        shares = np.where(stepping & (sizes > tols.NEAR_INTEGER), tols.INTEGER_BOUND, tols.NOISE)
-        error = self._overlooked(sizes) / factor + np.abs(cost) @ (shares * sizes)
-        error += tols.ROUNDING * (np.abs(master.cost) @ np.abs(centre))
-        bound, x = float(answer.bound / factor + master.cost @ centre - error), None
-        if answer.x is not None:
+        if answer.x is None:
+            bound = (answer.bound - self._overlooked(sizes / units)) / factor
+            x, sizes = None, sizes / units
+        else:
+            bound = (answer.bound - self._overlooked(np.abs(answer.x))) / factor
+            bound -= self._misplaced(given, answer.x, stepping)
+            x, sizes = centre + answer.x * units, np.abs(answer.x)
             self.stepless |= integer & (sizes > tols.LARGEST_INTEGER)
-            x = centre + answer.x * units
-        return Answer(answer.status, x, bound=bound), sizes[stepping].max(initial=0.0)
+        bound += master.cost @ centre - tols.ROUNDING * (np.abs(master.cost) @ np.abs(centre))
+        return Answer(answer.status, x, bound=float(bound)), sizes[stepping].max(initial=0.0)
+
+    def _misplaced(self, master: Problem, x: Array, integer: Array) -> float:
+        """The cost of what the solver may have put wrong in x."""
+        costs, far = np.abs(master.cost), integer & (np.abs(x) > tols.NEAR_INTEGER)
+        errors = np.where(far, tols.INTEGER_BOUND, tols.SOLVE_NOISE) * np.abs(x) + integer * np.abs(
+            x - x.round()
+        )
+        # The solver may take assignments for equal if they almost tie in the rows that set a continuous
+        # variable. That is a few `tol` in most models, and counts only where those rows dwarf the value.
+        tie = tols.INTEGER_BOUND * costs[~integer & (master.box[0] < x) & (x < master.box[1])].sum()
+        return float(costs @ errors + (tie if tie > tols.UNSEEN_TIE * self.allowed else 0.0))
 
     def _overlooked(self, sizes: Array) -> float:
         """The gain that the solver may miss, among points of these magnitudes."""

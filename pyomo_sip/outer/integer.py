@@ -15,7 +15,6 @@ import itertools
 import math
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.exchange import Context
 from pyomo_sip.outer import Method
+from pyomo_sip.outer.exact import next_value, objective_step, with_whole_values
 from pyomo_sip.outer.integer_master import Proposal, Relaxation, box_bound
 from pyomo_sip.program import Bound, Outcome, Point, Program, Task, editing, unbounded
 
@@ -68,23 +68,6 @@ def _along_whole_ray(program: Program, integer: Array) -> Method:
     return unbounded(program, Bound(ray=ray.primal.point, proved=ray.primal.proved), anywhere)
 
 
-def _fixed(program: Program, chosen: Array, values: Array) -> Task:
-    """The program with these variables fixed. Their cost is summed exactly, since the constant may cancel it."""
-    costs = (
-        Fraction(cost) * int(value) for cost, value in zip(program.cost[chosen], values, strict=True) if cost
-    )
-    offset = float(sum(costs, Fraction(program.offset)))
-    return Task(replace(editing.with_fixed(program, chosen, values), offset=offset))
-
-
-def _objective_step(program: Program, integer: Array) -> Fraction:
-    """The objective moves in whole multiples of this. It is 0 if anything but integers has a cost."""
-    if program.columns or program.cost[~integer].any():
-        return Fraction(0)
-    costs = [Fraction(cost) for cost in np.unique(program.cost)]
-    return Fraction(math.gcd(*(c.numerator for c in costs)), math.lcm(*(c.denominator for c in costs)))
-
-
 @dataclass(order=True)
 class _Branch:
     """The assignments from `lower` to `upper`, none of which is better than `bound`."""
@@ -103,7 +86,7 @@ class _Tree:
         self._relaxation, self._proved = Relaxation(program, integer, context, relaxed), True
         self._best = Outcome(allowed=relaxed.allowed, samples=relaxed.samples)
         self._serials, everywhere = itertools.count(), np.full(integer.sum(), np.inf)
-        self._root, self._step = relaxed, _objective_step(program, integer)
+        self._root, self._step = relaxed, objective_step(program, integer)
         self._open = [_Branch(self._raised(relaxed.lower), next(self._serials), -everywhere, everywhere)]
         self._closed_bound, self._tol = math.inf, context.settings.tol
         self._solved: dict[bytes, Outcome] = {}
@@ -188,20 +171,14 @@ class _Tree:
         return self._split(bound, k, values[k])
 
     def _raised(self, bound: float) -> float:
-        """The least value from this bound on that the objective can take, but for the bound's rounding."""
-        if not self._step or not math.isfinite(bound):
-            return bound
-        offset = self._program.offset
-        rounding = tols.SMALL_SHARE * float(self._step) + tols.ROUNDING * (abs(bound) + abs(offset))
-        steps = math.ceil((Fraction(bound) - Fraction(rounding) - Fraction(offset)) / self._step)
-        return max(bound, float(steps * self._step + Fraction(offset)))
+        return next_value(bound, self._program.offset, self._step)
 
     def _fix_others(self, branch: _Branch, stepless: Array, values: Array) -> Method:
         """Solve with the stepless integers continuous and the others fixed. Theirs go into `values`."""
         places, others = np.flatnonzero(self._integer), self._integer.copy()
         others[places[stepless]] = False
         within = editing.with_bounds(self._program, places, branch.lower, branch.upper)
-        outcome = yield _fixed(within, others, values[~stepless].round())
+        outcome = yield Task(with_whole_values(within, others, values[~stepless].round()))
         self._take_cuts(outcome)
         if outcome.primal.point is not None and not outcome.refuted:
             values[stepless] = outcome.primal.point.x[self._integer[~others]]
@@ -230,7 +207,8 @@ class _Tree:
         """Solve the program with this assignment, and keep it if it is the best. False if it is not new."""
         if values.tobytes() in self._solved:
             return False
-        fixed = self._solved[values.tobytes()] = yield _fixed(self._program, self._integer, values)
+        fixed = yield Task(with_whole_values(self._program, self._integer, values))
+        self._solved[values.tobytes()] = fixed
         self._take_cuts(fixed)
         point, better = fixed.primal.point, fixed.upper < self._best.upper or self._best.primal.point is None
         if point is not None and not fixed.refuted and better:

@@ -97,10 +97,8 @@ class Relaxation:
         points[:, scaling.mixed] = 0.0
         # A master's first column is idle.
         backend.known, backend.centre, backend.expected = np.pad(points, ((0, 0), (1, 0)))
-        if allowed > 0:
-            backend.precision = (
-                tols.PRUNING_SHARE * allowed * backend.magnitude * reciprocal(np.array(scaling.price))
-            )
+        if allowed > 0:  # In the units of the master's costs.
+            backend.allowed = allowed * backend.magnitude * float(reciprocal(np.array(scaling.price)))
         answer = finite.master.solve(0.8 * self._context.control.seconds)
         if backend.interrupted:
             self._context.control.interrupt()
@@ -128,7 +126,10 @@ def _baffling(program: Program, relaxed: Outcome, integer: Array) -> bool:
     """
     point = relaxed.primal.point
     huge = point is not None and np.abs(point.x[integer]).max(initial=0.0) > tols.STEPLESS
-    if relaxed.lower == -math.inf and (point is None or box_bound(program) == -math.inf):
+    box = Bounded(program)
+    # It takes two variables without ends to run off along a direction that no row shows.
+    endless = np.isinf(box.upper - box.lower).sum() > 1 and box_bound(program) == -math.inf
+    if relaxed.lower == -math.inf and (point is None or endless):
         return True
     return relaxed.upper == math.inf and huge
 

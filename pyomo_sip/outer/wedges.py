@@ -37,7 +37,7 @@ def has_wedge(program: Program, cuts: list[Sample]) -> bool:
 
 
 def hides_a_direction(master: Problem) -> bool:
-    """Whether x can go far in a direction that some rows, or the cost, feel too little for the solver to see."""
+    """Whether x can go far in a direction that changes some rows, or the cost, too little to be seen."""
     lower, upper = master.box
     wide = np.flatnonzero(upper - lower > tols.STEPLESS)
     rows = master.with_inequalities(master.equal).block

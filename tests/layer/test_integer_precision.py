@@ -1,0 +1,111 @@
+"""A mixed-integer solver's bound counts only to its precision, and only on a master that it can resolve."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+from layer.small_models import assert_optimal, dot
+
+import pyomo_sip as sip
+
+
+def integers(count, within=pyo.Integers, **options):
+    m = pyo.ConcreteModel()
+    m.t, m.x = sip.Index(sip.Interval(0, 1)), pyo.Var(range(count), within=within, **options)
+    return m, m.x, m.t
+
+
+def assert_proved(m, value):
+    """The bracket is exact, whereas `objective` is summed in floats."""
+    result = sip.solve(m)
+    assert result.status == "optimal", result
+    assert value - 1e-8 <= result.lower <= value + 1e-15
+    assert value - 1e-15 <= result.upper <= value + 1e-8
+    assert result.proved
+
+
+@pytest.mark.parametrize("size", [1e6, 1e9, 1e12, 1e14])
+@pytest.mark.parametrize("form", ["objective", "row"])
+def test_a_constant_that_cancels_large_integers(form, size):
+    """Every whole number from 8 on is a sum of threes and fives."""
+    m, x, t = integers(2, pyo.NonNegativeIntegers)
+    m.cover, excess = sip.ForAll(t, expr=3 * x[0] + 5 * x[1] >= (size + 1) * t), 3 * x[0] + 5 * x[1] - size
+    if form == "row":
+        m.e = pyo.Var()
+        m.above = pyo.Constraint(expr=m.e >= excess)
+    m.cost = pyo.Objective(expr=m.e if form == "row" else excess)
+    assert_proved(m, 1)
+
+
+@pytest.mark.parametrize("size", [10**9, 10**12])
+def test_costs_without_a_common_step_are_summed_exactly(size):
+    """Eleven x0 are cheaper than seven x1, so x1 is below 7."""
+    least = min(Fraction(7.1) * -((11 * k - size) // 7) + Fraction(11.3) * k for k in range(7))
+    m, x, t = integers(2, pyo.NonNegativeIntegers)
+    m.cover = sip.ForAll(t, expr=7 * x[0] + 11 * x[1] >= size * t)
+    m.cost = pyo.Objective(expr=7.1 * x[0] + 11.3 * x[1] - (int(least) - 1))
+    assert_proved(m, float(least % 1 + 1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("form", ["objective", "row", "for-all"])
+def test_costs_that_tie_in_their_first_ten_digits(form, seed):
+    rng = np.random.default_rng(seed)
+    weights = rng.integers(1, 30, 3).tolist()
+    costs, need = (1e10 * np.array(weights) + rng.uniform(0, 5, 3)).tolist(), 1.5 * sum(weights) + 0.25
+    choices = (k for k in itertools.product(range(4), repeat=3) if dot(weights, k) >= need)
+    least = min(dot(map(Fraction, costs), k) for k in choices)
+    m, x, t = integers(3, bounds=(0, 3))
+    m.cover = sip.ForAll(t, expr=dot(weights, x.values()) >= 4 * need * t * (1 - t))
+    excess, m.e = dot(costs, x.values()) - (int(least) - 1), pyo.Var()
+    if form != "objective":
+        m.above = (
+            pyo.Constraint(expr=m.e >= excess) if form == "row" else sip.ForAll(t, expr=m.e >= excess - t**2)
+        )
+    m.cost = pyo.Objective(expr=excess if form == "objective" else m.e)
+    assert_proved(m, float(least % 1 + 1))
+
+
+@pytest.mark.parametrize("steps", [1e8, 1e12, 1e15])
+@pytest.mark.parametrize("bounded", [False, True])
+def test_a_faint_entry_on_a_variable_that_goes_far(bounded, steps):
+    m, x, t = integers(2)
+    m.cost, m.cap = pyo.Objective(expr=x[0]), sip.ForAll(t, expr=x[1] <= t)
+    m.row = sip.ForAll(t, expr=x[0] >= x[1] / steps + t / 2)
+    if bounded:
+        x[1].setlb(-5 * steps)
+        assert_optimal(sip.solve(m), -4)
+    else:
+        result = sip.solve(m)
+        assert result.status in ("unbounded", "unresolved")
+        assert result.lower == -math.inf
+
+
+@pytest.mark.parametrize("steps", [1e10, 1e15])
+def test_a_faint_entry_behind_a_binary(steps):
+    """The cheap binary lets x0 fall far enough to spare the dear one."""
+    m, x, t = integers(2, pyo.Reals)
+    m.dear, m.cheap = pyo.Var(within=pyo.Binary), pyo.Var(within=pyo.Binary)
+    m.cost, m.row = (
+        pyo.Objective(expr=m.dear + m.cheap / 10),
+        sip.ForAll(t, expr=m.dear >= x[0] / steps + t / 200),
+    )
+    m.link, m.cap = sip.ForAll(t, expr=x[0] <= x[1] + t), sip.ForAll(t, expr=x[1] <= t)
+    m.gate = sip.ForAll(t, expr=x[0] >= -steps * m.cheap - t)
+    result = sip.solve(m)
+    assert result.lower <= 0.1 <= result.upper
+
+
+@pytest.mark.parametrize("size", [1e4, 1e10, 1e13])
+def test_three_nearly_dependent_rows(size):
+    """x = (size + 1, size, size) needs no z."""
+    m, x, t = integers(3, pyo.NonNegativeIntegers)
+    m.z, m.row = pyo.Var(within=pyo.Binary), pyo.Constraint(expr=size * x[0] <= (size + 1) * x[2])
+    m.cost, m.order = pyo.Objective(expr=m.z), sip.ForAll(t, expr=x[1] - x[2] >= -t)
+    m.gap = sip.ForAll(t, expr=x[0] - x[1] + m.z >= t * (1 - t))
+    result = sip.solve(m)
+    assert result.lower <= 0 <= result.upper
+    assert result.status == "optimal" or (size > 1e4 and "nearly parallel" in result.message)
