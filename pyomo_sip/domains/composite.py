@@ -93,6 +93,7 @@ def _join(parts: tuple[Piece, ...]) -> Piece:
         partial(support.of_product, known) if len(known) == len(parts) else None,
         all(part.polyhedral for part in parts),
         np.hstack(outer) if any(part.outer is not None for part in parts) else None,
+        sum((part.ends for part in parts), ()),
     )
 
 

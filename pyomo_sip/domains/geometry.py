@@ -28,6 +28,7 @@ class Piece:
 
     `maximizer`, known for some convex pieces, maps directions (N, d) to points that go farthest in them.
     If some true ends of the box lie between floats, `outer` has the ends (2, d) rounded outward.
+    `ends` are forms that are <= 0, and give exactly those ends that the box may only round.
     """
 
     lower: Array
@@ -38,6 +39,7 @@ class Piece:
     maximizer: Callable[[Array], Array] | None = None
     polyhedral: bool = False
     outer: Array | None = None
+    ends: tuple[Form, ...] = ()
 
     @cached_property
     def bounded(self) -> bool:

@@ -16,6 +16,7 @@ from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.domains.polytope import Polyhedron, box_of_rows
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions import ONE, Form, Graph, Node, constant
+from pyomo_sip.functions.weights import plus
 
 
 def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:
@@ -112,7 +113,9 @@ class Ball(Domain):
             with np.errstate(all="ignore"):
                 below, above = -precise.sum_above(-center, -reach), precise.sum_above(center, reach)
             outer, inner = np.array([below[0], above[1]]), np.array([above[0], below[1]])
-            return [_rounded_box(self, center + reach, outer, inner)]
+            box = _rounded_box(self, center + reach, outer, inner)
+            sides = itertools.product(zip(box.inputs, center.tolist(), strict=True), (-1.0, 1.0))
+            return [replace(box, ends=tuple({u: s, ONE: plus(-s * c, -radius)} for (u, c), s in sides))]
         lower, upper = _box_around(self, center, np.full(self.dimension, radius))
         graph, inputs = Graph(), coordinates(self.dimension)
         offsets = [graph.add(({u: 1.0}, constant(-c))) for u, c in zip(inputs, center.tolist(), strict=True)]
@@ -208,10 +211,14 @@ class Polytope(Domain):
         (lower, upper), inputs = known[1].box, coordinates(self.dimension)
         slanted = np.count_nonzero(matrix, axis=1) > 1  # The box stands for the other rows.
         faces = tuple(_affine(inputs, a, -b) for a, b in zip(matrix[slanted], bounds[slanted], strict=True))
-        if not faces:
-            return [_rounded_box(self, *box_of_rows(matrix, bounds))]
-        exact = known[1].farthest if np.isfinite(upper - lower).all() else None
-        return [Piece(lower, upper, inputs, faces, (False,) * len(faces), exact, True)]
+        if faces:
+            exact = known[1].farthest if np.isfinite(upper - lower).all() else None
+            piece = Piece(lower, upper, inputs, faces, (False,) * len(faces), exact, True)
+        else:
+            piece = _rounded_box(self, *box_of_rows(matrix, bounds))
+        rows, columns = (matrix * ~slanted[:, None]).nonzero()
+        sides = zip(columns.tolist(), matrix[rows, columns].tolist(), bounds[rows].tolist(), strict=True)
+        return [replace(piece, ends=tuple({piece.inputs[k]: a, ONE: -b} for k, a, b in sides))]
 
 
 class Points(Domain):

@@ -68,8 +68,24 @@ class Basis:
         return sum(len(form) for node in self.nodes for form in node.args)
 
     @cached_property
+    def jumping(self) -> list[Node]:
+        return [node for node in self.nodes if node.op in JUMPS]
+
+    @property
     def may_jump(self) -> bool:
-        return any(node.op in JUMPS for node in self.nodes)
+        return bool(self.jumping)
+
+    @cached_property
+    def may_cancel(self) -> bool:
+        """Whether a function may lose all its digits, as it divides or has a sum of functions inside."""
+        sums = (form for node in self.nodes for form in node.args if len(form) > 1)
+        divides = any(node.op == "pow" and node.param < 0 for node in self.nodes)
+        return divides or any(n is not None and n.op != "input" for form in sums for n in form)
+
+    @cached_property
+    def tests(self) -> "Basis":
+        """The constant 1, and then the first argument of each `jumping` node."""
+        return Basis([Node("centred", node.args[:1]) for node in self.jumping], self.inputs)
 
     @cached_property
     def slopes(self) -> Matrix:

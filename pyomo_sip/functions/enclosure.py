@@ -205,6 +205,11 @@ def _tan(x: Enclosure) -> Enclosure:
     return _outward(lo, hi, FUNCTION_ULPS + 1)
 
 
+def _tanh(x: Enclosure) -> Enclosure:
+    result = _increasing(np.tanh, least=-1.0)(x)
+    return Enclosure(result.lo, np.minimum(result.hi, 1.0))
+
+
 def _abs(x: Enclosure) -> Enclosure:
     return Enclosure(np.maximum(np.maximum(x.lo, -x.hi), 0.0), x.magnitude())
 
@@ -229,7 +234,7 @@ _FUNCTIONS: dict[str, Callable[[Enclosure], Enclosure]] = {
     "arctan": _increasing(np.arctan),
     "sinh": _increasing(np.sinh),
     "cosh": lambda x: _increasing(np.cosh, least=1.0)(_abs(x)),
-    "tanh": _increasing(np.tanh),
+    "tanh": _tanh,
     "arcsinh": _increasing(np.arcsinh),
     "arccosh": _increasing(np.arccosh, 1.0, least=0.0),
     "arctanh": _increasing(np.arctanh, -1.0, 1.0),
