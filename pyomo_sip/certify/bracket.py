@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -50,6 +50,8 @@ class _Side:
 
     restorer: Restorer
     best: _Incumbent | None = None
+    doubts: list[causes.Cause] = field(default_factory=list)
+    """Where the last proof found that floats misjudge this side."""
 
     def restored(self, candidate: Candidate, sampled: Sequence[Sample], allowed: float) -> _Incumbent | None:
         point, oracle = candidate.point, self.restorer.oracle
@@ -105,7 +107,7 @@ class Bracket:
     def stuck(self) -> bool:
         """Whether a side has failed for a cause that no further round removes."""
         sides = self.primal, self.dual
-        return any(side.best is None and side.restorer.trouble is causes.DEPENDENT for side in sides)
+        return any(s.doubts or (s.best is None and s.restorer.trouble is causes.DEPENDENT) for s in sides)
 
     def certify(self, candidate: Candidate) -> Samples | None:
         """Narrow the bracket by a candidate, and prove it if it closes. If the proof refutes the candidate
@@ -172,7 +174,10 @@ class Bracket:
         for side, atoms_hold in zip(sides, enclosed, strict=True):
             if (best := side.best) is not None and not best.proof_tried:
                 spare = 0.9 * (self.allowed - self.gap if self.closed else self.allowed)
-                found, wrong = prove(side.restorer, best.point, best.minima, best.feasible, spare, final)
+                side.doubts.clear()
+                found, wrong = prove(
+                    side.restorer, best.point, best.minima, best.feasible, spare, final, side.doubts
+                )
                 found = found and replace(found, proved=found.proved and atoms_hold)
                 side.best = replace(best, feasible=found, proof_tried=not wrong) if found else None
                 side.charge(side.restorer.margins.cancellations(found) if found else ())
@@ -232,8 +237,11 @@ class Bracket:
         return Outcome(primal, dual, allowed=self.allowed, trouble=trouble, samples=self._exchange.samples)
 
     def _trouble(self, last: Candidate | None) -> str:
-        for side in (self.primal, self.dual):
-            if (side.best is None or side.restorer.lacks_witness) and (cause := side.restorer.trouble):
+        sides = self.primal, self.dual
+        failed = [(s, s.restorer.trouble) for s in sides if s.best is None or s.restorer.lacks_witness]
+        doubted = [(s, doubt) for s in sides for doubt in s.doubts]
+        for side, cause in doubted + failed:
+            if cause:
                 return cause.text(
                     of_point=(side is self.primal) != self._exchange.mirrored, program=side.restorer.program
                 )

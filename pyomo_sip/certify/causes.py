@@ -72,11 +72,29 @@ ROUNDED_RAY = Cause(
     "the model seems infeasible, but only by as much as rounding; [remedy]",
     "the model seems unbounded, but only by as much as rounding; [remedy]",
 )
+BETWEEN_FLOATS = Cause(
+    "{name} may be violated{place} in a way that no float shows, as rounding decides its value there. Move "
+    "the jump or the domain's end, or rewrite terms that cancel",
+    "{name} may gain by mass{place} in a way that no float shows, as rounding decides its functions there. "
+    "Move the jump or the domain's end, or rewrite terms that cancel",
+)
+ROUNDED_ATOM = Cause(
+    "{name} has an atom{place}, where rounding decides the value of its functions. Move the jump or the "
+    "domain's end, or rewrite terms that cancel",
+    "{name} is tight{place}, where rounding decides its value. Move the jump or the domain's end, or rewrite "
+    "terms that cancel",
+)
 
 
 def of_wide_gap(exchange: DomainExchange, last: Candidate, allowed: float) -> str:
     """For a bracket whose sides were both checked."""
     program, tried = exchange.program, "more rounds, Newton's method and other units did not help"
+    for family, (minima, measure) in zip(program.rows + program.columns, last.contacts, strict=True):
+        if minima.placement * measure.total > allowed:
+            return (
+                f"floats are so sparse on the domain of {family.name} that rounding decides where its edge "
+                "lies. Centre the index"
+            )
     roundings = [EPS * minima.sizes.max() * measure.total for minima, measure in last.contacts]
     if roundings and max(roundings) > tols.GOOD_MARGIN * allowed:
         name = (program.rows + program.columns)[roundings.index(max(roundings))].name

@@ -11,7 +11,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.functions import Basis
 from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
 from pyomo_sip.functions.jumps import Branches
-from pyomo_sip.functions.operations import JUMPS, UNARY
+from pyomo_sip.functions.operations import UNARY
 from pyomo_sip.functions.weights import ratio
 from pyomo_sip.search.proof import Budget
 
@@ -29,7 +29,7 @@ _RATIONAL: dict[str, Callable[..., Any]] = {
 
 def exact_branches(basis: Basis, points: Array, budget: Budget) -> Iterator[tuple[list[int], Branches]]:
     """Groups of points, each with the branches of those jumping nodes whose test is a fraction there."""
-    jumping = [node for node in basis.nodes if node.op in JUMPS]
+    jumping = basis.jumping
     needed = [node for node in ancestors(n for jump in jumping for n in jump.args[0]) if node.args]
     groups: dict[tuple[Node, ...], dict[int, list[float]]] = {}
     for k, point in enumerate(points.tolist()):
@@ -39,8 +39,7 @@ def exact_branches(basis: Basis, points: Array, budget: Budget) -> Iterator[tupl
         known: dict[Summand, Fraction] = {ONE: Fraction(1)}
         known.update(zip(basis.inputs, map(Fraction, point), strict=True))
         for node in needed:
-            value = _value(node, [_total(form, known) for form in node.args])
-            if value is not None and max(map(int.bit_length, value.as_integer_ratio())) < _MAX_BITS:
+            if (value := exact_value(node, [_total(form, known) for form in node.args])) is not None:
                 known[node] = value
         tests = {node: _total(node.args[0], known) for node in jumping}
         found = {node: _stand_in(node, test) for node, test in tests.items() if test is not None}
@@ -60,6 +59,12 @@ def _total(form: Form, known: dict[Summand, Fraction]) -> Fraction | None:
     if all(node in known and math.isfinite(weight) for node, weight in form.items()):
         return sum((Fraction(*ratio(weight)) * known[node] for node, weight in form.items()), Fraction())
     return None
+
+
+def exact_value(node: Node, args: list[Fraction | None]) -> Fraction | None:
+    """The node's value, if that is a fraction of moderate length. An unknown argument is None."""
+    value = _value(node, args)
+    return None if value is None or max(map(int.bit_length, value.as_integer_ratio())) >= _MAX_BITS else value
 
 
 def _value(node: Node, args: list[Fraction | None]) -> Fraction | None:

@@ -99,6 +99,8 @@ class Prover:
         self.lo, self.hi, self.cell = self._first_boxes(scan)
         self.open = np.ones((len(self.lo), len(margin.families)), bool)
         self.bound = np.zeros(len(self.lo))
+        self.unsettled = Enclosure(self.lo[:0], self.hi[:0])
+        """Some boxes that were too small to split, and yet not proved."""
         self.met_infinity = False
         """Whether the row had no bound on some box, which a pole may have caused."""
         self.cost = (margin.field.cost + 30 * len(margin.field)) * jet_size(self.d, 2)
@@ -151,7 +153,9 @@ class Prover:
                     bounds[k] = np.fmax(bounds[k], beside)
                     singular[k] = np.isinf(bounds[k].min()) and cell[k] in self._diverging
             unsettled = ~(bounds >= 0)
-            gave_up |= bool(unsettled[final].any())
+            if (left := final & unsettled.any(1)).any():
+                gave_up, old = True, self.unsettled[:batch]
+                self.unsettled = Enclosure(np.vstack([old.lo, lo[left]]), np.vstack([old.hi, hi[left]]))
             stuck.append(centres[singular])
             keep = np.flatnonzero(unsettled.any(1) & ~final)
             lo, hi, parent = self._split(lo[keep], hi[keep], np.where(splittable, overestimates, -1.0)[keep])

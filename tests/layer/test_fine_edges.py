@@ -121,9 +121,9 @@ THIRD = sip.Polytope([[3], [-1]], [1, 0])
         (sip.Product(sip.Interval(0, 1), THIRD), lambda u: pyo.Expr_if(u[1] > 1 / 3, 1, 0), 1),
     ],
 )
-def test_a_jump_just_past_a_rounded_end_is_not_proved_away(domain, function, value):
+def test_a_jump_just_past_a_rounded_end_widens_the_bracket(domain, function, value):
     result = sip.solve(supremum(domain, function))
-    assert not result.proved or result.lower <= value <= result.upper
+    assert result.lower <= value <= result.upper <= value + 1e-9
 
 
 @pytest.mark.parametrize(

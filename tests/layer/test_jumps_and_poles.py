@@ -44,9 +44,9 @@ def test_the_bracket_holds_a_supremum_that_no_float_comes_near(function):
     ],
     ids=["curved test", "plane", "just past the end", "two tests a rounding apart", "floor at the end"],
 )
-def test_a_value_that_floats_get_wrong_is_not_proved(function, domain, value):
-    result = sip.solve(supremum(domain, function), time_limit=1)
-    assert not result.proved or result.lower <= value <= result.upper
+def test_the_bracket_holds_a_value_that_floats_get_wrong(function, domain, value):
+    result = sip.solve(supremum(domain, function))
+    assert result.lower <= value <= result.upper
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_sums_of_ramps_with_jumps_against_exact_fractions(seed):
         supremum(UNIT, lambda t: sum(Expr_if(holds(w * t, b), c + d * t, 0) for holds, w, b, c, d in steps))
     )
     assert value <= result.upper + 1e-14
-    assert not result.proved or result.lower <= value <= result.upper
+    assert result.lower <= value <= result.upper
     assert result.proved or result.upper > value + 1e-9  # A float has picked branches that no real does.
 
 

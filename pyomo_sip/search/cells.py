@@ -1,0 +1,290 @@
+"""What functions truly do near a point, where floats may be wrong: found in fractions, to first order.
+
+Within a few floats of a point, the tests of jumps and the conditions of a domain are as good as affine. The
+tests cut the domain there into *cells*, each with one branch for every jump. A cell may hold no float, and a
+float may take branches that no cell has.
+
+A function such as sin has no exact value. Each *scenario* puts every such value at one end of its enclosure.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.functions import (
+    JUMPS,
+    ONE,
+    RANGES,
+    UNARY,
+    Basis,
+    Enclosure,
+    Form,
+    Node,
+    Term,
+    ancestors,
+    enclose,
+)
+from pyomo_sip.functions.jumps import Branches
+from pyomo_sip.functions.operations import power_rule
+from pyomo_sip.functions.weights import ratio
+from pyomo_sip.search.branches import exact_value
+from pyomo_sip.search.proof import Budget
+
+_MAX_CELLS = 64
+_MAX_ROWS = 200
+MAX_DEPTH = 16  # A deeper function comes from a recurrence, whose enclosures are wide for no cause.
+_SIDE_BITS = 3  # The scenarios try all the sides of so many inexact values. Further ones share these.
+
+Affine = Any
+"""An array of fractions: a value at the point, and its slopes. None stands for one that is not known."""
+Inequality = tuple[Affine, bool]
+"""The function is <= 0, or < 0 where flagged."""
+
+
+class Cell(NamedTuple):
+    """For each term: the branches, and the values (len(basis), L) that its basis has under them."""
+
+    branches: list[Branches]
+    values: list[Array]
+    key: frozenset[Any]
+    """Equal for cells with the same branches."""
+
+
+class _Partial(NamedTuple):
+    """A cell as far as it is known. Both tables have a node and the place of its term and atom as keys."""
+
+    known: dict[Any, Affine]
+    stand_ins: dict[Any, float]
+    rows: list[Inequality]
+
+
+class _TooHardError(Exception):
+    """There are too many cells, or no work is left."""
+
+
+def open_jumps(basis: Basis, boxes: Enclosure) -> Array:
+    """(len(basis.jumping), N): which jumps may take more than one branch on each box."""
+    tests = basis.tests.jets(boxes, 0, 0)[1:, 0]
+    marks = np.zeros(tests.shape, bool)
+    for row, node, lo, hi in zip(marks, basis.jumping, tests.lo, tests.hi, strict=True):
+        if node.op == "where":
+            row[:] = (lo <= 0) & (hi >= 0) & (lo < hi)
+        else:
+            row[:] = UNARY[node.op].value(lo) != UNARY[node.op].value(hi)
+    return marks
+
+
+def cancelling(basis: Basis, points: Array) -> Array:
+    """(len(basis), N): the values that intervals leave wide open, as that of (1 - cos t) / t^2 at 1e-9."""
+    if not basis.may_cancel:
+        return np.zeros((len(basis), len(points)), bool)
+    found = basis.jets(enclose(points), 0, 0)[:, 0]
+    wide = ~(found.hi - found.lo <= tols.VISIBLE * found.magnitude() + tols.UNDERFLOW)
+    wide |= np.isinf(found.magnitude())
+    for k in np.flatnonzero(wide.any(1)):
+        wide[k] &= _is_telling(ancestors([basis.functions[k]]))
+    return np.asarray(wide)
+
+
+def _is_telling(nodes: Sequence[Node]) -> bool:
+    """Whether a wide enclosure of the last node says anything. At the edge of a root's range all are wide,
+    but only a pole makes much of that."""
+    roots = any(n.op in RANGES or (n.op == "pow" and not n.param.is_integer()) for n in nodes)
+    return nodes[-1].depth <= MAX_DEPTH and (not roots or any(node.may_have_pole for node in nodes))
+
+
+class Neighbourhood:
+    """The part of a piece in a tiny box around a point; without a piece, the point alone.
+
+    Only the terms' bases and atoms matter.
+    """
+
+    def __init__(self, terms: Sequence[Term], piece: Piece | None, point: Array, box: Enclosure) -> None:
+        self._terms, self._point, self._movable = terms, point, piece is not None
+        lo, hi, self._conditions = box.lo, box.hi, list[tuple[Form, bool]]()
+        self._start: dict[Any, Affine] = {}
+        self._steps: list[tuple[Any, Node]] = []
+        if piece is not None:
+            lower, upper = (piece.lower, piece.upper) if piece.outer is None else piece.outer
+            lo, hi = np.maximum(lo, lower), np.minimum(hi, upper)
+            self._conditions = [*zip(piece.conditions, piece.equal, strict=True)]
+            self._conditions += [(end, False) for end in piece.ends]
+            self._add(None, piece.inputs, point, (n for form, _ in self._conditions for n in form))
+        self._lo, self._hi = (_fractions(end) - _fractions(point) for end in (lo, hi))
+        self._tests, self._wide = list[Array](), list[Array]()
+        for k, term in enumerate(terms):
+            basis, here = term.basis, term.arguments(point[None])
+            self._tests.append(basis.tests.values(here)[1:])
+            undecided = np.ones(self._tests[k].shape, bool)
+            self._wide.append(np.zeros((len(basis), len(here)), bool))
+            if basis.enclosable:
+                undecided = open_jumps(basis, term.arguments(Enclosure(lo[None], hi[None])))
+                self._wide[k] = cancelling(basis, here)
+            for atom in np.flatnonzero(undecided.any(0) | self._wide[k].any(0)).tolist():
+                wanted = [basis.functions[f] for f in np.flatnonzero(self._wide[k][:, atom])]
+                wanted += [basis.jumping[j] for j in np.flatnonzero(undecided[:, atom])]
+                self._add((k, atom), basis.inputs, here[atom], wanted)
+        self._sides: dict[Any, int] = {}
+
+    def _add(self, place: Any, inputs: Sequence[Node], point: Array, wanted: Any) -> None:
+        """Have these nodes evaluated, at a point whose first coordinates are the index."""
+        table = np.eye(len(inputs) + 1, len(self._point) + 1)
+        table[1:, 0] = point
+        self._start.update(
+            {(place, n): _fractions(row) for n, row in zip((ONE, *inputs), table, strict=True)}
+        )
+        self._steps += [(place, node) for node in ancestors(wanted) if node.op != "input"]
+
+    def scenarios(self, budget: Budget) -> list[list[Cell]]:
+        """The cells in each scenario. There is no scenario if they are too hard to find."""
+        with contextlib.suppress(_TooHardError):
+            found = [self._cells(0, budget)]
+            return found + [self._cells(k, budget) for k in range(1, 2 ** min(len(self._sides), _SIDE_BITS))]
+        return []
+
+    def _cells(self, scenario: int, budget: Budget) -> list[Cell]:
+        cells = [_Partial(dict(self._start), {}, [])]
+        inner = sum(place is None for place, _ in self._steps)
+        for step in self._steps[:inner]:
+            cells = self._advance(cells, *step, scenario, budget)
+        for cell in cells:
+            for form, equal in self._conditions:
+                if (value := _total(form, None, cell.known)) is not None:
+                    cell.rows.extend([(value, False), (-value, False)][: 1 + equal])
+        cells = [cell for cell in cells if self._meet(cell.rows)]
+        for step in self._steps[inner:]:
+            cells = self._advance(cells, *step, scenario, budget)
+        return [self._finished(cell) for cell in cells]
+
+    def _advance(
+        self, cells: list[_Partial], place: Any, node: Node, scenario: int, budget: Budget
+    ) -> list[_Partial]:
+        """Evaluate one more node in each cell. A jump may cut a cell into several."""
+        budget.work -= 200 * len(cells) * (1 + sum(map(len, node.args)))
+        if budget.spent or len(cells) > _MAX_CELLS:
+            raise _TooHardError
+        result = []
+        for cell in cells:
+            args = [_total(form, place, cell.known) for form in node.args]
+            if node.op not in JUMPS or args[0] is None:
+                cell.known[place, node] = self._apply(node, args, scenario)
+                result.append(cell)
+                continue
+            if self._movable and place is not None and self._is_frozen(place, node):
+                # The check of that atom answers for this branch.
+                test = self._tests[place[0]][self._terms[place[0]].basis.jumping.index(node), place[1]]
+                args[0] = cell.known[place, ONE] * Fraction(test)
+            for stand_in, rows in self._options(node, args[0]):
+                if not rows or self._meet(cell.rows + rows):
+                    value = cell.known[place, ONE] * stand_in
+                    if node.op == "where":
+                        value = args[1] if stand_in == (0 if node.param == "==" else -1) else args[2]
+                    key = place, node
+                    known, stand_ins = {**cell.known, key: value}, {**cell.stand_ins, key: float(stand_in)}
+                    result.append(_Partial(known, stand_ins, cell.rows + rows))
+        return result
+
+    def _is_frozen(self, place: Any, node: Node) -> bool:
+        """Whether a jump's test depends on the atom of a measure alone."""
+        index = self._terms[place[0]].basis.inputs[: len(self._point)]
+        return set(index).isdisjoint(ancestors(node.args[0]))
+
+    def _options(self, node: Node, test: Affine) -> Iterator[tuple[int, list[Inequality]]]:
+        """The branches that a jump may take in the box: a stand-in for its test, and where it applies."""
+        low, high = self._least(test), -self._least(-test)
+        if node.op == "where":
+            sides = {-1: [(test, node.param != "<=")], 1: [(-test, node.param != "<")]}
+            if node.param == "==":
+                sides[0] = [(test, False), (-test, False)]
+            yield from sides.items()
+            return
+        rounded = math.floor if node.op == "floor" else math.ceil
+        if rounded(high) - rounded(low) > _MAX_CELLS:
+            raise _TooHardError
+        one = _fractions(np.eye(1, len(test))[0])
+        for level in range(rounded(low), rounded(high) + 1):
+            rest = (test - level * one) * (1 if node.op == "floor" else -1)
+            yield level, [(-rest, False), (rest - one, True)]
+
+    def _apply(self, node: Node, args: list[Affine], scenario: int) -> Affine:
+        if node.op not in (*UNARY, "mul", "pow") or any(arg is None for arg in args):
+            return None
+        x, value = args[0], exact_value(node, [arg[0] for arg in args])
+        if node.op == "mul":
+            return value if value is None else np.array([value, *(x * args[1][0] + args[1] * x[0])[1:]])
+        if abs(x[0]) > tols.HUGE:
+            return None
+        rule, near = power_rule(node.param) if node.op == "pow" else UNARY[node.op], np.array([float(x[0])])
+        if not math.isfinite(slope := rule.first(near)[0]):
+            return None
+        if value is None:
+            below, above = (np.nextafter(near, way * np.inf) for way in (-1, 1))
+            ends = rule.value(Enclosure(below if near[0] > x[0] else near, above if near[0] < x[0] else near))
+            side = self._sides.setdefault((node.op, node.param, x[0]), len(self._sides)) % _SIDE_BITS
+            if not math.isfinite(end := (ends.hi if scenario >> side & 1 else ends.lo)[0]):
+                return None
+            value = Fraction(end)
+        return np.array([value, *x[1:] * Fraction(slope)])
+
+    def _least(self, function: Affine) -> Any:
+        return function[0] + np.minimum(function[1:] * self._lo, function[1:] * self._hi).sum()
+
+    def _meet(self, rows: list[Inequality]) -> bool:
+        """Whether a point of the box meets these inequalities, by Fourier-Motzkin elimination."""
+        if (self._lo > self._hi).any():
+            return False
+        for k in range(1, len(self._point) + 2):
+            if any((least := self._least(f)) > 0 or (strict and least == 0) for f, strict in rows):
+                return False
+            rows = [
+                (f, strict) for f, strict in rows if self._least(-f) < 0 or (strict and not self._least(-f))
+            ]
+            if len(rows) < 2:
+                break
+            if len(rows) > _MAX_ROWS:
+                raise _TooHardError
+            one, axis = _fractions(np.eye(len(self._point) + 1)[[0, k]])
+            above = [(f / f[k], strict) for f, strict in rows if f[k] > 0]
+            below = [(f / -f[k], strict) for f, strict in rows if f[k] < 0]
+            above.append((axis - one * self._hi[k - 1], False))
+            below.append((one * self._lo[k - 1] - axis, False))
+            rows = [row for row in rows if not row[0][k]]
+            rows += [(f + g, a or b) for f, a in above for g, b in below]
+        return True
+
+    def _finished(self, cell: _Partial) -> Cell:
+        tests, found = [own.copy() for own in self._tests], Cell([], [], frozenset(cell.stand_ins.items()))
+        for (place, node), stand_in in cell.stand_ins.items():
+            if place is not None:
+                tests[place[0]][self._terms[place[0]].basis.jumping.index(node), place[1]] = stand_in
+        steps = _fractions(4 * self._movable * np.spacing(np.abs(self._point)))
+        for k, term in enumerate(self._terms):
+            branches = dict(zip(term.basis.jumping, tests[k], strict=True))
+            values = term.basis.jets(term.arguments(self._point[None]), 0, 0, branches)[:, 0]
+            for f, atom in np.argwhere(self._wide[k]).tolist():
+                exact = cell.known[(k, atom), term.basis.functions[f]]
+                if exact is not None and np.abs(exact).max() < tols.HUGE:
+                    # A value that is taken a few floats away stands, as that of a root at its edge does.
+                    reach = (np.abs(exact[1:]) * steps).sum()
+                    values[f, atom] = min(max(values[f, atom], exact[0] - reach), exact[0] + reach)
+            found.branches.append(branches)
+            found.values.append(values)
+        return found
+
+
+def _fractions(numbers: Array) -> Any:
+    return np.frompyfunc(Fraction, 1, 1)(numbers)
+
+
+def _total(form: Form, place: Any, known: dict[Any, Affine]) -> Affine:
+    parts = [(known[place, node], weight) for node, weight in form.items()]
+    if any(part is None or not math.isfinite(weight) for part, weight in parts):
+        return None
+    return sum((part * Fraction(*ratio(weight)) for part, weight in parts), 0 * known[place, ONE])
