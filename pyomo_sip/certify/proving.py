@@ -182,7 +182,7 @@ def prove(
     if (feasible := proof.feasible) is None:
         return proof
     unchecked = oracle.context.budget().spent and (oracle.exact or not feasible.proved)
-    if unchecked and any(searcher.misjudged for searcher in oracle.searchers):
+    if unchecked and any(searcher.misjudged for searcher in oracle.context.searchers.values()):
         return Proof(None)  # No time was left to look again where an earlier point was misjudged.
     return Proof(replace(feasible, value=feasible.value + cost), proof.refuted)
 

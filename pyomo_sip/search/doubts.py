@@ -155,8 +155,9 @@ def doubtful(terms: Sequence[Term], geometry: Geometry, points: Array) -> Array:
             marks |= basis.may_jump
             continue
         marks |= cancelling(basis, term.arguments(points)).reshape(-1, len(points)).any(0)
-        for piece in geometry.pieces if basis.may_jump else ():
-            boxes = term.arguments(around(points, _reach(piece, points, tols.NEGLIGIBLE)))
+        reaches = [0.0, *(_reach(piece, points, tols.NEGLIGIBLE) for piece in geometry.pieces)]
+        for reach in reaches if basis.may_jump else ():
+            boxes = term.arguments(Enclosure(points - reach, points + reach))
             marks |= open_jumps(basis, boxes).reshape(-1, len(points)).any(0)
     return marks
 
