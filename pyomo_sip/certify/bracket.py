@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS
 from pyomo_sip.certify import causes
 from pyomo_sip.certify.correction import Correction
+from pyomo_sip.certify.covering import misses_violation
 from pyomo_sip.certify.excused import joint_cost
 from pyomo_sip.certify.finite_rows import repair
 from pyomo_sip.certify.margins import Searched
-from pyomo_sip.certify.proving import misses_violation, prove
+from pyomo_sip.certify.proving import prove
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import Candidate, DomainExchange, merge
 from pyomo_sip.program import Bound, Minima, Outcome, Point, Samples
@@ -51,7 +52,7 @@ class _Side:
 
     restorer: Restorer
     best: _Incumbent | None = None
-    doubts: list[causes.Cause] = field(default_factory=list)
+    doubt: causes.Cause | None = None
     """Where the last proof found that floats misjudge this side."""
 
     def restored(self, candidate: Candidate, samples: Samples, allowed: float) -> _Incumbent | None:
@@ -109,7 +110,7 @@ class Bracket:
     def stuck(self) -> bool:
         """Whether a side has failed for a cause that no further round removes."""
         sides = self.primal, self.dual
-        return any(s.doubts or (s.best is None and s.restorer.trouble is causes.DEPENDENT) for s in sides)
+        return any(s.doubt or (s.best is None and s.restorer.trouble is causes.DEPENDENT) for s in sides)
 
     def certify(self, candidate: Candidate) -> Samples | None:
         """Narrow the bracket by a candidate, and prove it if it closes. If the proof refutes the candidate
@@ -176,9 +177,8 @@ class Bracket:
         for side, atoms_hold in zip(sides, enclosed, strict=True):
             if (best := side.best) is not None and not best.proof_tried:
                 spare = 0.9 * (self.allowed - self.gap if self.closed else self.allowed)
-                side.doubts.clear()
-                found, wrong = prove(
-                    side.restorer, best.point, best.minima, best.feasible, spare, final, side.doubts
+                found, wrong, side.doubt = prove(
+                    side.restorer, best.point, best.minima, best.feasible, spare, final
                 )
                 found = found and replace(found, proved=found.proved and atoms_hold)
                 side.best = replace(best, feasible=found, proof_tried=not wrong) if found else None
@@ -241,7 +241,7 @@ class Bracket:
     def _trouble(self, last: Candidate | None) -> str:
         sides = self.primal, self.dual
         failed = [(s, s.restorer.trouble) for s in sides if s.best is None or s.restorer.lacks_witness]
-        doubted = [(s, doubt) for s in sides for doubt in s.doubts]
+        doubted = [(s, s.doubt) for s in sides]
         for side, cause in doubted + failed:
             if cause:
                 return cause.text(

@@ -97,12 +97,12 @@ class Margins:
         """False if a row that is within its allowance is still missed for certain, and no step can help."""
         family, minima = self.program.rows[i], found.minima[i]
         if family.cone.equality or len(family.support) or i in self.program.coupled:
-            return self.is_identity(i, found)
+            return self._is_identity(i, found)
         missed = -minima.margins - tols.ROW_ROUNDING * minima.sizes
         places = {i: minima.points} if (missed > 0).any() and family.geometry.dimension else {}
         return all((missed <= noise).all() for _, noise in self.noise(found.point, places))
 
-    def is_identity(self, i: int, found: Searched) -> bool:
+    def _is_identity(self, i: int, found: Searched) -> bool:
         """False for a for-all equality that is missed by more than rounding because its functions are only
         nearly dependent. No small change of its weights would then meet it."""
         family, minima = self.program.rows[i], found.minima[i]

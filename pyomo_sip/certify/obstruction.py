@@ -12,8 +12,8 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, largest, scaled
+from pyomo_sip.certify.covering import cover
 from pyomo_sip.certify.finite_rows import placement_error, repair, residuals, rounded, to_rounding
-from pyomo_sip.certify.proving import cover
 from pyomo_sip.certify.witness import curved_sizes, margin_program, typical_size
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
 from pyomo_sip.program import Family, Point, Program, Sample, Task, editing

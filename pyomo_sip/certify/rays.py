@@ -8,11 +8,12 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.certify.correction import Correction
+from pyomo_sip.certify.covering import misses_violation
 from pyomo_sip.certify.excused import joint_cost
 from pyomo_sip.certify.finite_rows import repair
 from pyomo_sip.certify.margins import Margins, Searched
 from pyomo_sip.certify.obstruction import forced_zeros
-from pyomo_sip.certify.proving import misses_violation, prove
+from pyomo_sip.certify.proving import prove
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import Candidate, Context, DomainExchange, Oracle
 from pyomo_sip.program import Bound, Point, Program, Samples, Task, editing
@@ -69,7 +70,9 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
             ray = repair(directions, ray.pruned(tols.NEGLIGIBLE), move_atoms=False) or ray
             restored = restorer.restore(ray, minima := oracle.search(ray, candidate.rows))
             if restored is not None and _gains(restored, candidate, exchange, restorer.margins):
-                feasible, refuted = prove(restorer, ray, minima, restored, -0.5 * restored.value, final=False)
+                feasible, refuted, _ = prove(
+                    restorer, ray, minima, restored, -0.5 * restored.value, final=False
+                )
                 if feasible is not None and not refuted:
                     return Rays(exchange.samples, Bound(ray=feasible.point, proved=feasible.proved))
             else:

@@ -2,6 +2,10 @@
 
 The commonest one needs no search: a shift of one variable that raises a row everywhere. An error bound,
 a constant term and the multiplier of a mass row are such variables.
+
+A blend takes on all of the witness' atoms, each with a mass near rounding. A witness that has its atoms right
+beside the point's own avoids that. After the blend each cluster is replaced by its centre of mass, which
+changes an integral only to second order.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,17 +14,19 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, entries, largest
 from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
-from pyomo_sip.certify.nearby import all_atoms, centred, confined_near
+from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.exchange import Candidate, Context, DomainExchange, Oracle
 from pyomo_sip.functions import ONE, Form, Graph
 from pyomo_sip.program import Family, Point, Program, Sample, Samples, Task, editing
 
 _ROUNDS = 300
+_MAX_POINTS = 400
 
 
 @dataclass(frozen=True)
@@ -154,7 +160,7 @@ class Witnesses:
         wide = is_wide(self._program, start)
         if not wide and self._origin_serves(start):
             yield self._program.origin()
-        if self._try_nearby and (confined := confined_near(self._program, start.point)) is not None:
+        if self._try_nearby and (confined := _confined_near(self._program, start.point)) is not None:
             if start.point is not self._beside:
                 self._nearby, self._beside = self._search(start, wide, True, confined), start.point
             if self._nearby is not None:
@@ -173,7 +179,7 @@ class Witnesses:
         blend = point.blend(witness, share)
         if witness is not self._nearby:
             return blend
-        return repair(self._program, centred(self._program, blend, point)) or blend
+        return repair(self._program, _centred(self._program, blend, point)) or blend
 
     def _origin_serves(self, start: Searched) -> bool:
         """Whether 0 is a witness with a good margin, as it often is where rows are limits on resources."""
@@ -195,7 +201,7 @@ class Witnesses:
         samples = self._exchange.samples
         seeds = samples.dual if self._oracle is self._exchange.dual else samples
         if confined:
-            seeds = Samples(seeds.rows, all_atoms(confined, start.point))
+            seeds = Samples(seeds.rows, _all_atoms(confined, start.point))
         found = find_witness(margin_program(program, sizes), self._oracle.context, seeds, bool(confined))
         return Point(found.x[:-1], found.measures) if found else None
 
@@ -226,3 +232,65 @@ def _pointwise_size(family: Family, units: Array) -> Form:
     graph, top = Graph(), max(weights.values(), default=1.0)
     squares = [graph.power({f: w / top}, 2.0) for f, w in weights.items()]
     return {node: top * w for node, w in graph.apply("sqrt", graph.add(squares)).items()} or {ONE: 1.0}
+
+
+def _confined_near(program: Program, point: Point) -> Program | None:
+    """The program with its measures on the point's atoms and their neighbours, unless those are many."""
+    if sum(len(measure) * (1 + 2 * measure.points.shape[1]) for measure in point.measures) > _MAX_POINTS:
+        return None
+    columns = []
+    for family, measure in zip(program.columns, point.measures, strict=True):
+        points, d = measure.points, family.geometry.dimension
+        if d:
+            steps = np.vstack([np.zeros(d), np.eye(d), -np.eye(d)]) * _reach(family, points)[:, None]
+            around = _moved(family, np.repeat(points, 1 + 2 * d, 0), steps.reshape(-1, d))
+            # A measure without atoms may need one, and so keeps its domain.
+            geometry = Geometry((), np.unique(around, axis=0), family.geometry.scalar)
+            family = replace(family, geometry=geometry) if len(points) else family
+        columns.append(family)
+    return replace(program, columns=tuple(columns))
+
+
+def _all_atoms(confined: Program, point: Point) -> list[Sample]:
+    """For a master of the confined program: the point's atoms, and atoms on all their neighbours."""
+    return [
+        measure.as_cuts() + Sample.product(family.geometry.points, family.cone.first_cuts())
+        if len(measure)
+        else measure
+        for family, measure in zip(confined.columns, point.measures, strict=True)
+    ]
+
+
+def _centred(program: Program, blend: Point, point: Point) -> Point:
+    """The blend, with one atom for each atom of the point."""
+    measures = []
+    for family, measure, own in zip(program.columns, blend.measures, point.measures, strict=True):
+        if own.points.size and len(measure):
+            unit = _reach(family, own.points).max(0)
+            unit = np.where(unit > 0, unit, 1.0)
+            nearest = cdist(measure.points / unit, own.points / unit).argmin(1)
+            members, sizes = 1.0 * (np.arange(len(own))[:, None] == nearest), measure.sizes[:, None]
+            steps = members @ (sizes * (measure.points - own.points[nearest])) / (members @ sizes + tols.TINY)
+            measure = Sample(_moved(family, own.points, steps), members @ measure.masses).pooled()
+        measures.append(measure)
+    return Point(blend.x, tuple(measures))
+
+
+def _reach(family: Family, points: Array) -> Array:
+    """How far (N, d) each point's neighbours are."""
+    reach, located = np.zeros(points.shape), family.geometry.locate(points)
+    for number, piece in enumerate(family.geometry.pieces):
+        reach[located == number] = tols.NEIGHBOUR * piece.units(points[located == number])
+    return reach
+
+
+def _moved(family: Family, points: Array, steps: Array) -> Array:
+    """Each point moved by its step within its piece, or left where it is."""
+    moved, located = points.copy(), family.geometry.locate(points)
+    for number, piece in enumerate(family.geometry.pieces):
+        mine = np.flatnonzero((located == number) & steps.any(1))
+        if len(mine):
+            trial, inside = piece.retract(points[mine] + steps[mine])
+            usable = inside & family.basis.is_finite(trial)
+            moved[mine[usable]] = trial[usable]
+    return moved

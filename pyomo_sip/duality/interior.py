@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from pyomo_sip import tolerances as tols
+from pyomo_sip.certify.covering import cover
 from pyomo_sip.certify.interior import full_support, spread_measures
 from pyomo_sip.certify.obstruction import obstruction
-from pyomo_sip.certify.proving import cover
 from pyomo_sip.certify.witness import Shifts, curved_sizes, find_witness, margin_program, typical_size
 from pyomo_sip.duality.report import Evidence, Finding
 from pyomo_sip.exchange import Context, Oracle

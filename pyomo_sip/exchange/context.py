@@ -124,6 +124,8 @@ class Context:
     control: Control
     searchers: dict[Any, Searcher] = field(default_factory=dict)
     """A searcher keeps its scans, and the narrow violations that proofs have shown it."""
+    misjudged_rows: set[str] = field(default_factory=set)
+    """The names of rows in which a proof has found a violation that floats do not show."""
 
     def using(self, **settings: Any) -> "Context":
         return replace(self, settings=replace(self.settings, **settings))

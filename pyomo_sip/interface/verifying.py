@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.certify.proving import worst_points
+from pyomo_sip.certify.covering import worst_points
 from pyomo_sip.duality.checker import check
 from pyomo_sip.duality.report import DualityReport
 from pyomo_sip.exchange import Context, Control, Oracle, Settings

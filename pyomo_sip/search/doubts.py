@@ -20,21 +20,21 @@ from pyomo_sip.search.proof import Budget, bisect
 _FOLLOWED = 32  # So many boxes are followed at a time, and so many places are examined in fractions.
 
 
-class Violation(NamedTuple):
+class HiddenViolation(NamedTuple):
     """How far a margin may be below its floor, and where."""
 
     depth: float
     point: Array
 
 
-class Doubts:
+class FloatCheck:
     """For a margin with one channel, which should reach `floor`, and whose terms usually add up to `size`."""
 
     def __init__(self, margin: Margin, floor: float, size: float, budget: Budget) -> None:
         self.margin, self.floor, self.size, self.budget = margin, floor, size, budget
         self.terms = margin.field.terms
 
-    def at_points(self, points: Array) -> Iterator[Violation]:
+    def at_points(self, points: Array) -> Iterator[HiddenViolation]:
         """Violations at these very points."""
         marks = self._has_jump(enclose(points))
         for term in self.terms:
@@ -45,9 +45,9 @@ class Doubts:
             cells = self._cells(None, point, enclose(point))
             depth = max((self._depth_in(cell) for cell in cells.values()), default=0.0)
             if depth > tols.VISIBLE * self.size:
-                yield Violation(depth, point)
+                yield HiddenViolation(depth, point)
 
-    def at_suspects(self, piece: Piece, points: Array) -> Iterator[Violation]:
+    def at_suspects(self, piece: Piece, points: Array) -> Iterator[HiddenViolation]:
         """Violations at or next to points of a piece at which a proof found the enclosure too low."""
         boxes = around(points, np.spacing(np.abs(points)))
         yield from self.between_floats(
@@ -56,16 +56,16 @@ class Doubts:
         kept = ~self._near_pole(piece, points) & ~self._has_jump(boxes)
         yield from self.at_points(points[kept]) if kept.any() else ()
 
-    def between_floats(self, piece: Piece, boxes: Enclosure) -> Iterator[Violation]:
+    def between_floats(self, piece: Piece, boxes: Enclosure) -> Iterator[HiddenViolation]:
         """Large violations on boxes that are a few floats wide, and hold no jump."""
         if any(node.depth > MAX_DEPTH for term in self.terms for node in term.basis.nodes):
             return
         depths = finite_or_zero(self._depths(boxes))
         large = (depths > tols.SMALL_SHARE * self.size) & ~self._has_jump(boxes)
         for k in np.flatnonzero(large & ~self._near_pole(piece, boxes.lo)):
-            yield Violation(float(depths[k]), boxes.lo[k])
+            yield HiddenViolation(float(depths[k]), boxes.lo[k])
 
-    def beside_jumps(self, piece: Piece, whole: Piece) -> Iterator[Violation]:
+    def beside_jumps(self, piece: Piece, whole: Piece) -> Iterator[HiddenViolation]:
         """Violations in the cells at jumps, on the scanned `piece` of `whole`."""
         if not self._may_jump:
             return
@@ -79,7 +79,7 @@ class Doubts:
                 jets: Any = sum(t.total(t.basis.jets(t.arguments(boxes[[k]]), 0, 0, own)) for t, own in parts)
                 depth = float(finite_or_zero(self._below(jets))[0])
                 if min(ends) > tols.VISIBLE * self.size or depth > tols.SMALL_SHARE * self.size:
-                    yield Violation(max(depth, *ends), boxes.lo[k])
+                    yield HiddenViolation(max(depth, *ends), boxes.lo[k])
 
     @property
     def _may_jump(self) -> bool:

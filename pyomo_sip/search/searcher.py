@@ -38,8 +38,6 @@ class Searcher:
             for p in self.geometry.pieces
         ]
         self._learned = self.geometry.points[:0]
-        self.misjudged = False
-        """Set once a proof has found a violation that floats do not show."""
         ordinary = [scan.ordinary() for scan in self.scans if scan]
         self._ordinary = np.concatenate([self._learned, *ordinary])
 

@@ -1,0 +1,112 @@
+"""Where floats misjudge a point: violations of its rows that no float shows, and atoms with false values.
+
+The float 1/3 is below a third, yet floor(3 t) is 1 there in floats. `search/doubts.py` examines one such
+place. This file chooses the places for a whole point, and says what they may cost.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.certify import causes
+from pyomo_sip.certify.covering import Uncovered
+from pyomo_sip.certify.margins import Searched
+from pyomo_sip.exchange import AUTO_WORK, Oracle
+from pyomo_sip.functions import Term
+from pyomo_sip.program import Point, Program, Sample
+from pyomo_sip.search.cells import Cell
+from pyomo_sip.search.doubts import FloatCheck, HiddenViolation, atom_cells, doubtful
+from pyomo_sip.search.proof import Budget
+
+_OVERTIME = 0.5  # Seconds past the time limit, so that even the last point has its atoms checked.
+
+Hidden = dict[int, HiddenViolation]
+"""The deepest hidden violation of each family that has one."""
+
+
+def hidden_violations(
+    oracle: Oracle, trial: Searched, floors: Sequence[float], uncovered: list[Uncovered], follow_jumps: bool
+) -> Hidden:
+    """Look where a proof has failed. With `follow_jumps`, also along all the jumps of those scans."""
+    found: dict[int, list[HiddenViolation]] = {}
+    budget = Budget(AUTO_WORK, oracle.context.control.deadline)
+    for members, scan, suspects, boxes in uncovered:
+        for i in members:
+            margin, own = oracle.margin([i], trial.point), found.setdefault(i, [])
+            check = FloatCheck(margin, floors[i], float(trial.minima[i].scales[0]), budget)
+            if scan is None:
+                own += check.at_points(margin.families[0].geometry.points)
+                continue
+            if follow_jumps:
+                own += check.beside_jumps(scan.piece, scan.whole)
+            if suspects is not None and len(suspects):
+                own += check.at_suspects(scan.piece, suspects)
+            if boxes is not None and len(boxes.lo):
+                own += check.between_floats(scan.piece, boxes)
+    return {i: max(own, key=lambda violation: violation.depth) for i, own in found.items() if own}
+
+
+def search_sees(oracle: Oracle, trial: Searched, floors: Sequence[float], found: Hidden) -> bool:
+    """Whether floats do show these violations, once the searches start from there."""
+    for i, (_, place) in found.items():
+        if oracle.program.rows[i].geometry.locate(place[None])[0] >= 0:
+            oracle.searchers[i].learn(place[None], np.zeros((1, len(place))))
+    minima = oracle.search(trial.point, trial.minima)
+    return all(floors[i] - minima[i].least > depth / 2 for i, (depth, _) in found.items())
+
+
+class AtomsCost(NamedTuple):
+    """What the objective may rise by if the measures' functions take their true values at the atoms."""
+
+    amount: float
+    """It is infinite if that may break a row, since no price is known for so large a change."""
+    cause: causes.Cause | None
+    """It names one such atom, if there is any."""
+
+
+def atoms_cost(oracle: Oracle, point: Point) -> AtomsCost:
+    program, cost, doubt = oracle.program, 0.0, None
+    budget = Budget(AUTO_WORK, oracle.context.control.deadline + _OVERTIME)
+    for j, (family, measure) in enumerate(zip(program.columns, point.measures, strict=True)):
+        kernels = list(_kernel_terms(oracle, j))
+        if not len(measure) or not (kernels or family.basis.may_jump or family.basis.may_cancel):
+            continue
+        terms = [family.term(np.zeros(len(program.rhs))), *kernels]
+        for k in np.flatnonzero(doubtful(terms, family.geometry, measure.points)).tolist():
+            if budget.spent:
+                break
+            scenarios = atom_cells(terms, family.geometry, measure.points[k], budget)
+            costs = [min(_cell_cost(program, point, j, k, terms, cell) for cell in own) for own in scenarios]
+            if (worst := max(costs, default=0.0)) > 0:
+                doubt = causes.ROUNDED_ATOM.about(name=family.name, place=family.place(measure.points[k]))
+                cost += worst
+    return AtomsCost(cost, doubt)
+
+
+def _kernel_terms(oracle: Oracle, j: int) -> Iterator[Term]:
+    """The kernels of measure j as functions of its index, at a few points of their for-alls."""
+    for (column, i), kernel in oracle.program.dual.kernels.items():
+        if column == j and kernel.basis.may_jump:
+            points = oracle.searchers[i].first_points(8)
+            yield kernel.term(
+                Sample.product(points[len(points) // 3 :][:3], oracle.program.rows[i].cone.center[None])
+            )
+
+
+def _cell_cost(program: Program, point: Point, j: int, k: int, terms: list[Term], cell: Cell) -> float:
+    """The rise of the objective if atom k of measure j takes this cell's values; infinite if a row breaks."""
+    family, measure = program.columns[j], point.measures[j]
+    floats = [term.basis.values(term.arguments(measure.points[[k]])) for term in terms]
+    changes = [np.nan_to_num(true - seen, nan=np.inf) for true, seen in zip(cell.values, floats, strict=True)]
+    if not any(change.any() for change in changes):
+        return 0.0
+    for change, seen in zip(changes[1:], floats[1:], strict=True):
+        if np.abs(change).max() * measure.sizes[k] > tols.VISIBLE * np.abs(seen).max() * measure.total:
+            return math.inf
+    parts = family.coefficients @ np.outer(measure.masses[k], changes[0]).ravel()
+    slacks, sizes = (totals.rows[family.support] for totals in (program.totals(point), program.terms(point)))
+    missed = np.where(program.equal[family.support], np.abs(parts[:-1]), parts[:-1] - slacks)
+    return float(parts[-1]) if (missed <= tols.VISIBLE * sizes).all() and np.isfinite(parts[-1]) else math.inf
