@@ -7,6 +7,7 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
+from pyomo_sip.certify.causes import Cause
 from pyomo_sip.certify.correction import Correction
 from pyomo_sip.certify.covering import misses_violation
 from pyomo_sip.certify.excused import joint_cost
@@ -30,6 +31,8 @@ class Rays:
     found: Bound | None = None
     undecided: bool = False
     """Whether directions remain that could be neither cut off nor checked."""
+    doubt: Cause | None = None
+    """Where floats misjudge the last ray, if it was refused for that. No cut or reduction helps then."""
 
 
 def find_ray(program: Program, context: Context, seeds: Samples) -> Rays:
@@ -37,7 +40,7 @@ def find_ray(program: Program, context: Context, seeds: Samples) -> Rays:
     directions = editing.with_objective_row(replace(editing.without_rhs(program), offset=0.0), 1.0, -1.0)
     first = rays = _search(directions, context, seeds)
     for _ in range(MAX_REDUCTIONS):
-        if not rays.undecided or (reduction := forced_zeros(directions, context)) is None:
+        if not rays.undecided or rays.doubt or (reduction := forced_zeros(directions, context)) is None:
             break
         directions = reduction.program
         rays = _search(directions, context, None)
@@ -58,11 +61,12 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
     """The exchange is on the directions, or on the short ones among them."""
     oracle, control = Oracle(directions, exchange.context), exchange.context.control
     restorer, promising = Restorer(oracle, exchange, exchange.scaling.units), tols.ROUGH
+    doubt = None
     for candidate in islice(exchange, _ROUNDS):
         rounding = tols.NEGLIGIBLE * directions.cost_terms(candidate.point)
         least_gain = 0.5 if exchange.program is directions else rounding
         if not candidate.value < -least_gain:
-            return Rays(exchange.samples)
+            return Rays(exchange.samples, doubt=doubt)
         last = exchange.status != "running"
         if last or replace(candidate, columns=[]).relative_violation <= promising:
             promising *= tols.ROUGH
@@ -70,7 +74,7 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
             ray = repair(directions, ray.pruned(tols.NEGLIGIBLE), move_atoms=False) or ray
             restored = restorer.restore(ray, minima := oracle.search(ray, candidate.rows))
             if restored is not None and _gains(restored, candidate, exchange, restorer.margins):
-                feasible, refuted, _ = prove(
+                feasible, refuted, doubt = prove(
                     restorer, ray, minima, restored, -0.5 * restored.value, final=False
                 )
                 if feasible is not None and not refuted:
@@ -84,7 +88,7 @@ def _rounds(directions: Program, exchange: DomainExchange) -> Rays:
         if exchange.crowded or control.limit:
             break
     solved = exchange.status in ("running", "converged", "stalled")
-    return Rays(exchange.samples, undecided=solved and not control.limit)
+    return Rays(exchange.samples, undecided=solved and not control.limit, doubt=doubt)
 
 
 def _gains(ray: Searched, candidate: Candidate, exchange: DomainExchange, margins: Margins) -> bool:

@@ -203,6 +203,8 @@ def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float
     elif outcome.primal.ray is not None:
         lower, upper, certificate = -math.inf, -math.inf, readout.values(outcome.primal.ray)
     lower, upper = (lower, upper) if sense > 0 else (-upper, -lower)
+    if status is Status.OPTIMAL and objective is not None:  # Its float sum can lose digits by cancelling.
+        objective = float(min(max(objective, lower), upper)) + 0.0
     return Result(
         status,
         objective,

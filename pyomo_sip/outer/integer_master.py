@@ -11,8 +11,9 @@ from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.relaxing import Relaxing
 from pyomo_sip.exchange import Context, Discretization, Oracle
 from pyomo_sip.outer.wedges import has_wedge, hides_a_direction
-from pyomo_sip.program import Outcome, Point, Program, Samples, editing
+from pyomo_sip.program import Outcome, Point, Program, Sample, Samples, editing
 from pyomo_sip.rewrites.bounds import Bounded
+from pyomo_sip.search.doubts import misjudged
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Relaxation:
         for k, i in enumerate(self._kept):
             if relaxed.samples is not None and program.rows[i].cone.linear:
                 self._cuts[k] = relaxed.samples.rows[i]
+            self._cuts[k] = self._valid(i, self._cuts[k])
         self.proved = relaxed.dual.proved
         self._relaxed = np.zeros(len(self._integer))
         if relaxed.primal.point is not None and math.isfinite(relaxed.upper):
@@ -66,11 +68,13 @@ class Relaxation:
         if multipliers is None:
             return
         for k, i in enumerate(self._kept):
-            self._cuts[k] += multipliers.measures[i].as_cuts()
+            self._cuts[k] += self._valid(i, multipliers.measures[i].as_cuts())
             if minima is not None and not program.rows[i].cone.equality and not self.on_grid:
-                self._cuts[k] += minima[i].cuts(slice(None))
+                self._cuts[k] += self._valid(i, minima[i].cuts(slice(None)))
         if program.columns and (outcome.dual.ray or math.isfinite(outcome.dual.value)):
             measures = tuple(m if i in program.coupled else m[:0] for i, m in enumerate(multipliers.measures))
+            if any(len(self._valid(i, atoms)) < len(atoms) for i, atoms in enumerate(measures)):
+                return
             # Without costs, the dual's slacks are minus the weighted sum of the rows, and its objective is
             # minus their right side.
             dual = editing.without_rhs(replace(program.dual, offset=0.0))
@@ -78,6 +82,12 @@ class Relaxation:
             row = np.append(-summed.rows, 0.0 if outcome.dual.ray else 1.0)
             self._part = editing.with_constraints(self._part, row[None], [-summed.objective], equal=False)
             self.proved &= outcome.dual.proved
+
+    def _valid(self, i: int, cuts: Sample) -> Sample:
+        """These cuts of the program's family i, but for those that floats misjudge, as beside a jump."""
+        if not self._context.settings.prove:
+            return cuts
+        return cuts[~misjudged(self._program.rows[i], cuts.points, self._context.budget())]
 
     def recentre(self) -> bool:
         """Measure large variables from the latest proposal, where single steps show. False if they are."""

@@ -13,6 +13,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.functions import Basis, Enclosure, Term, around, enclose
+from pyomo_sip.program import Family
 from pyomo_sip.search.cells import MAX_DEPTH, Cell, Neighbourhood, cancelling, open_jumps
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.proof import Budget, bisect
@@ -173,3 +174,21 @@ def atom_cells(terms: Sequence[Term], geometry: Geometry, point: Array, budget: 
     count = max(map(len, found)) if found and all(found) else 0
     scenarios = ([cell for own in found for cell in own[k % len(own)]] for k in range(count))
     return [cells for cells in scenarios if cells]
+
+
+def misjudged(family: Family, points: Array, budget: Budget) -> Array:
+    """Marks the points at which floats give the family's basis values that it may not have nearby.
+
+    Once the budget is spent, every doubtful point is marked.
+    """
+    marks = np.zeros(len(points), bool)
+    if not len(points) or not (family.basis.may_jump or family.basis.may_cancel):
+        return marks
+    terms = [family.term(np.zeros(family.support.max(initial=0) + 1))]
+    for k in np.flatnonzero(doubtful(terms, family.geometry, points)):
+        seen = family.basis.values(points[[k]])
+        for cells in () if budget.spent else atom_cells(terms, family.geometry, points[k], budget):
+            change = min(np.nan_to_num(np.abs(cell.values[0] - seen), nan=np.inf).max() for cell in cells)
+            marks[k] |= change > tols.VISIBLE * np.abs(seen).max()
+        marks[k] |= budget.spent
+    return marks

@@ -120,7 +120,7 @@ def _recover(exchange: DomainExchange, may_add: bool) -> Samples | Outcome:
     """The master has no solution. Either a ray says that the program has none, or the search for one finds
     samples that may give the master a solution. Else the outcome says what is known of the cause."""
     status, samples = exchange.status, exchange.samples
-    cause = causes.ROUNDED_RAY
+    cause, doubt = causes.ROUNDED_RAY, ""
     for of_dual in (True, False) if status == "infeasible" else (False, True):
         program, seeds = (exchange.program.dual, samples.dual) if of_dual else (exchange.program, samples)
         rays = find_ray(program, exchange.context, seeds)
@@ -131,6 +131,8 @@ def _recover(exchange: DomainExchange, may_add: bool) -> Samples | Outcome:
                 primal, dual = (Bound(), rays.found) if of_dual else (rays.found, Bound())
                 return Outcome(primal, dual, samples=samples)
             break
+        if rays.doubt and not doubt:
+            doubt = rays.doubt.text(of_point=of_dual == exchange.mirrored, program=program)
         cause = causes.NO_SOLUTION if rays.undecided or (rays.samples - seeds).count else cause
         if may_add and (new := rays.samples - seeds).count:
             return new.dual if of_dual else new
@@ -140,4 +142,6 @@ def _recover(exchange: DomainExchange, may_add: bool) -> Samples | Outcome:
     if status == "failed":
         trouble = "the back end failed on a finite master. Rescale the model, or try another back end"
     limit = _limit(exchange)
-    return Outcome(limit=limit and f"{limit} before a first solution", trouble=trouble, samples=samples)
+    return Outcome(
+        limit=limit and f"{limit} before a first solution", trouble=doubt or trouble, samples=samples
+    )

@@ -19,11 +19,11 @@ def integers(count, within=pyo.Integers, **options):
 
 
 def assert_proved(m, value):
-    """The bracket is exact, whereas `objective` is summed in floats."""
     result = sip.solve(m)
     assert result.status == "optimal", result
     assert value - 1e-8 <= result.lower <= value + 1e-15
     assert value - 1e-15 <= result.upper <= value + 1e-8
+    assert result.lower <= result.objective <= result.upper
     assert result.proved
 
 

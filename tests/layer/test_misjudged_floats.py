@@ -112,6 +112,67 @@ def test_rounding_does_not_decide_feasibility(domain, function, value):
     assert result.lower <= value <= result.upper
 
 
+def test_a_refused_certificate_of_infeasibility_gives_its_cause():
+    m = supremum(NEARLY_A_THIRD, lambda t: floor(3 * t))
+    m.x.setub(0.5)
+    result = sip.solve(m)
+    assert_doubted(result, 0)
+    assert "'above' is tight at t = 0.333" in result.message
+
+
+def test_a_refused_ray_gives_its_cause():
+    m = supremum(TWO, spike)
+    m.cost.sense = pyo.maximize
+    m.above.deactivate()
+    m.below = sip.ForAll(m.t, expr=m.x * (2 * spike(m.t) - 1) <= 1)
+    result = sip.solve(m)
+    assert_doubted(result, 1)
+    assert "'below' may be violated at t = 1.414" in result.message
+
+
+def test_a_refused_ray_of_a_measure_gives_its_cause():
+    m = moment_model(NEARLY_A_THIRD, lambda t: 1, [])
+    m.capped = pyo.Constraint(expr=sip.integral(1 - floor(3 * m.t), m.mu) <= 1)
+    result = sip.solve(m)
+    assert_doubted(result, 1)
+    assert "has an atom at t = 0.333" in result.message
+
+
+def whole_supremum(domain, function):
+    m = supremum(domain, function)
+    m.x.domain = pyo.Integers
+    return m
+
+
+@pytest.mark.parametrize("domain", [NEARLY_A_THIRD, sip.Points([0, 1 / 3])])
+def test_an_integer_master_takes_no_misjudged_cut(domain):
+    result = sip.solve(whole_supremum(domain, lambda t: floor(3 * t)))
+    assert_doubted(result, 0)
+    assert result.upper == pytest.approx(1)
+
+
+def test_an_integer_master_takes_no_benders_cut_from_misjudged_multipliers():
+    m = moment_model(UNIT, lambda t: 2, [], pyo.minimize)
+    m.s, m.x = sip.Index(NEARLY_A_THIRD), pyo.Var(within=pyo.Binary)
+    m.cost.expr += m.x
+    m.above = sip.ForAll(m.s, expr=m.x + sip.integral(1 - m.t + m.s * m.t / 10, m.mu) >= floor(3 * m.s))
+    result = sip.solve(m)
+    assert result.lower <= 0 <= result.upper, result
+
+
+@pytest.mark.parametrize(
+    ("function", "value"), [(lambda t: floor(3 * t), 3), (lambda t: Expr_if(t >= 0.5, 2.25 - t, 0), 2)]
+)
+def test_an_integer_master_keeps_the_cuts_at_true_jumps(function, value):
+    assert_optimal(sip.solve(whole_supremum(UNIT, function)), value)
+
+
+def test_a_listed_point_that_meets_a_condition_in_floats_is_in_the_region():
+    """In fractions, ten times the float 0.1 is above 1."""
+    domain = sip.Region(sip.Points([0, 0.1]), lambda t: [10 * t <= 1])
+    assert_optimal(sip.solve(supremum(domain, lambda t: Expr_if(t >= 0.1, 1, 0))), 1)
+
+
 @pytest.mark.parametrize(
     ("domain", "function", "value"),
     [
