@@ -29,7 +29,7 @@ class Problem:
     box: Array
 
     def about(self, centre: Array) -> "Problem":
-        """In x - centre, which is whole. A row gives away the rounding of its terms there, if it has any."""
+        """The problem in x - centre, for a whole centre. Each row is loosened by the shift's rounding."""
         if not centre.any():
             return self
         split = self.with_inequalities(self._rounding(centre) > 0)
@@ -37,14 +37,14 @@ class Problem:
         return replace(split, rhs=rhs, box=self.box - centre)
 
     def _rounding(self, centre: Array) -> Array:
-        """0 for a row whose numbers have so few digits that they and its sum are exact."""
+        """Each row's rounding error at the centre: 0 if its numbers have so few digits that it is exact."""
         terms, (row, _, values) = abs(self.block) @ np.abs(centre), entries(self.block)
         digit = 4 * np.spacing(terms)
         rounded = np.bincount(row, values % digit[row] != 0, len(terms)) + (self.rhs % digit != 0)
         return tols.ROUNDING * terms * (rounded > 0)
 
     def in_units(self, units: Array) -> "Problem":
-        """In x / units, with each row's largest entry near 1."""
+        """The problem in x / units, with each row's largest entry near 1."""
         if (units == 1).all():
             return self
         block = scaled(self.block, columns=units)
@@ -63,13 +63,19 @@ class Problem:
 class Relaxing(Backend):
     """For one solve of a master that gets its columns once and then its rows, by solvers from `create`.
 
-    `known` is a point whose magnitudes the variables are known to take, and the large ones are measured from
-    `centre`. The costs are scaled so that the bound loses little of the `allowed` gap, if the optimum is
-    as large as the `expected` point.
+    Set before the solve:
 
-    Afterwards, `stepless` marks the integers whose values the solver could not tell from the next ones.
-    Those that were known beforehand were taken as continuous. `given` is what the solver got.
-    If the solve is not `resolved`, its bound and its "infeasible" are void.
+    - `known`, a point that shows how large the variables get, such as the optimum of the relaxation;
+    - `centre`, the point from which large variables are measured;
+    - `allowed`, the gap that counts as closed, and `expected`, a guess at the optimum. The costs are scaled
+      so that, near that guess, the solver's tolerances take little of that gap.
+
+    Read after it:
+
+    - `stepless` marks the integers whose step of 1 is too fine for the solver. Where that was plain
+      beforehand, it took them as continuous;
+    - `given` is the problem that the solver got;
+    - `resolved` is False if integers stayed huge after the shift. The bound and "infeasible" are then void.
     """
 
     def __init__(self, create: Callable[[], Backend]) -> None:
@@ -100,7 +106,8 @@ class Relaxing(Backend):
             answer, farthest = self._solve_about(centre, master, integer, deadline)
         self.resolved = farthest <= tols.STEPLESS
         if farthest > tols.NEAR_INTEGER and answer.status == "optimal":
-            # The optimum is flat, and the solver went to its other end. It finds better points near by.
+            # The solver went far from the centre again, so many points are about equally good. It is more
+            # precise near the centre, so look there for a point that is no worse. The bound stays.
             steps = np.where(integer & ~self.stepless, tols.NEAR_INTEGER / 10, np.inf)
             near = replace(master, box=np.clip(centre.round() + np.outer([-1, 1], steps), *master.box))
             stepless, (close, _) = self.stepless, self._solve_about(centre, near, integer, deadline)
@@ -112,7 +119,7 @@ class Relaxing(Backend):
     def _solve_about(
         self, point: Array, master: Problem, integer: Array, deadline: float
     ) -> tuple[Answer, float]:
-        """The answer, and the largest integer that the solver found, or else would have had to find."""
+        """The answer, and how far its integers lie from the point; or else, how far `known` does."""
         centre = np.clip(point, *master.box).round()
         centre[np.abs(centre) <= tols.NEAR_INTEGER] = 0.0
         sizes, shifted = np.abs(np.clip(self.known, *master.box) - centre), master.about(centre)
@@ -120,34 +127,32 @@ class Relaxing(Backend):
         self.stepless, given = integer & (units > 1), shifted.in_units(units)
         stepping, cost = integer & ~self.stepless, given.cost
         factor = self.magnitude * float(reciprocal(abs(cost).max())) if (units > 1).any() else 1.0
-        wanted = self._overlooked(np.abs(np.clip(self.expected, *master.box) - centre) / units) / (
-            tols.PRUNING_SHARE * self.allowed
-        )
+        expected = np.abs(np.clip(self.expected, *master.box) - centre) / units
+        wanted = self._pruned_gain(expected) / (tols.PRUNING_SHARE * self.allowed)
         factor = max(factor, 1 / float(reciprocal(np.fmin(wanted, tols.LARGEST_COST / abs(cost).max()))))
         answer = self._solve_loosened(replace(given, cost=cost * factor), stepping, deadline)
         if answer.x is None:
-            bound = (answer.bound - self._overlooked(sizes / units)) / factor
+            bound = (answer.bound - self._pruned_gain(sizes / units)) / factor
             x, sizes = None, sizes / units
         else:
-            bound = (answer.bound - self._overlooked(np.abs(answer.x))) / factor
-            bound -= self._misplaced(given, answer.x, stepping)
+            bound = (answer.bound - self._pruned_gain(np.abs(answer.x))) / factor
+            bound -= self._error_in_value(given, answer.x, stepping)
             x, sizes = centre + answer.x * units, np.abs(answer.x)
             self.stepless |= integer & (sizes > tols.LARGEST_INTEGER)
         bound += master.cost @ centre - tols.ROUNDING * (np.abs(master.cost) @ np.abs(centre))
         return Answer(answer.status, x, bound=float(bound)), sizes[stepping].max(initial=0.0)
 
-    def _misplaced(self, master: Problem, x: Array, integer: Array) -> float:
-        """The cost of what the solver may have put wrong in x."""
+    def _error_in_value(self, master: Problem, x: Array, integer: Array) -> float:
+        """How much the objective may be off, through the errors that the solver may have left in x."""
         costs, far = np.abs(master.cost), integer & (np.abs(x) > tols.NEAR_INTEGER)
-        errors = np.where(far, tols.INTEGER_BOUND, tols.SOLVE_NOISE) * np.abs(x) + integer * np.abs(
-            x - x.round()
-        )
+        fractions = integer * np.abs(x - x.round())
+        errors = np.where(far, tols.INTEGER_BOUND, tols.SOLVE_NOISE) * np.abs(x) + fractions
         # The solver may take assignments for equal if they almost tie in the rows that set a continuous
         # variable. That is a few `tol` in most models, and counts only where those rows dwarf the value.
         tie = tols.INTEGER_BOUND * costs[~integer & (master.box[0] < x) & (x < master.box[1])].sum()
         return float(costs @ errors + (tie if tie > tols.UNSEEN_TIE * self.allowed else 0.0))
 
-    def _overlooked(self, sizes: Array) -> float:
+    def _pruned_gain(self, sizes: Array) -> float:
         """The gain that the solver may miss, among points of these magnitudes."""
         return float(self._pruning * (1 + sizes.sum() / 10))
 
@@ -160,7 +165,7 @@ class Relaxing(Backend):
         cost, constant = -self.magnitude * gains[0], self.magnitude * constant[0]
         self.given = replace(master, cost=cost, block=block, rhs=rhs)
         solver = self._unused.pop() if self._unused else self._create()
-        rows = _lifts(block, solver.smallest)
+        rows = _row_factors(block, solver.smallest)
         solver.add_columns(cost, np.zeros((len(cost), 0)), master.box)
         solver.add_rows(scaled(block, rows), rhs * rows, master.equal)
         answer = solver.solve(deadline - time.monotonic(), integer if integer.any() else None)
@@ -170,8 +175,10 @@ class Relaxing(Backend):
 
 
 def _units(master: Problem, sizes: Array) -> Array:
-    """1, but for a variable that may take huge values to some purpose: it takes that much to move any
-    row, or else it takes that much to move one row, and costs next to nothing."""
+    """Each variable's unit: 1, unless it may need a huge value, which then becomes its unit.
+
+    It may if every row takes so many of its steps to move, or if one row does and the steps are nearly free.
+    """
     share, block, costs = tols.STEPLESS / tols.LARGEST_INTEGER, abs(master.block), np.abs(master.cost)
     sizes, forced = share * sizes, share * np.where(master.equal, np.abs(master.rhs), master.rhs)
     row, column, values = entries(block)
@@ -203,7 +210,7 @@ def _loosened(block: Matrix, rhs: Array, box: Array) -> tuple[Matrix, Array]:
     return loosened, rhs - np.bincount(row, given, len(rhs))
 
 
-def _lifts(block: Matrix, smallest: float) -> Array:
+def _row_factors(block: Matrix, smallest: float) -> Array:
     """Factors for the rows, after which the solver drops no entry that is more than its row's rounding."""
     (row, _, values), factors = entries(block), np.ones(block.shape[0])
     real = np.abs(values) > tols.NOISE

@@ -4,8 +4,8 @@ A mixed-integer master, a relaxation, proposes an assignment and gives the lower
 that assignment fixed is solved in full, which gives the upper bound and new cuts. Where the master's
 tolerances let it propose an assignment again in spite of its cuts, branching removes that one.
 
-An integer whose single step is too fine for the master is continuous there. It takes its value from a full
-solve with only the other integers fixed, and is then rounded, or branched on.
+A *stepless* integer, whose step of 1 is too fine for the master, is continuous there. It takes its value from
+a full solve with only the other integers fixed, and is then rounded, or branched on.
 
 Where the master's bound cannot be believed, a branch gets the checked bound of its own relaxation.
 """
@@ -87,7 +87,7 @@ class _Tree:
         self._best = Outcome(allowed=relaxed.allowed, samples=relaxed.samples)
         self._serials, everywhere = itertools.count(), np.full(integer.sum(), np.inf)
         self._root, self._step = relaxed, objective_step(program, integer)
-        self._open = [_Branch(self._raised(relaxed.lower), next(self._serials), -everywhere, everywhere)]
+        self._open = [_Branch(self._rounded_up(relaxed.lower), next(self._serials), -everywhere, everywhere)]
         self._closed_bound, self._tol = math.inf, context.settings.tol
         self._solved: dict[bytes, Outcome] = {}
 
@@ -112,29 +112,31 @@ class _Tree:
         else:
             proposal = self._relaxation.propose(lower, upper, self._best.allowed)
         if not proposal.believed:
-            return (yield from self._step_by_checks(branch, proposal))
+            return (yield from self._step_without_master_bound(branch, proposal))
         status, stepless = proposal.status, proposal.stepless & (lower < upper)
         if proposal.values is None:
             trouble = f"the mixed-integer master is {status}; bound the integer variables, or rescale"
             cause = None if status == "infeasible" else Outcome(trouble=trouble)
-            return self._distrust() if self._beats(branch, proposal) else self._close(proposal.bound, cause)
+            if self._contradicted(branch, proposal):
+                return self._distrust()
+            return self._close(proposal.bound, cause)
         exact, partly = proposal.values.copy(), None
         if stepless.any():
-            partly = yield from self._fix_others(branch, stepless, exact)
+            partly = yield from self._solve_for_stepless(branch, stepless, exact)
         values = exact.round() + 0.0
         repeated = not (yield from self._try(values))
-        if self._beats(branch, proposal):
+        if self._contradicted(branch, proposal):
             return self._distrust()
         fixed = partly or self._solved[values.tobytes()]
-        own, bound = math.inf if fixed.refuted else fixed.lower, self._raised(proposal.bound)
+        own, bound = math.inf if fixed.refuted else fixed.lower, self._rounded_up(proposal.bound)
         # If the master, which has an assignment's cuts, still picks it at its true value, then no other is
         # better, and the lesser of their two bounds holds for the whole branch.
         agrees = abs(own - proposal.value) <= 10 * fixed.allowed and (repeated or own <= proposal.value)
         agrees &= status == "optimal" and bound >= min(own, fixed.upper - fixed.allowed)
-        alone = ((lower == upper) | stepless).all()
-        holds, least = alone or agrees, own if alone else min(own, bound)
-        rounded = partly is None or least >= self._best.upper - self._best.allowed  # Rounding cost nothing.
-        if holds and rounded:
+        only_one = ((lower == upper) | stepless).all()  # The solve above covered the whole branch.
+        holds, least = only_one or agrees, own if only_one else min(own, bound)
+        rounding_is_free = partly is None or least >= self._best.upper - self._best.allowed
+        if holds and rounding_is_free:
             return self._close(least, fixed)
         bound = max(branch.bound, least if holds else bound)
         if not repeated or self._relaxation.recentre():
@@ -145,12 +147,14 @@ class _Tree:
             trouble = fixed.trouble or "the mixed-integer master's tolerances keep the bracket open"
             self._close(bound, Outcome(trouble=trouble))
         else:
-            splittable = (lower < upper) & ~stepless if rounded else stepless
+            splittable = (lower < upper) & ~stepless if rounding_is_free else stepless
             k = int(np.where(splittable, np.abs(exact - values), -1.0).argmax())
             self._split(bound, k, values[k])
 
-    def _step_by_checks(self, branch: _Branch, proposal: Proposal) -> Generator[Task, Outcome, None]:
-        """The same with the checked bound of the branch's relaxation. The master only suggests a point."""
+    def _step_without_master_bound(
+        self, branch: _Branch, proposal: Proposal
+    ) -> Generator[Task, Outcome, None]:
+        """A `step` by the checked bound of the branch's relaxation. The master only suggests a point."""
         lower, upper = branch.lower, branch.upper
         new = proposal.values is not None and (yield from self._try(proposal.values.round() + 0.0))
         if self.done or proposal.status == "limit" or (new and not branch.serial):
@@ -158,9 +162,9 @@ class _Tree:
         within = editing.with_bounds(self._program, np.flatnonzero(self._integer), lower, upper)
         relaxed = (yield Task(within)) if branch.serial else self._root
         self._take_cuts(relaxed)
-        bound = (
-            math.inf if relaxed.refuted else self._raised(max(branch.bound, relaxed.lower, box_bound(within)))
-        )
+        if relaxed.refuted:
+            return self._close(math.inf)
+        bound = self._rounded_up(max(branch.bound, relaxed.lower, box_bound(within)))
         if bound >= self._best.upper - self._best.allowed:
             return self._close(bound)
         if relaxed.primal.point is None or bound == -math.inf or branch.serial > _MAX_CHECKED_BRANCHES:
@@ -170,11 +174,12 @@ class _Tree:
         k = int(np.where(lower < upper, np.abs(exact - values), -1.0).argmax())
         return self._split(bound, k, values[k])
 
-    def _raised(self, bound: float) -> float:
+    def _rounded_up(self, bound: float) -> float:
+        """The bound, raised to the next value that the objective can take."""
         return next_value(bound, self._program.offset, self._step)
 
-    def _fix_others(self, branch: _Branch, stepless: Array, values: Array) -> Method:
-        """Solve with the stepless integers continuous and the others fixed. Theirs go into `values`."""
+    def _solve_for_stepless(self, branch: _Branch, stepless: Array, values: Array) -> Method:
+        """Solve with the stepless integers continuous and the others fixed, and update `values` with them."""
         places, others = np.flatnonzero(self._integer), self._integer.copy()
         others[places[stepless]] = False
         within = editing.with_bounds(self._program, places, branch.lower, branch.upper)
@@ -185,8 +190,8 @@ class _Tree:
             values.clip(branch.lower, branch.upper, out=values)
         return outcome
 
-    def _beats(self, branch: _Branch, proposal: Proposal) -> bool:
-        """Whether the best point lies in the branch, and plainly below what a master said of that."""
+    def _contradicted(self, branch: _Branch, proposal: Proposal) -> bool:
+        """Whether the best point lies in the branch, and is plainly better than the master's bound on it."""
         best = self._best
         if best.primal.point is None:
             return False
@@ -219,6 +224,7 @@ class _Tree:
         return True
 
     def _close(self, bound: float, cause: Outcome | None = None) -> None:
+        """Stop work on the lowest branch, with this bound. If `cause` is unsettled, it says why."""
         self._closed_bound = min(self._closed_bound, max(bound, heapq.heappop(self._open).bound))
         if cause is not None and not cause.closed and not cause.refuted:
             self._best = replace(self._best, limit=self._best.limit or cause.limit, trouble=cause.trouble)

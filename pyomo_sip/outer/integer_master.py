@@ -20,7 +20,8 @@ from pyomo_sip.search.doubts import misjudged
 class Proposal:
     """The integer variables' `values`, if the master found any, their `value`, and its `bound` on all.
 
-    `stepless` marks those that it took as continuous. Unless it is `believed`, only the values count.
+    `stepless` marks the integers whose step of 1 is too fine for the master. Unless the proposal is
+    `believed`, its bound and its "infeasible" are void, and the values are only a suggestion.
     """
 
     status: str
@@ -49,7 +50,9 @@ class Relaxation:
             self._part = editing.with_variable(self._part, 1.0, free=True)
             self._integer = np.append(integer, False)
         self._cuts = Oracle(self._part, context).first_cuts(on_grid=self.on_grid)
-        self.reliable = not _baffling(program, relaxed, integer) and not has_wedge(self._part, self._cuts)
+        self.reliable = not _relaxation_is_suspect(program, relaxed, integer) and not has_wedge(
+            self._part, self._cuts
+        )
         for k, i in enumerate(self._kept):
             if relaxed.samples is not None and program.rows[i].cone.linear:
                 self._cuts[k] = relaxed.samples.rows[i]
@@ -58,7 +61,11 @@ class Relaxation:
         self._relaxed = np.zeros(len(self._integer))
         if relaxed.primal.point is not None and math.isfinite(relaxed.upper):
             self._relaxed[: len(integer)] = relaxed.primal.point.x
-        self._centre, self._latest, self._examined = np.zeros(len(self._integer)), self._relaxed, False
+        self._centre, self._latest, self._directions_checked = (
+            np.zeros(len(self._integer)),
+            self._relaxed,
+            False,
+        )
         self.learn(relaxed)
 
     def learn(self, outcome: Outcome) -> None:
@@ -90,7 +97,7 @@ class Relaxation:
         return cuts[~misjudged(self._program.rows[i], cuts.points, self._context.budget())]
 
     def recentre(self) -> bool:
-        """Measure large variables from the latest proposal, where single steps show. False if they are."""
+        """Measure large variables from the latest proposal, so that single steps show. Is that a change?"""
         moved = np.abs(self._latest - self._centre).max() > tols.NEAR_INTEGER
         if moved:
             self._centre = self._latest
@@ -105,7 +112,7 @@ class Relaxation:
             return Proposal("failed")
         points = np.array([self._relaxed, self._centre, self._latest]) / scaling.units
         points[:, scaling.mixed] = 0.0
-        # A master's first column is idle.
+        # The back end's first column is no variable of the program.
         backend.known, backend.centre, backend.expected = np.pad(points, ((0, 0), (1, 0)))
         if allowed > 0:  # In the units of the master's costs.
             backend.allowed = allowed * backend.magnitude * float(reciprocal(np.array(scaling.price)))
@@ -114,8 +121,8 @@ class Relaxation:
             self._context.control.interrupt()
         elif answer.status == "limit":
             self._context.control.expire()
-        if self.reliable and not self._examined:
-            self.reliable, self._examined = not hides_a_direction(backend.given), True
+        if self.reliable and not self._directions_checked:
+            self.reliable, self._directions_checked = not hides_a_direction(backend.given), True
         believed = self.reliable and backend.resolved
         status, bound = answer.status, answer.bound + part.offset
         if answer.x is None and status == "limit":  # The relaxation, rounded, may be feasible.
@@ -129,10 +136,11 @@ class Relaxation:
         return Proposal(status, values, part.value(point), bound, stepless & (lower < upper), believed)
 
 
-def _baffling(program: Program, relaxed: Outcome, integer: Array) -> bool:
-    """Whether the checks found no bound of the relaxation, or accepted no point and met none or a huge one.
+def _relaxation_is_suspect(program: Program, relaxed: Outcome, integer: Array) -> bool:
+    """Whether the solve with continuous integers failed in a way that casts doubt on the master too.
 
-    A mixed-integer solver has the same rows, coarser tolerances and no checks.
+    That is so if it has no lower bound, and either no point or variables that can run off; or if it has no
+    upper bound, and huge integers. The master has the same rows, coarser tolerances and no checks.
     """
     point = relaxed.primal.point
     huge = point is not None and np.abs(point.x[integer]).max(initial=0.0) > tols.STEPLESS

@@ -49,7 +49,7 @@ Inequality = tuple[Affine, bool]
 
 
 class Cell(NamedTuple):
-    """For each term: the branches, and the values (len(basis), L) that its basis has under them."""
+    """For each term: the branches, and its basis' values (len(basis), atoms) under them."""
 
     branches: list[Branches]
     values: list[Array]
@@ -57,12 +57,17 @@ class Cell(NamedTuple):
     """Equal for cells with the same branches."""
 
 
-class _Partial(NamedTuple):
-    """A cell as far as it is known. Both tables have a node and the place of its term and atom as keys."""
+class _PartialCell(NamedTuple):
+    """A cell, after some of the nodes have been evaluated.
+
+    The tables' keys are (place, node). A place is (term, atom), or None for the domain's conditions.
+    """
 
     known: dict[Any, Affine]
     stand_ins: dict[Any, float]
+    """For each jump so far, a value of its test that selects the cell's branch."""
     rows: list[Inequality]
+    """They cut the cell out of the box."""
 
 
 class _TooHardError(Exception):
@@ -89,13 +94,16 @@ def cancelling(basis: Basis, points: Array) -> Array:
     wide = ~(found.hi - found.lo <= tols.VISIBLE * found.magnitude() + tols.UNDERFLOW)
     wide |= np.isinf(found.magnitude())
     for k in np.flatnonzero(wide.any(1)):
-        wide[k] &= _is_telling(ancestors([basis.functions[k]]))
+        wide[k] &= _width_shows_cancellation(ancestors([basis.functions[k]]))
     return np.asarray(wide)
 
 
-def _is_telling(nodes: Sequence[Node]) -> bool:
-    """Whether a wide enclosure of the last node says anything. At the edge of a root's range all are wide,
-    but only a pole makes much of that."""
+def _width_shows_cancellation(nodes: Sequence[Node]) -> bool:
+    """Whether a wide enclosure of the last node is a sign of lost digits.
+
+    It is not for a deep recurrence. Nor is it for a root or the like, whose enclosure is always wide at the
+    edge of its range, unless a division can magnify that.
+    """
     roots = any(n.op in RANGES or (n.op == "pow" and not n.param.is_integer()) for n in nodes)
     return nodes[-1].depth <= MAX_DEPTH and (not roots or any(node.may_have_pole for node in nodes))
 
@@ -103,7 +111,7 @@ def _is_telling(nodes: Sequence[Node]) -> bool:
 class Neighbourhood:
     """The part of a piece in a tiny box around a point; without a piece, the point alone.
 
-    Only the terms' bases and atoms matter.
+    It follows the terms' basis functions at each of their atoms. The terms' weights play no part.
     """
 
     def __init__(self, terms: Sequence[Term], piece: Piece | None, point: Array, box: Enclosure) -> None:
@@ -118,20 +126,21 @@ class Neighbourhood:
             self._conditions += [(end, False) for end in piece.ends]
             self._add(None, piece.inputs, point, (n for form, _ in self._conditions for n in form))
         self._lo, self._hi = (_fractions(end) - _fractions(point) for end in (lo, hi))
-        self._tests, self._wide = list[Array](), list[Array]()
+        self._tests, self._cancelled = list[Array](), list[Array]()
         for k, term in enumerate(terms):
             basis, here = term.basis, term.arguments(point[None])
             self._tests.append(basis.tests.values(here)[1:])
             undecided = np.ones(self._tests[k].shape, bool)
-            self._wide.append(np.zeros((len(basis), len(here)), bool))
+            self._cancelled.append(np.zeros((len(basis), len(here)), bool))
             if basis.enclosable:
                 undecided = open_jumps(basis, term.arguments(Enclosure(lo[None], hi[None])))
-                self._wide[k] = cancelling(basis, here)
-            for atom in np.flatnonzero(undecided.any(0) | self._wide[k].any(0)).tolist():
-                wanted = [basis.functions[f] for f in np.flatnonzero(self._wide[k][:, atom])]
+                self._cancelled[k] = cancelling(basis, here)
+            for atom in np.flatnonzero(undecided.any(0) | self._cancelled[k].any(0)).tolist():
+                wanted = [basis.functions[f] for f in np.flatnonzero(self._cancelled[k][:, atom])]
                 wanted += [basis.jumping[j] for j in np.flatnonzero(undecided[:, atom])]
                 self._add((k, atom), basis.inputs, here[atom], wanted)
         self._sides: dict[Any, int] = {}
+        """Numbers the inexact values. That bit of a scenario picks the upper or the lower end for each."""
 
     def _add(self, place: Any, inputs: Sequence[Node], point: Array, wanted: Any) -> None:
         """Have these nodes evaluated, at a point whose first coordinates are the index."""
@@ -150,22 +159,22 @@ class Neighbourhood:
         return []
 
     def _cells(self, scenario: int, budget: Budget) -> list[Cell]:
-        cells = [_Partial(dict(self._start), {}, [])]
-        inner = sum(place is None for place, _ in self._steps)
-        for step in self._steps[:inner]:
+        cells = [_PartialCell(dict(self._start), {}, [])]
+        of_domain = sum(place is None for place, _ in self._steps)  # The domain's own nodes come first.
+        for step in self._steps[:of_domain]:
             cells = self._advance(cells, *step, scenario, budget)
         for cell in cells:
             for form, equal in self._conditions:
                 if (value := _total(form, None, cell.known)) is not None:
                     cell.rows.extend([(value, False), (-value, False)][: 1 + equal])
-        cells = [cell for cell in cells if self._meet(cell.rows)]
-        for step in self._steps[inner:]:
+        cells = [cell for cell in cells if self._feasible(cell.rows)]
+        for step in self._steps[of_domain:]:
             cells = self._advance(cells, *step, scenario, budget)
         return [self._finished(cell) for cell in cells]
 
     def _advance(
-        self, cells: list[_Partial], place: Any, node: Node, scenario: int, budget: Budget
-    ) -> list[_Partial]:
+        self, cells: list[_PartialCell], place: Any, node: Node, scenario: int, budget: Budget
+    ) -> list[_PartialCell]:
         """Evaluate one more node in each cell. A jump may cut a cell into several."""
         budget.work -= 200 * len(cells) * (1 + sum(map(len, node.args)))
         if budget.spent or len(cells) > _MAX_CELLS:
@@ -177,26 +186,26 @@ class Neighbourhood:
                 cell.known[place, node] = self._apply(node, args, scenario)
                 result.append(cell)
                 continue
-            if self._movable and place is not None and self._is_frozen(place, node):
-                # The check of that atom answers for this branch.
+            if self._movable and place is not None and self._ignores_index(place, node):
+                # This branch is examined with the measure's atom, so here the float's choice stands.
                 test = self._tests[place[0]][self._terms[place[0]].basis.jumping.index(node), place[1]]
                 args[0] = cell.known[place, ONE] * Fraction(test)
-            for stand_in, rows in self._options(node, args[0]):
-                if not rows or self._meet(cell.rows + rows):
+            for stand_in, rows in self._branches(node, args[0]):
+                if not rows or self._feasible(cell.rows + rows):
                     value = cell.known[place, ONE] * stand_in
                     if node.op == "where":
                         value = args[1] if stand_in == (0 if node.param == "==" else -1) else args[2]
                     key = place, node
                     known, stand_ins = {**cell.known, key: value}, {**cell.stand_ins, key: float(stand_in)}
-                    result.append(_Partial(known, stand_ins, cell.rows + rows))
+                    result.append(_PartialCell(known, stand_ins, cell.rows + rows))
         return result
 
-    def _is_frozen(self, place: Any, node: Node) -> bool:
+    def _ignores_index(self, place: Any, node: Node) -> bool:
         """Whether a jump's test depends on the atom of a measure alone."""
         index = self._terms[place[0]].basis.inputs[: len(self._point)]
         return set(index).isdisjoint(ancestors(node.args[0]))
 
-    def _options(self, node: Node, test: Affine) -> Iterator[tuple[int, list[Inequality]]]:
+    def _branches(self, node: Node, test: Affine) -> Iterator[tuple[int, list[Inequality]]]:
         """The branches that a jump may take in the box: a stand-in for its test, and where it applies."""
         low, high = self._least(test), -self._least(-test)
         if node.op == "where":
@@ -214,6 +223,7 @@ class Neighbourhood:
             yield level, [(-rest, False), (rest - one, True)]
 
     def _apply(self, node: Node, args: list[Affine], scenario: int) -> Affine:
+        """The node's value and slopes, by the chain rule."""
         if node.op not in (*UNARY, "mul", "pow") or any(arg is None for arg in args):
             return None
         x, value = args[0], exact_value(node, [arg[0] for arg in args])
@@ -234,9 +244,10 @@ class Neighbourhood:
         return np.array([value, *x[1:] * Fraction(slope)])
 
     def _least(self, function: Affine) -> Any:
+        """Its minimum on the box."""
         return function[0] + np.minimum(function[1:] * self._lo, function[1:] * self._hi).sum()
 
-    def _meet(self, rows: list[Inequality]) -> bool:
+    def _feasible(self, rows: list[Inequality]) -> bool:
         """Whether a point of the box meets these inequalities, by Fourier-Motzkin elimination."""
         if (self._lo > self._hi).any():
             return False
@@ -259,7 +270,8 @@ class Neighbourhood:
             rows += [(f + g, a or b) for f, a in above for g, b in below]
         return True
 
-    def _finished(self, cell: _Partial) -> Cell:
+    def _finished(self, cell: _PartialCell) -> Cell:
+        """Evaluate the bases in floats on the cell's branches. Values lost to cancellation are replaced."""
         tests, found = [own.copy() for own in self._tests], Cell([], [], frozenset(cell.stand_ins.items()))
         for (place, node), stand_in in cell.stand_ins.items():
             if place is not None:
@@ -268,10 +280,10 @@ class Neighbourhood:
         for k, term in enumerate(self._terms):
             branches = dict(zip(term.basis.jumping, tests[k], strict=True))
             values = term.basis.jets(term.arguments(self._point[None]), 0, 0, branches)[:, 0]
-            for f, atom in np.argwhere(self._wide[k]).tolist():
+            for f, atom in np.argwhere(self._cancelled[k]).tolist():
                 exact = cell.known[(k, atom), term.basis.functions[f]]
                 if exact is not None and np.abs(exact).max() < tols.HUGE:
-                    # A value that is taken a few floats away stands, as that of a root at its edge does.
+                    # The float value is kept if the function truly takes it within a few floats.
                     reach = (np.abs(exact[1:]) * steps).sum()
                     values[f, atom] = min(max(values[f, atom], exact[0] - reach), exact[0] + reach)
             found.branches.append(branches)

@@ -29,7 +29,11 @@ class HiddenViolation(NamedTuple):
 
 
 class FloatCheck:
-    """For a margin with one channel, which should reach `floor`, and whose terms usually add up to `size`."""
+    """Looks for violations of one family that floats do not show.
+
+    Its margin should reach `floor`, and a *depth* is how far it falls short. Depths are judged against
+    `size`, what the row's terms usually add up to.
+    """
 
     def __init__(self, margin: Margin, floor: float, size: float, budget: Budget) -> None:
         self.margin, self.floor, self.size, self.budget = margin, floor, size, budget
@@ -42,7 +46,7 @@ class FloatCheck:
             wide = cancelling(term.basis, term.arguments(points))
             marks |= wide.reshape(-1, len(points)).any(0)
         points = points[marks]
-        for point in points[self._chosen(self._depths(enclose(points)))] if len(points) else ():
+        for point in points[self._worth_following(self._depths(enclose(points)))] if len(points) else ():
             cells = self._cells(None, point, enclose(point))
             depth = max((self._depth_in(cell) for cell in cells.values()), default=0.0)
             if depth > tols.VISIBLE * self.size:
@@ -72,13 +76,13 @@ class FloatCheck:
             return
         boxes = self._follow_jumps(piece)
         for k in np.flatnonzero(~self._near_pole(piece, boxes.lo, tols.SAME_PLACE)):
-            # A tangent at one corner can show a cell that a curved test does not have.
+            # Tests are linearised, which can invent a cell. So one counts only if both corners find it.
             first, second = (self._cells(whole, corner, boxes[k]) for corner in (boxes.lo[k], boxes.hi[k]))
             for key in first.keys() & second.keys():
                 ends = self._depth_in(first[key]), self._depth_in(second[key])
                 parts = zip(self.terms, first[key].branches, strict=True)
                 jets: Any = sum(t.total(t.basis.jets(t.arguments(boxes[[k]]), 0, 0, own)) for t, own in parts)
-                depth = float(finite_or_zero(self._below(jets))[0])
+                depth = float(finite_or_zero(self._depths_of(jets))[0])
                 if min(ends) > tols.VISIBLE * self.size or depth > tols.SMALL_SHARE * self.size:
                     yield HiddenViolation(max(depth, *ends), boxes.lo[k])
 
@@ -97,21 +101,24 @@ class FloatCheck:
             if piece.conditions:
                 limits = piece.field.jets(boxes, 0)[:, 0]
                 depths[((limits.lo > 0) | (equal & (limits.hi < 0))).any(0)] = 0.0
-            boxes = boxes[self._chosen(depths)[: 0 if self.budget.spent else None]]
+            boxes = boxes[self._worth_following(depths)[: 0 if self.budget.spent else None]]
             widths = (boxes.hi - boxes.lo) / _reach(piece, boxes.lo, tols.NOISE)
             if not (widths > 1).any():
                 return boxes
             lo, hi, _ = bisect(boxes.lo, boxes.hi, widths, 4)
             boxes = Enclosure(lo, hi)
 
-    def _chosen(self, depths: Array) -> Array:
-        """The deepest half, and a spread of the rest: jumps that cancel must not crowd out all others."""
+    def _worth_following(self, depths: Array) -> Array:
+        """The indices of the deepest few, and of as many spread over the rest.
+
+        Jumps that cancel each other look deep to intervals, and must not crowd out all others.
+        """
         deep = np.flatnonzero(depths > tols.VISIBLE * self.size + tols.UNDERFLOW)
         deep, half = deep[np.argsort(-depths[deep], kind="stable")], _FOLLOWED // 2
         return np.append(deep[:half], np.sort(deep[half:])[:: max(-(-len(deep[half:]) // half), 1)])
 
     def _cells(self, piece: Piece | None, point: Array, box: Enclosure) -> dict[Any, Cell]:
-        """The cells of any scenario, by their branches. Of those that share these, the worst."""
+        """For each choice of branches, the cell with the deepest violation in any scenario."""
         scenarios = Neighbourhood(self.terms, piece, point, box).scenarios(self.budget)
         cells = sorted((cell for own in scenarios for cell in own), key=self._depth_in)
         return {cell.key: cell for cell in cells}
@@ -122,9 +129,9 @@ class FloatCheck:
         return float(finite_or_zero(self.floor - self.margin.everywhere(np.asarray(vector)))[0, 0])
 
     def _depths(self, boxes: Enclosure) -> Array:
-        return self._below(self.margin.field.jets(boxes, 0))
+        return self._depths_of(self.margin.field.jets(boxes, 0))
 
-    def _below(self, jets: Enclosure) -> Array:
+    def _depths_of(self, jets: Enclosure) -> Array:
         return self.floor - self.margin.cone.least_margin(Enclosure(jets.lo[:, 0].T, jets.hi[:, 0].T))
 
     def _has_jump(self, boxes: Enclosure) -> Array:
@@ -134,6 +141,7 @@ class FloatCheck:
         return marks
 
     def _near_pole(self, piece: Piece, points: Array, share: float = tols.SMALL_SHARE) -> Array:
+        """Marks the points that may have a pole within this share of the piece's size."""
         marks, boxes = np.zeros(len(points), bool), around(points, _reach(piece, points, share))
         for term in self.terms if len(points) else ():
             poles = Basis([node for node in term.basis.nodes if node.may_have_pole], term.basis.inputs)
@@ -164,12 +172,17 @@ def doubtful(terms: Sequence[Term], geometry: Geometry, points: Array) -> Array:
 
 
 def atom_cells(terms: Sequence[Term], geometry: Geometry, point: Array, budget: Budget) -> list[list[Cell]]:
-    """The cells of the domain that an atom may stand for, in each scenario that is known to have some."""
+    """For each scenario, the cells of the domain right beside an atom. Any of them may hold its mass.
+
+    The list is empty if the cells are too hard to find.
+    """
     parts: list[tuple[Piece | None, Enclosure]] = []
     for piece in geometry.pieces:
         box = around(point, _reach(piece, point[None], tols.NEGLIGIBLE)[0])
-        parts += [(piece, box)] * bool(((box.hi >= piece.lower) & (box.lo <= piece.upper)).all())
-    parts += [(None, enclose(point))] * bool((geometry.points == point).all(1).any())
+        if ((box.hi >= piece.lower) & (box.lo <= piece.upper)).all():
+            parts.append((piece, box))
+    if (geometry.points == point).all(1).any():
+        parts.append((None, enclose(point)))
     found = [Neighbourhood(terms, piece, point, box).scenarios(budget) for piece, box in parts]
     count = max(map(len, found)) if found and all(found) else 0
     scenarios = ([cell for own in found for cell in own[k % len(own)]] for k in range(count))
