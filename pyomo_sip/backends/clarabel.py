@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import Array, Matrix, entries
 from pyomo_sip.backends.base import Answer, Stored
 from pyomo_sip.backends.waiting import wait_for
 
@@ -21,6 +21,7 @@ _STATUSES: dict[str, Any] = {
     "AlmostDualInfeasible": "unbounded",
     "CallbackTerminated": "limit",
 }
+_STEP, _SHORTER = 0.99, 0.75  # Of the way to the boundary; the first is Clarabel's default.
 _QUICK_WORK = 1_000_000
 """Up to this estimate of the operations in one step, a solve takes well under a second."""
 
@@ -64,13 +65,19 @@ class Clarabel(Stored):
         coned = cones.astype(bool)
         groups = [np.flatnonzero(mask & used) for mask in (equal, ~equal & ~coned, coned)]
         kinds = [clarabel.ZeroConeT(len(groups[0])), clarabel.NonnegativeConeT(len(groups[1]))]
-        done = 0
+        done, turns = 0, {}
         while done < len(groups[2]):
             cone = cones[groups[2][done]]
             kinds.append(cone.for_clarabel())
+            if cone.clarabel_map is not None:
+                turns[len(groups[0]) + len(groups[1]) + done] = cone.clarabel_map
             done += cone.size
         order, n = np.concatenate(groups), len(self.cost)
-        data = sparse.csc_matrix((n, n)), self.cost, sparse.csc_matrix(-block[order]), -rhs[order], kinds
+        block, ends, turn = -block[order], -rhs[order], _identity_with(turns, len(order)) if turns else None
+        if turn is not None:
+            block, ends = turn @ block, turn @ ends
+        data = sparse.csc_matrix((n, n)), self.cost, sparse.csc_matrix(block), ends, kinds
+        step = _STEP
         for tolerance, regularization in tols.INTERIOR_POINT_ATTEMPTS:
             settings = clarabel.DefaultSettings()
             settings.verbose, settings.max_threads = False, 1
@@ -78,6 +85,7 @@ class Clarabel(Stored):
             settings.chordal_decomposition_enable = False
             settings.iterative_refinement_reltol = settings.iterative_refinement_abstol = tols.ROUNDING
             settings.static_regularization_constant = regularization
+            settings.max_step_fraction = step
             solver = clarabel.DefaultSolver(*data, settings)
             if stop is not None:
                 solver.set_termination_callback(lambda _: stop.is_set())
@@ -85,6 +93,19 @@ class Clarabel(Stored):
             status = _STATUSES.get(str(found.status), "failed")
             if status != "failed" and (status != "optimal" or max(found.r_prim, found.r_dual) < self.noise):
                 break
+            if status == "failed":  # With exponential and power cones, long steps can end in a corner.
+                step *= _SHORTER
         y = np.zeros(len(rhs))
-        y[order] = found.z
+        y[order] = found.z if turn is None else np.array(found.z) @ turn
         return status, np.array(found.x), y
+
+
+def _identity_with(blocks: dict[int, Matrix], size: int) -> Matrix:
+    """The identity of this size, but with these blocks on its diagonal, each from that position on."""
+    diagonal, parts = np.ones(size), []
+    for start, block in blocks.items():
+        rows, columns, values = entries(block)
+        diagonal[start : start + block.shape[0]] = 0.0
+        parts.append((start + rows, start + columns, values))
+    rows, columns, values = map(np.concatenate, zip((*np.diag_indices(size), diagonal), *parts, strict=True))
+    return sparse.csr_array((values, (rows, columns)), shape=(size, size))

@@ -1,7 +1,9 @@
-"""A class per cone. Outside this folder, only `modeling/` names a cone that is not linear."""
+"""A class per cone. Outside this folder, only `modeling/` and `convex/` name a cone that is not linear."""
 
 from pyomo_sip.cones.base import Cone
+from pyomo_sip.cones.exponential import Exponential
 from pyomo_sip.cones.linear import NONNEGATIVE, ZERO
+from pyomo_sip.cones.power import Power, Rotated
 from pyomo_sip.cones.second_order import SecondOrder
 from pyomo_sip.cones.semidefinite import Semidefinite
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.arrays import EPS, Array, Matrix, reciprocal
 from pyomo_sip.functions import Enclosure
 
 
@@ -26,6 +26,8 @@ class Cone(ABC):
     """Whether a row in the cone is one linear row. It is then an `inequality` or an `equality`."""
     inequality: ClassVar[bool] = False
     equality: ClassVar[bool] = False
+    entrywise: ClassVar[bool] = False
+    """Whether `project` gives members to the rounding of each entry. Else it is to that of the largest."""
     signs: ClassVar[tuple[float, ...]] = ()
     """For a linear cone, the s for which it asks s * value >= 0."""
     lipschitz: ClassVar[float]
@@ -80,12 +82,22 @@ class Cone(ABC):
         """Clarabel's object for a cone that is not `linear`."""
         raise NotImplementedError(f"Clarabel is not given the cone {self.name!r}. Pass backend='highs'.")
 
+    @property
+    def tail(self) -> int | None:
+        """How many last entries count only through their Euclidean length, if there may be any number."""
+        return None
+
+    @property
+    def clarabel_map(self) -> Matrix | None:
+        """The matrix that takes this cone on to Clarabel's, unless they are the same."""
+        return None
+
     def sides(self, entries: Sequence[Any], terms: Any) -> tuple[Any, Any]:
         """Expressions with left <= right just if the entries, without their `factors`, are in the cone.
 
         `terms` offers the modelling language's functions, such as `norm`. A `linear` cone needs none.
         """
-        raise NotImplementedError
+        return 0, terms.cone_margin(entries, self)
 
     def margin_error(self, centres: Array, radii: Array) -> Array:
         """How far the computed margin of a centre can be from the true one of any vector within the radii.
@@ -130,6 +142,27 @@ class SelfDual(Cone):
     @property
     def dual(self) -> Cone:
         return self
+
+
+class RootSearched(Cone):
+    """A cone whose margin is the root of an equation. Even its least entry matters."""
+
+    entrywise = True
+
+    @abstractmethod
+    def _margin(self, vector: list[float]) -> float:
+        """For a vector whose largest entry is between 1/2 and 1, to a few machine epsilons."""
+
+    def margin(self, vectors: Array) -> Array:
+        flat = vectors.reshape(-1, self.size)
+        sizes = np.abs(flat).max(1)
+        found, usable = np.where(sizes == 0, 0.0, np.nan), np.isfinite(sizes) & (sizes > 0)
+        units = reciprocal(sizes[usable])
+        found[usable] = [*map(self._margin, (flat[usable] * units[:, None]).tolist())] / units
+        return found.reshape(vectors.shape[:-1])
+
+    def margin_error(self, centres: Array, radii: Array) -> Array:
+        return super().margin_error(centres, radii) + 24 * EPS * np.linalg.norm(centres, axis=-1)
 
 
 def kept_share(first: Array, second: Array) -> Array:

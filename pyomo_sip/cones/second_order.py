@@ -17,6 +17,10 @@ class SecondOrder(SelfDual):
     def center(self) -> Array:
         return np.eye(1, self.size)[0]
 
+    @property
+    def tail(self) -> int:
+        return self.size - 1
+
     def margin(self, vectors: Array) -> Array:
         return vectors[..., 0] - np.linalg.norm(vectors[..., 1:], axis=-1)
 
