@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from optimal_smoothing.checks import Array, Integers
-from optimal_smoothing.cli.table import Row, Table
+from optimal_smoothing.cli.table import Record, Table
 from optimal_smoothing.errors import SmoothingError, warn
 
 _OTHER_LABEL_NAMES = ("labels", "y", "class", "target", "digit")
@@ -61,7 +61,7 @@ def read_table(path: Path, options: TableOptions) -> tuple[Array, Integers | Non
     return np.stack(inputs), None if label is None else np.array(labels, dtype=np.int64)
 
 
-def _values(table: Table, row: Row, columns: list[int]) -> Array:
+def _values(table: Table, row: Record, columns: list[int]) -> Array:
     # NumPy converts a row of plain numbers at once. Any other row is read, or refused, cell by cell.
     with contextlib.suppress(ValueError, IndexError):
         cells = [row.cells[column] for column in columns]
@@ -74,7 +74,7 @@ def _values(table: Table, row: Row, columns: list[int]) -> Array:
     return np.array([table.number(row, column) for column in columns])
 
 
-def _label(table: Table, row: Row, column: int) -> int:
+def _label(table: Table, row: Record, column: int) -> int:
     if row[column][:1].isalpha():
         may_be_header = table.names is None and row == table.head[0]
         advice = "Pass --header if this row names the columns." if may_be_header else ""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from optimal_smoothing.checks import Array
-from optimal_smoothing.cli.table import Row, Table
+from optimal_smoothing.cli.table import Record, Table
 from optimal_smoothing.errors import SmoothingError, warn
 
 COLUMNS = ("idx", "label", "predict", "radius", "correct", "time")
@@ -75,7 +75,7 @@ def read_log(path: Path, decimal: str | None = None) -> Log:
     return Log(radius, correct, abstained, seconds)
 
 
-def _truth(table: Table, row: Row, column: int) -> bool:
+def _truth(table: Table, row: Record, column: int) -> bool:
     word = row[column].casefold()
     value = word == "true" if word in ("true", "false") else table.number(row, column)
     if value not in (0, 1):
@@ -83,7 +83,7 @@ def _truth(table: Table, row: Row, column: int) -> bool:
     return bool(value)
 
 
-def _times(table: Table, rows: list[Row], column: int) -> Array | None:
+def _times(table: Table, rows: list[Record], column: int) -> Array | None:
     """Seconds per row. No figure but the time depends on them, so a bad one does not stop the report."""
     try:
         return np.array([_seconds(table, row, column) for row in rows])
@@ -92,7 +92,7 @@ def _times(table: Table, rows: list[Row], column: int) -> Array | None:
         return None
 
 
-def _seconds(table: Table, row: Row, column: int) -> float:
+def _seconds(table: Table, row: Record, column: int) -> float:
     if clock := _CLOCK.fullmatch(row[column]):
         parts = (float(part.replace(",", ".")) for part in clock.groups("0"))
         return sum(part * unit for part, unit in zip(parts, (86400, 3600, 60, 1), strict=True))

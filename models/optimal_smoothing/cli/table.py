@@ -32,7 +32,7 @@ _COMMENT = re.compile(r"#+(\s|$)")
 
 
 @dataclass(frozen=True)
-class Row:
+class Record:
     """The cells of one row, without the empty ones at its end. `line` counts from 1, as editors do."""
 
     line: int
@@ -54,16 +54,16 @@ def _is_number(text: str) -> bool:
     return any(parse_number(text, mark) is not None for mark in ".,")
 
 
-def _could_be_data(row: Row) -> bool:
+def _could_be_data(row: Record) -> bool:
     return any(_is_number(cell) or _MISSING.fullmatch(cell.strip()) for cell in row.cells)
 
 
-def _is_comment(row: Row) -> bool:
+def _is_comment(row: Record) -> bool:
     # After a stray quote one cell holds the rows below it, which must not be skipped as a comment.
     return bool(_COMMENT.match(row[0])) and "\n" not in "".join(row.cells)
 
 
-def _names(row: Row) -> list[str]:
+def _names(row: Record) -> list[str]:
     # numpy.savetxt writes its header as a comment.
     return [cell.strip().removeprefix("#").strip().casefold() for cell in row.cells]
 
@@ -96,18 +96,18 @@ class Table:
         head = list(itertools.islice(self._split(self._separator), _HEAD))
         names, self._first_line = self._find_header(head, key.casefold(), header)
         if names and self._separator == " " and names[0] == "#":
-            names = Row(names.line, names.cells[1:])
+            names = Record(names.line, names.cells[1:])
         self.names = _names(names) if names else None
         self._shown_names = names
         self.head = list(itertools.islice(self.rows(), _HEAD))
         self.width = len(names.cells) if names else _usual_width(self.head)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Record]:
         for row in self._split(self._separator):
             if row.line >= self._first_line and not _is_comment(row):
                 yield row
 
-    def number(self, row: Row, column: int) -> float:
+    def number(self, row: Record, column: int) -> float:
         """The finite value of a cell, or an error that says where it is."""
         text = row[column]
         # Finding the decimal mark may take a pass over the file, which whole numbers do not need.
@@ -122,7 +122,7 @@ class Table:
             )
         raise self.fault(row, column, f"{text[:40]!r} is not a finite number.")
 
-    def check_width(self, row: Row) -> None:
+    def check_width(self, row: Record) -> None:
         if len(row.cells) > self.width:
             raise self.fault(
                 row,
@@ -131,7 +131,7 @@ class Table:
                 f"{'header' if self.names else 'other rows'}. Look for a stray separator or decimal comma.",
             )
 
-    def fault(self, row: Row, column: int, cause: str) -> SmoothingError:
+    def fault(self, row: Record, column: int, cause: str) -> SmoothingError:
         name = self._shown_names[column] if self._shown_names else ""
         where = f"row {row.line}, column {column + 1}" + (f" ({name})" if name else "")
         return SmoothingError(f"{self.path}, {where}: {cause}")
@@ -141,7 +141,7 @@ class Table:
         """The mark of the first cell that reads only one way, as 0,5 does and 1,234 does not."""
         if self._decimal:
             return self._decimal
-        ambiguous: tuple[Row, int] | None = None
+        ambiguous: tuple[Record, int] | None = None
         for row in self.rows():
             joined = "".join(row.cells)
             if "." not in joined and "," not in joined:
@@ -167,7 +167,7 @@ class Table:
             "Pass --decimal point or --decimal comma.",
         )
 
-    def _split(self, separator: str, lines: Sequence[str] | None = None) -> Iterator[Row]:
+    def _split(self, separator: str, lines: Sequence[str] | None = None) -> Iterator[Record]:
         stripped = (line.lstrip(" ") for line in (self._lines if lines is None else lines))
         reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
         line = 1
@@ -176,7 +176,7 @@ class Table:
                 while cells and not cells[-1].strip():
                     cells.pop()
                 if cells:
-                    yield Row(line, cells)
+                    yield Record(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
             if lines is None:
@@ -193,7 +193,7 @@ class Table:
             for cell in row.cells[:100]
         )
 
-    def _find_header(self, head: list[Row], key: str, header: bool | None) -> tuple[Row | None, int]:
+    def _find_header(self, head: list[Record], key: str, header: bool | None) -> tuple[Record | None, int]:
         """The header, if there is one, and the line where the data start."""
         width = _usual_width([row for row in head if _could_be_data(row) and not _is_comment(row)])
         if header is not False:
@@ -212,6 +212,6 @@ class Table:
         return None, len(self._lines) + 1
 
 
-def _usual_width(rows: list[Row]) -> int:
+def _usual_width(rows: list[Record]) -> int:
     counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: (counts[width], width), default=0)
