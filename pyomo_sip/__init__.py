@@ -1,4 +1,4 @@
-"""Semi-infinite conic linear programming inside Pyomo: constraints for every t, and measures as unknowns."""
+"""Semi-infinite convex programming inside Pyomo: constraints for every t, and measures as unknowns."""
 
 from pyomo_sip import _released  # noqa: F401
 from pyomo_sip.domains.base import Domain
@@ -12,11 +12,19 @@ from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_slack
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
 from pyomo_sip.interface.verifying import check_duality, verify
-from pyomo_sip.modeling.cones import min_eigenvalue, norm
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.function import Function, chebyshev, legendre
 from pyomo_sip.modeling.index import Index
-from pyomo_sip.modeling.measure import Atoms, Measure, integral
+from pyomo_sip.modeling.measure import Atoms, Measure, integral, total_variation
+from pyomo_sip.modeling.terms import (
+    log_det,
+    maximum,
+    min_eigenvalue,
+    minimum,
+    norm,
+    sum_squares,
+    trace_inverse,
+)
 
 __all__ = [
     "Atoms",
@@ -45,12 +53,18 @@ __all__ = [
     "dualize",
     "integral",
     "legendre",
+    "log_det",
+    "maximum",
     "min_eigenvalue",
+    "minimum",
     "norm",
     "plot_atoms",
     "plot_bracket",
     "plot_slack",
     "primal_component",
     "solve",
+    "sum_squares",
+    "total_variation",
+    "trace_inverse",
     "verify",
 ]

@@ -67,6 +67,10 @@ NEARLY_NO_MARGIN = 1e-5  # Of a row's size: from this best margin on, multiplier
 CLUSTER = 1e-2  # Of a domain's width: atoms or roots this close together stand for one zero.
 ZERO_DRIFT = 1e-5  # Of a domain's width: the farthest that a zero may lie from the multipliers' atom.
 
+# Convex terms.
+FINEST_UNIT = 1e-8  # Of an argument's terms: the least unit that it gets, if `SIZE_FLOOR` is too coarse.
+BOX_REACHES = (1e2, 1e6, 1e12)  # Of the variables' sizes: the boxes tried for a program without a solution.
+
 # Scaling a master.
 COST_RANGE = 1e9  # Of the usual cost: a dearer column is scaled down, or the simplex method loses digits.
 PRICE_RANGE = 1e4  # Of the costs that must be matched: the most that an idle, dear column may add.

@@ -71,6 +71,13 @@ class _Side:
         cost += sum(
             m.placement * atoms.total for m, atoms in zip(candidate.columns, point.measures, strict=True)
         )
+        # A rewrite that rounds may have moved any margin, of this side or of the other.
+        contacts = zip(program.rows + program.columns, candidate.contacts, strict=True)
+        cost += sum(
+            f.error * m.sizes.max() * np.linalg.norm(atoms.masses, axis=1).sum()
+            for f, (m, atoms) in contacts
+            if f.error
+        )
         return _Incumbent(point, minima, feasible, _error(feasible, correction) + cost, multipliers)
 
     def charge(self, missed: Iterable[tuple[int, float]]) -> None:
@@ -111,6 +118,12 @@ class Bracket:
         """Whether a side has failed for a cause that no further round removes."""
         sides = self.primal, self.dual
         return any(s.doubt or (s.best is None and s.restorer.trouble is causes.DEPENDENT) for s in sides)
+
+    @property
+    def lost_in_rounding(self) -> bool:
+        """Whether both sides have met, and only what rounding may add keeps the bracket open."""
+        errors = [side.best.error for side in (self.primal, self.dual) if side.best is not None]
+        return len(errors) == 2 and self.allowed < sum(errors) and self.gap < 2 * sum(errors)
 
     def certify(self, candidate: Candidate) -> Samples | None:
         """Narrow the bracket by a candidate, and prove it if it closes. If the proof refutes the candidate

@@ -86,7 +86,7 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
 
     Atoms change places only if their masses alone will not do, or as `move_atoms` says.
     """
-    if met(program, point):
+    if met(program, point := _in_cones(program, point)):
         return point
     for move in (False, True) if move_atoms is None and program.columns else (bool(move_atoms),):
         trial, worst = point, residuals(program, point).values
@@ -106,6 +106,17 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
             if met(program, trial := _correct(program, trial, False)):
                 return trial
     return None
+
+
+def _in_cones(program: Program, point: Point) -> Point:
+    """A back end leaves masses in their cones only to its tolerances."""
+    pairs = list(zip(program.columns, point.measures, strict=True))
+    masses = [m.masses if f.cone.linear or not len(m) else f.cone.dual.project(m.masses) for f, m in pairs]
+    if all(np.array_equal(new, measure.masses) for new, (_, measure) in zip(masses, pairs, strict=True)):
+        return point
+    return Point(
+        point.x, tuple(Sample(m.points, new).pooled() for new, (_, m) in zip(masses, pairs, strict=True))
+    )
 
 
 def to_rounding(program: Program, point: Point) -> Point | None:
@@ -208,6 +219,7 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
         growth, travel = np.split(part, [measure.masses.size])
         masses = measure.masses + (freedom.tangents @ growth.reshape(*measure.masses.shape, 1))[:, :, 0]
         masses[np.abs(masses).max(1) < tols.VANISHING * measure.sizes] = 0.0
+        masses[family.cone.entrywise & (np.abs(masses) < tols.VANISHING * np.abs(measure.masses))] = 0.0
         points = measure.points
         if len(travel):
             moved = points + freedom.lengths * travel.reshape(points.shape)

@@ -76,11 +76,12 @@ def full_support(program: Program, context: Context, kept: Sequence[int] = ()) -
         if len(family.support) and not np.abs(family.basis.values(points)).max(1).min() > tols.NEGLIGIBLE:
             return None
         table = family.at(Sample.product(points, family.cone.dual.center[None]))[:-1]
-        # Any positive weights give full support. These let each point use up about one right-hand side.
+        # Any positive weights give full support. These let each point use up a quarter of a right-hand
+        # side, which leaves the atoms something to do.
         rhs = np.abs(program.rhs[family.support])
         shares = table[rhs > 0] / rhs[rhs > 0, None] if rhs.any() else table
         use = largest(shares, 0)
-        table /= np.maximum(use, tols.SMALL_SHARE * np.median(use) or use.max() or 1.0)
+        table /= 4 * np.maximum(use, tols.SMALL_SHARE * np.median(use) or use.max() or 1.0)
         column[family.support] -= table.mean(1)
         effect[family.support] += np.abs(table).mean(1)
     rest = editing.with_families(program, kept, range(len(program.columns)))

@@ -37,7 +37,7 @@ def forced_zeros(program: Program, context: Context) -> Reduction | None:
         for i, f in enumerate(rows)
         if f.cone.inequality and i not in program.coupled
     }
-    plain = divide_out(program, np.zeros(len(program.rhs), bool), [], empty)
+    plain = divide_out(program, np.zeros(len(program.rhs), bool), [], empty, context.control.deadline)
     if plain is not None and len(plain.program.rhs) == len(program.rhs):
         return plain
     if len(program.cost) > _MAX_VARIABLES or (found := obstruction(oracle)) is None:
@@ -46,7 +46,7 @@ def forced_zeros(program: Program, context: Context) -> Reduction | None:
     everywhere = [i for i in touched if _vanishes_everywhere(oracle, i)]
     on_lines = [i for i in touched if i not in everywhere and rows[i].geometry.dimension == 1]
     places = {i: found.measures[i].points[:, 0] for i in on_lines}
-    return divide_out(program, found.x != 0, everywhere, places)
+    return divide_out(program, found.x != 0, everywhere, places, context.control.deadline)
 
 
 def _empty_places(oracle: Oracle, i: int) -> Array:

@@ -22,7 +22,7 @@ from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.exchange import Candidate, Context, DomainExchange, Oracle
-from pyomo_sip.functions import ONE, Form, Graph
+from pyomo_sip.functions import ONE, Field, Form, Graph
 from pyomo_sip.program import Family, Point, Program, Sample, Samples, Task, editing
 
 _ROUNDS = 300
@@ -195,7 +195,8 @@ class Witnesses:
     ) -> Point | None:
         program, units = confined or self._program, np.maximum(np.abs(start.point.x), self._units)
         sizes = [self._size(i, start, units, pointwise) for i in range(len(program.rows))]
-        if capped and (cap := program.cost_terms(start.point) or float(np.abs(program.cost) @ units)):
+        own, usual = program.cost_terms(start.point), float(np.abs(program.cost) @ units)
+        if capped and (cap := own if own > tols.VISIBLE * usual else usual):
             cap *= tols.NEIGHBOUR if confined else 1.0  # Its margin is about as small as its atoms' steps.
             program = editing.with_objective_row(program, -1.0, program.offset - start.value - cap)
         samples = self._exchange.samples
@@ -212,6 +213,9 @@ class Witnesses:
             return None
         if pointwise and i not in self._program.coupled and family.geometry.pieces:
             return _pointwise_size(family, units)
+        if not family.cone.linear and start.minima[i].typical > 0:
+            own = Field([family.term(units)]).with_sizes(start.minima[i].points).sizes.sum(0).max()
+            return {ONE: max(start.minima[i].typical, tols.SIZE_FLOOR * float(own))}
         # A family whose terms happen to be 0 at this point is measured by the sizes that the others have.
         usual = max(minima.typical / weight for minima, weight in zip(start.minima, weights, strict=True))
         size = max(start.minima[i].typical, tols.SIZE_FLOOR * usual * weights[i])

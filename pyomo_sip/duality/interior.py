@@ -20,6 +20,7 @@ from pyomo_sip.program import Point, Program, Sample, Task
 from pyomo_sip.solver.pipeline import solve
 
 Namer = Callable[[int], str]
+"""It gives "" for a variable that is none of the model's."""
 
 
 def witness(
@@ -50,7 +51,10 @@ def _strict(oracle: Oracle, feasible: Point | None, variable: Namer) -> Finding:
         moves = [own[0] for own in endless if own]
         if len(moves) == len(curved):
             verbs = {1.0: "raising", -1.0: "lowering"}
-            steps = sorted({f"{verbs[move.sign]} {variable(move.variable)}" for move in moves})
+            names = ((move.sign, variable(move.variable)) for move in moves)
+            steps = sorted(
+                {f"{verbs[sign]} {name}" if name else "overstating a term" for sign, name in names}
+            )
             how = " and ".join(steps[:3]) + " and so on" * (len(steps) > 3)
             return Finding(True, "proved", f"{how} makes every for-all strict")
     sizes = curved_sizes(oracle)
@@ -63,8 +67,10 @@ def _strict(oracle: Oracle, feasible: Point | None, variable: Namer) -> Finding:
         verdict = cover(margins, point, margins.search(point), floors, context.budget())
         if not verdict.violated:
             least = point.x[-1] * min(size[ONE] for size in sizes if size)
-            shown = ", ".join(f"{variable(j)} = {value:.6g}" for j, value in enumerate(point.x[:-1][:4]))
-            where = f", at {shown}{', ...' * (len(point.x) > 5)}" if shown else ""
+            shown = [
+                f"{variable(j)} = {value:.6g}" for j, value in enumerate(point.x[:-1][:5]) if variable(j)
+            ]
+            where = f", at {', '.join(shown[:4] + ['...'] * (len(shown) > 4))}" if shown else ""
             reason = f"every for-all and cone holds with a margin of {least:.2g}{where}"
             return Finding(True, "proved" if verdict.proved else "searched", reason)
     unknown = "no feasible point was found that is strict in every for-all and cone"
@@ -93,7 +99,8 @@ def _full_support(oracle: Oracle, row: Namer) -> Finding:
     if search.shown_by(found.primal):
         return Finding(True, "searched", "the finite rows can be met by atoms plus some uniform mass")
     weights = np.abs(found.dual.point.x[:-1] * search.effect) if found.dual.point else np.zeros(0)
-    names = [row(i) for i in np.argsort(-weights)[:3] if weights[i] > tols.SMALL_SHARE * weights.max()]
+    heavy = (i for i in np.argsort(-weights)[:3] if weights[i] > tols.SMALL_SHARE * weights.max())
+    names = [name for name in map(row, heavy) if name]
     cause = f"{' with '.join(names)} keeps" if names else "the finite rows keep"
     reason = f"{cause} a measure off part of its domain, so none with full support was found"
     return Finding(None, None, reason)

@@ -129,6 +129,9 @@ class Discretization:
             blocks.append(stack([part.block, *kernels], axis=1) if atoms else part.block)
         tight = [np.full(len(part.rhs), not program.rows[part.family].cone.inequality) for part in cuts]
         free = [np.full(len(part.rhs), not program.columns[part.family].cone.inequality) for part in atoms]
+        steps = [(self.rows.whole_cone(part.family) or NONNEGATIVE).size for part in cuts]
+        firsts = [np.arange(len(part.rhs)) % step == 0 for part, step in zip(cuts, steps, strict=True)]
+        vectors = np.flatnonzero(np.concatenate([np.ones(len(program.rhs), bool), *firsts]))
         sampled = np.zeros(len(program.cost), bool)
         for family in () if atoms else program.rows:
             sampled[family.support] = True
@@ -143,6 +146,7 @@ class Discretization:
             mixable=sampled & program.free,
             finite=len(program.rhs),
             far=not all(family.geometry.bounded for family in program.rows + program.columns),
+            vectors=vectors if max(steps, default=1) > 1 else None,
         )
 
     def add(self, new: Samples) -> None:

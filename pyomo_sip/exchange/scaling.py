@@ -31,6 +31,8 @@ class Draft:
     mixable: Array
     finite: int
     far: bool = False
+    vectors: Array | None = None
+    """The first row of each vector in a cone, and of each other row. The entries of one share their size."""
     integer: Array | None = None
     guide: Array | None = None
     row_floor: float = tols.ROW_FLOOR
@@ -109,6 +111,10 @@ def _units(draft: Draft) -> Array:
     sampled = slice(draft.finite, len(sizes))
     if central is not None and draft.rhs[central]:
         return units / reciprocal(np.abs(draft.rhs[central] / sizes[central]))
+    if draft.vectors is not None:
+        sizes = np.repeat(
+            np.maximum.reduceat(sizes, draft.vectors), np.diff(draft.vectors, append=len(sizes))
+        )
     if not draft.far:
         sizes[sampled] = np.maximum(sizes[sampled], draft.row_floor * sizes[sampled].max(initial=0.0))
     ends = np.append(draft.lower / units[:n], -draft.upper / units[:n])

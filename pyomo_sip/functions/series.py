@@ -60,6 +60,9 @@ class Series:
     def __pow__(self, p: float) -> "Series":
         if p == 0:
             return self._as_series(1.0)
+        if p > 0 and float(p).is_integer():  # Products take far fewer steps than the chain rule.
+            half = self ** (p // 2) if p > 1 else None
+            return self if half is None else half * half * self if p % 2 else half * half
         return self._compose(lambda x: x**p, lambda x: p * x ** (p - 1))
 
     def _compose(self, value: Any, first: Any) -> "Series":

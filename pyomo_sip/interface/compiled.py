@@ -11,6 +11,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.modeling.measure import Atoms
 from pyomo_sip.program import Family, Point, Program, Sample
+from pyomo_sip.program.statement import Statement
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,12 @@ class Source:
     """
 
     component: Any
-    side: Literal["", "lower", "upper"]
+    side: Literal["", "lower", "upper", "terms", "negative"]
     sign: float
 
     @property
     def is_bound(self) -> bool:
-        return self.component.ctype is not pyo.Constraint
+        return self.component.ctype is pyo.Var
 
 
 class Place(NamedTuple):
@@ -51,6 +52,8 @@ class Compiled:
     caps: dict[int, float]
     finite: list[Source]
     families: list[Source]
+    statement: Statement | None = None
+    """The model, if it has convex terms. The program then holds only the linear part of each row."""
 
     @cached_property
     def places(self) -> dict[int, list[Place]]:

@@ -10,12 +10,14 @@ from pyomo.core.expr import LinearExpression
 
 from pyomo_sip.arrays import Array, dense
 from pyomo_sip.cones import Cone
+from pyomo_sip.convex.terms import has_terms, unknowns_of
 from pyomo_sip.domains.sampling import grid
-from pyomo_sip.errors import SipError
-from pyomo_sip.interface.compiled import Compiled, Source
+from pyomo_sip.errors import SipError, translating
+from pyomo_sip.interface.compiled import Compiled, Place, Source
 from pyomo_sip.interface.compiler import compile_model
-from pyomo_sip.interface.writer import in_cone, relation, unscaled
+from pyomo_sip.interface.writer import TermWriter, in_cone, relation, unscaled
 from pyomo_sip.program import Family, Sample
+from pyomo_sip.program.statement import Statement
 
 MAX_TERMS = 20_000_000
 _OBJECTIVE = -1
@@ -78,22 +80,45 @@ class _GridWriter:
         self.tables = {family: family.at(sample) for family, sample in pairs}
         cuts, atoms = self.cuts, self.atoms
         self.kernels = {(i, j): program.coupling(i, cuts[i], j, atoms[j]) for i, j in program.kernels}
+        self.masses = [_mass_variable(*part) for part in zip(program.columns, atoms, strict=True)]
+        self.terms = self._terms(compiled.statement) if compiled.statement else {}
+
+    def _terms(self, statement: Statement) -> dict[Place, list[Any]]:
+        """The convex terms of each row that must be rewritten, at each of its points."""
+        unknowns = self.compiled.variables, [list(variable.values()) for variable in self.masses]
+        writer, counts, found = TermWriter(statement, *unknowns, self.atoms), [0, 0], {}
+        for row in (statement.objective, *statement.rows):
+            place = (
+                Place(False, _OBJECTIVE)
+                if row is statement.objective
+                else Place(row.is_family, counts[row.is_family])
+            )
+            counts[row.is_family] += row is not statement.objective
+            # The objective is rewritten whenever the model has a measure.
+            rewritten = bool(self.masses) if row is statement.objective else row.is_family
+            if has_terms(slack := row.entries[0]) and (rewritten or tuple in map(type, unknowns_of(slack))):
+                points = self.cuts[place.position].points if row.is_family else np.zeros((1, 0))
+                with translating(row.what, row.owner):
+                    found[place] = [writer.terms_at(row, point) for point in points]
+        return found
 
     def write(self) -> None:
         compiled = self.compiled
-        parts = zip(compiled.measures, compiled.program.columns, self.atoms, strict=True)
-        self.masses = [_masses(*part) for part in parts]
+        for part in zip(compiled.measures, self.masses, compiled.program.columns, self.atoms, strict=True):
+            _add_masses(*part)
         for i in range(len(compiled.families)):
             self._write_family(i)
         self._write_integrals()
         for measure in compiled.measures:
             measure.parent_component().deactivate()
 
-    def _relation(self, source: Source, weights: Array, unknowns: list[Any], rhs: float, equal: bool) -> Any:
-        """weights . unknowns >= rhs, turned as the source was written, so that duals keep their signs."""
+    def _relation(
+        self, source: Source, weights: Array, unknowns: list[Any], rhs: float, equal: bool, terms: Any
+    ) -> Any:
+        """weights . unknowns + terms >= rhs, turned as the source was, so that duals keep their signs."""
         flip = source.sign * self.compiled.sense
         sign = "==" if equal else ">=" if flip > 0 else "<="
-        return relation(_linear(flip * weights, unknowns), sign, flip * rhs)
+        return relation(_linear(flip * weights, unknowns) + (terms if flip > 0 else -terms), sign, flip * rhs)
 
     def _write_family(self, i: int) -> None:
         source, family = self.compiled.families[i], self.compiled.program.rows[i]
@@ -101,11 +126,12 @@ class _GridWriter:
         if not family.geometry.dimension and not coupled:
             return
         unknowns = [self.compiled.variables[j] for j in family.support]
-        unknowns += [mass for j in coupled for mass in self.masses[j]]
+        unknowns += [mass for j in coupled for mass in self.masses[j].values()]
         block = np.hstack([table[:-1].T, *(self.kernels[i, j] for j in coupled)])
         lines = zip(block, table[-1].tolist(), strict=True)
         if cone.linear:
-            rows = [self._relation(source, a, unknowns, -b, cone.equality) for a, b in lines]
+            pairs = zip(lines, self.terms.get(Place(True, i), [0] * len(block)), strict=True)
+            rows = [self._relation(source, a, unknowns, -b, cone.equality, terms) for (a, b), terms in pairs]
         else:
             rows = _in_cones([_linear(a, unknowns) + b for a, b in lines], cone)
         component = pyo.Constraint(range(len(rows)), rule=dict(enumerate(rows)))
@@ -115,31 +141,42 @@ class _GridWriter:
     def _write_integrals(self) -> None:
         """The finite rows, and the objective, that hold a measure."""
         compiled, program = self.compiled, self.compiled.program
-        terms: dict[int, list[tuple[Array, list[Any]]]] = {}
+        integrals: dict[int, list[tuple[Array, Any]]] = {
+            k: [] for is_family, k in self.terms if not is_family
+        }
         for family, masses in zip(program.columns, self.masses, strict=True):
             for row, weights in zip([*family.support.tolist(), _OBJECTIVE], self.tables[family], strict=True):
-                terms.setdefault(row, []).append((weights if row == _OBJECTIVE else -weights, masses))
-        for row, parts in sorted(terms.items()):
+                integrals.setdefault(row, []).append((weights if row == _OBJECTIVE else -weights, masses))
+        for row, parts in sorted(integrals.items()):
+            (terms,) = self.terms.get(Place(False, row), [0])
             own = program.cost if row == _OBJECTIVE else dense(program.matrix[row : row + 1])[0]
             weights = np.concatenate([own, *(part for part, _ in parts)])
-            unknowns = compiled.variables + [mass for _, masses in parts for mass in masses]
+            unknowns = compiled.variables + [mass for _, masses in parts for mass in masses.values()]
             if row != _OBJECTIVE:
                 source = compiled.finite[row]
-                holds = self._relation(source, weights, unknowns, float(program.rhs[row]), program.equal[row])
+                holds = self._relation(
+                    source, weights, unknowns, float(program.rhs[row]), program.equal[row], terms
+                )
                 _beside(source.component, f"{source.side}_grid".lstrip("_"), pyo.Constraint(expr=holds))
                 source.component.deactivate()
             elif compiled.objective is not None:
                 goal = _linear(compiled.sense * weights, unknowns) + compiled.sense * program.offset
+                goal += terms if compiled.sense > 0 else -terms
                 _beside(compiled.objective, "grid", pyo.Objective(expr=goal, sense=compiled.objective.sense))
                 compiled.objective.deactivate()
 
 
-def _masses(measure: Any, family: Family, sample: Sample) -> list[Any]:
+def _mass_variable(family: Family, sample: Sample) -> Any:
     """A variable for each entry of each packed mass, so with sqrt(2) off a matrix's diagonal."""
-    cone = family.cone.dual
-    variable = pyo.Var(range(len(sample)), within=pyo.NonNegativeReals if cone.inequality else pyo.Reals)
-    masses = list(_beside(measure, "grid", variable, family, sample).values())
-    if not cone.linear:
-        rows = _in_cones(masses, cone)
+    variable = pyo.Var(
+        range(len(sample)), within=pyo.NonNegativeReals if family.cone.inequality else pyo.Reals
+    )
+    variable.construct()
+    return variable
+
+
+def _add_masses(measure: Any, variable: Any, family: Family, sample: Sample) -> None:
+    _beside(measure, "grid", variable, family, sample)
+    if not family.cone.linear:
+        rows = _in_cones(list(variable.values()), family.cone.dual)
         _beside(measure, "cone", pyo.Constraint(range(len(rows)), rule=dict(enumerate(rows))))
-    return masses

@@ -12,28 +12,16 @@ from pyomo.core.base.componentuid import ComponentUID
 from pyomo_sip.arrays import Array, dense, entries
 from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
-from pyomo_sip.interface.compiled import Compiled
+from pyomo_sip.interface.compiled import Source
 from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.conic_form import ConicForm, conic_form
 from pyomo_sip.interface.writer import Writer, in_cone, relation, tidy, total, unscaled
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
-from pyomo_sip.modeling.measure import Measure, integral
+from pyomo_sip.modeling.measure import integral, measure_for
 from pyomo_sip.modeling.resolve import ModelReader
 
 _SOURCES = "_sip_sources"
-
-
-def require_dual(compiled: Compiled) -> None:
-    if compiled.integer.any():
-        name = compiled.variables[compiled.integer.argmax()].name
-        raise SipError(
-            f"The variable '{name}' is integer, so the model has no linear dual. Fix it, or relax it."
-        )
-    for j in compiled.caps:
-        raise SipError(
-            f"The measure '{compiled.measures[j].name}' has a max_density. The multiplier of that cap is a "
-            "function, which no component can hold. Remove the cap, or read the duals from sip.solve."
-        )
 
 
 def dualize(model: Any) -> pyo.ConcreteModel:
@@ -42,16 +30,15 @@ def dualize(model: Any) -> pyo.ConcreteModel:
     A constraint becomes a Var, a ForAll a Measure, a Var a constraint and a Measure a ForAll, each under
     its source's name and index. A range or a variable's bounds give `name_lower` and `name_upper`.
     Multipliers of inequalities are nonnegative, and those of equalities are Pyomo's duals.
+    Convex terms are written as cones first.
     """
-    compiled = compile_model(model)
-    require_dual(compiled)
-    return _DualWriter(compiled).write()
+    return _DualWriter(conic_form(compile_model(model))).write()
 
 
 class _DualWriter:
-    def __init__(self, compiled: Compiled) -> None:
-        self.compiled, self.program = compiled, compiled.program.dual
-        self.model = pyo.ConcreteModel(f"dual of {compiled.model.name}")
+    def __init__(self, form: ConicForm) -> None:
+        self.form, self.compiled, self.program = form, form.compiled, form.compiled.program.dual
+        self.model = pyo.ConcreteModel(f"dual of {self.compiled.model.name}")
         self.sources: dict[tuple[str, str], str] = {}
         self._indices: dict[tuple[int, bool], Index] = {}
 
@@ -76,33 +63,41 @@ class _DualWriter:
         return self._indices[id(source), primed]
 
     def _mirror(
-        self, sources: Sequence[tuple[Any, str, Any]], make: Callable[[Any, list[int], list[Any]], Any]
+        self,
+        sources: Sequence[Source],
+        make: Callable[[list[int], list[Any]], Any],
+        terms: str,
+        kinds: Sequence[Any] | None = None,
     ) -> list[Any]:
-        """One new member for each (source, side, kind), in one component per source component, side and kind.
+        """One new member for each source, in one component per source component, side and kind.
 
-        `make` gets the kind, the sources' positions, and the component's index set if it has one.
+        `make` gets the sources' positions, and the component's index set if it has one. The parts of a
+        component's convex terms are numbered, under a name that ends in `terms`.
         """
         groups: dict[Any, list[int]] = {}
-        for k, (source, side, kind) in enumerate(sources):
-            groups.setdefault((id(source.parent_component()), side, kind), []).append(k)
-        members: list[Any] = [None] * len(sources)
-        for (_, side, kind), group in groups.items():
-            parent = sources[group[0]][0].parent_component()
-            place = {sources[k][0].index(): k for k in group}
-            positions = [place[key] for key in parent if key in place]
-            keys = [sources[k][0].index() for k in positions]
-            made = make(kind, positions, [keys] * parent.is_indexed())
+        for k, source in enumerate(sources):
+            key = id(source.component.parent_component()), source.side, kinds[k] if kinds else None
+            groups.setdefault(key, []).append(k)
+        members: dict[int, Any] = {}
+        for (_, side, _), group in groups.items():
+            parent = sources[group[0]].component.parent_component()
+            if side == "terms":
+                component = self._add(parent, f"_{terms}", make(group, [list(range(len(group)))]))
+                members.update(zip(group, component.values(), strict=True))
+                continue
+            place = {sources[k].component.index(): k for k in group}
+            keys = [key for key in parent if key in place]
+            made = make([place[key] for key in keys], [keys] * parent.is_indexed())
             component = self._add(parent, f"_{side}" * bool(side), made)
             self.sources[str(ComponentUID(parent)), side] = component.name
-            for k, key in zip(positions, keys, strict=True):
-                members[k] = component[key]
-                self.sources[str(ComponentUID(sources[k][0])), side] = str(ComponentUID(members[k]))
-        return members
+            for key in keys:
+                members[place[key]] = component[key]
+                self.sources[str(ComponentUID(parent[key])), side] = str(ComponentUID(component[key]))
+        return [members[k] for k in range(len(sources))]
 
     def write(self) -> pyo.ConcreteModel:
         compiled, program, sense = self.compiled, self.program, self.compiled.sense
-        sources = [(source.component, source.side, None) for source in compiled.finite]
-        self.variables = self._mirror(sources, lambda _, positions, sets: pyo.Var(*sets))
+        self.variables = self._mirror(compiled.finite, lambda _, sets: pyo.Var(*sets), "weights")
         for variable, free in zip(self.variables, program.free.tolist(), strict=True):
             variable.domain = pyo.Reals if free else pyo.NonNegativeReals
         self._write_measures()
@@ -128,8 +123,9 @@ class _DualWriter:
             relation(total(row), "==" if equal else self.sign, tidy(-sense * rhs + 0.0))
             for row, equal, rhs in zip(terms, program.equal.tolist(), program.rhs.tolist(), strict=True)
         ]
-        sources = [(variable, "", None) for variable in compiled.variables]
-        self._mirror(sources, lambda _, k, sets: _holding(pyo.Constraint, [], sets, k, rows))
+        self._mirror(
+            self.form.variables, lambda k, sets: _holding(pyo.Constraint, [], sets, k, rows), "balance"
+        )
         self._write_for_alls()
         setattr(self.model, _SOURCES, self.sources)
         return self.model
@@ -145,21 +141,20 @@ class _DualWriter:
             for index in compiled.measures[j].parent_component().indices
         }
         self.over = [
-            [self._index(t, (id(parent), id(t)) in shared) for t in getattr(parent, "indices", ())]
-            for parent in parents
+            [self._index(t, (id(parent), id(t)) in shared) for t in parent.indices]
+            if family.geometry.dimension
+            else []
+            for parent, family in zip(parents, columns, strict=True)
         ]
 
-        def make(cone: Cone, positions: list[int], sets: list[Any]) -> Any:
-            over = self.over[positions[0]]
+        def make(positions: list[int], sets: list[Any]) -> Any:
+            over, cone = self.over[positions[0]], columns[positions[0]].cone
             if not over:
                 return pyo.Block(*sets)
-            if cone.linear:
-                return Measure(over, *sets, signed=cone.equality)
-            name: Any = cone.dual.name
-            return Measure(over, *sets, cone=name, size=len(cone.dual.layout))
+            return measure_for(cone, over, *sets)
 
-        sources = [(s.component, s.side, f.cone) for s, f in zip(compiled.families, columns, strict=True)]
-        self.measures = self._mirror(sources, make)
+        kinds = [family.cone if family.geometry.dimension else None for family in columns]
+        self.measures = self._mirror(compiled.families, make, "cones", kinds)
         for block, family, over in zip(self.measures, columns, self.over, strict=True):
             if not over:
                 _fill_with_cone(block, family.cone.dual)
@@ -173,8 +168,8 @@ class _DualWriter:
             return 0.0, 0
         cone, sign = self.program.columns[j].cone, 1.0 if (table > 0).any() else -1.0
         if not self.over[j]:
-            weights = map(writer.combination, sign * table * cone.factors[:, None])
-            return sign, sum(w * entry for w, entry in zip(weights, self.measures[j].z.values(), strict=True))
+            rows = zip(sign * table * cone.factors[:, None], self.measures[j].z.values(), strict=True)
+            return sign, sum(writer.combination(row) * entry for row, entry in rows if row.any())
         entries = unscaled([writer.combination(row) for row in sign * table], cone)
         return sign, integral(cone.arrange(entries), self.measures[j])
 
@@ -203,8 +198,9 @@ class _DualWriter:
             else:
                 entries = unscaled([left - right for left, right in sides], family.cone)
                 relations.append(in_cone(entries, family.cone))
-        sources = [(measure, "", None) for measure in self.compiled.measures]
-        self._mirror(sources, lambda _, k, sets: _holding(ForAll, [overs[k[0]]], sets, k, relations))
+        self._mirror(
+            self.form.measures, lambda k, sets: _holding(ForAll, [overs[k[0]]], sets, k, relations), ""
+        )
 
 
 def _fill_with_cone(block: Any, cone: Cone) -> None:

@@ -12,6 +12,7 @@ import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
 from pyomo.core.staleflag import StaleFlagManager
 
+from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Round
 from pyomo_sip.interface.compiled import Compiled, to_atoms
@@ -39,6 +40,7 @@ class Readout:
     no_duals: str
     violations: Violations | None
     densities: Mapping[int, Density]
+    reduced_costs: Array | None = None
 
     def values(self, point: Point) -> ComponentMap:
         compiled = self.compiled
@@ -147,9 +149,12 @@ class Result:
         if readout.multipliers is None:
             return ComponentMap()
         bounds = np.array([source.is_bound for source in compiled.finite], bool)
-        without_bounds = Point(readout.multipliers.x * ~bounds, readout.multipliers.measures)
-        with np.errstate(all="ignore"):
-            reduced = compiled.program.dual.totals(without_bounds).rows
+        y, reduced = readout.multipliers.x, readout.reduced_costs
+        if reduced is None:
+            with np.errstate(all="ignore"):
+                reduced = compiled.program.dual.totals(Point(y * ~bounds, readout.multipliers.measures)).rows
+        else:
+            reduced = reduced + (y * bounds) @ compiled.program.matrix
         return ComponentMap(zip(compiled.variables, (compiled.sense * reduced).tolist(), strict=True))
 
     def __repr__(self) -> str:

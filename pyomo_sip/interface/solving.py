@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Literal, TextIO
 
 import numpy as np
@@ -13,15 +14,16 @@ from pyomo.common.collections import ComponentMap
 
 from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
+from pyomo_sip.convex.norms import is_polyhedral
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.errors import SipError
-from pyomo_sip.exchange import Context, Control, Log, Oracle, Settings
+from pyomo_sip.exchange import Context, Control, Log, Settings
 from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model, unread
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
-from pyomo_sip.program import Outcome, Program, Task
+from pyomo_sip.program import Outcome, Task
 from pyomo_sip.solver import pipeline
 
 _METHODS = ("exchange", "cutting_plane", "grid")
@@ -43,7 +45,7 @@ def solve(
     max_rounds: int | None = None,
     executor: Executor | None = None,
 ) -> Result:
-    """Solve a model that is linear in its variables and measures. It does not raise for an infeasible one.
+    """Solve a model that is linear or convex in its unknowns. It does not raise for an infeasible one.
 
     method: "exchange" adds every local worst point and drops idle ones. "cutting_plane" adds each
         constraint's worst point and drops none. "grid" solves once, on about `points` points of each domain
@@ -80,7 +82,7 @@ def solve(
         nothing = Outcome(limit=f"{limit} while the model was being read")
         return _result(unread(model), nothing, Context(Settings(), Control(0.0)), start)
     if backend == "auto":
-        backend = default_backend(compiled.program)
+        backend = default_backend(compiled)
     elif backend not in ("highs", "clarabel"):
         backends.create(backend)
     settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
@@ -108,8 +110,10 @@ def check_options(tol: float, prove: Any, time_limit: float | None) -> float:
     return math.inf if time_limit is None else float(time_limit)
 
 
-def default_backend(program: Program) -> str:
-    return "highs" if all(family.cone.linear for family in program.rows + program.columns) else "clarabel"
+def default_backend(compiled: Compiled) -> str:
+    program, statement = compiled.program, compiled.statement
+    linear = all(family.cone.linear for family in program.rows + program.columns)
+    return "highs" if linear and (statement is None or is_polyhedral(statement)) else "clarabel"
 
 
 def _streams(tee: Any) -> list[Any]:
@@ -140,7 +144,8 @@ def _task(compiled: Compiled, executor: Executor | None) -> Task:
             "variables."
         )
     seeds = warm_start.recall(compiled)
-    return Task(program, integer, caps, seeds, sign=compiled.sense, may_split=True, executor=executor)
+    task = Task(program, integer, caps, seeds, sign=compiled.sense, may_split=True, executor=executor)
+    return replace(task, statement=compiled.statement)
 
 
 def _verdict(outcome: Outcome) -> tuple[Status, str]:
@@ -160,6 +165,8 @@ def _why_unproved(compiled: Compiled, outcome: Outcome) -> str:
     program = compiled.program
     if compiled.caps:
         return "a capped density is integrated numerically"
+    if compiled.statement is not None and not compiled.statement.proved:
+        return "the sign of a weight or an argument of a convex term was only searched for"
     families = program.rows + program.columns
     for basis in [family.basis for family in families] + [
         kernel.basis for kernel in program.kernels.values()
@@ -174,7 +181,7 @@ def _why_unproved(compiled: Compiled, outcome: Outcome) -> str:
 
 
 def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float) -> Result:
-    (status, message), program, sense = _verdict(outcome), compiled.program, compiled.sense
+    (status, message), sense = _verdict(outcome), compiled.sense
     point = None if status is Status.INFEASIBLE else outcome.primal.point
     multipliers, no_duals = outcome.dual.point, f"the status is '{status}'"
     if context.settings.prove and not outcome.proved and status not in (Status.LIMIT, Status.UNRESOLVED):
@@ -188,11 +195,14 @@ def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float
     objective = violations = None
     with np.errstate(all="ignore"):
         if point is not None:
-            minima = outcome.primal.minima
-            minima = Oracle(program, context).search(point) if minima is None else minima
-            violations = Violations(compiled, point, minima)
-            objective = sense * program.value(point) + 0.0
-    readout = Readout(compiled, point, multipliers, no_duals, violations, outcome.densities)
+            if outcome.primal.minima is None:
+                violations = Violations.at(compiled, point, context.using(prove=False))
+            else:
+                violations = Violations(compiled, point, outcome.primal.minima)
+            compiled, objective = violations.compiled, violations.objective
+    readout = Readout(
+        compiled, point, multipliers, no_duals, violations, outcome.densities, outcome.reduced_costs
+    )
     lower, upper, certificate = min(outcome.lower, outcome.upper), max(outcome.lower, outcome.upper), None
     if status is Status.INFEASIBLE:
         lower = upper = math.inf

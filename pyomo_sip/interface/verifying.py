@@ -6,13 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.certify.covering import worst_points
 from pyomo_sip.duality.checker import check
 from pyomo_sip.duality.report import DualityReport
-from pyomo_sip.exchange import Context, Control, Oracle, Settings
+from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
-from pyomo_sip.interface.dualizing import require_dual
+from pyomo_sip.interface.conic_form import conic_form
 from pyomo_sip.interface.solving import check_options, default_backend
 from pyomo_sip.interface.violations import Violation, Violations
 from pyomo_sip.outer.density import stands_for
@@ -56,12 +55,10 @@ def verify(
     compiled = compile_model(model)
     point = compiled.current_point()
     with np.errstate(all="ignore"):
-        minima, proved, _ = worst_points(Oracle(compiled.program, context), point)
-        rows = Violations(compiled, point, minima)
-        objective = compiled.sense * compiled.program.value(point)
-        every = rows.each() + _of_unknowns(compiled, point)
+        rows = Violations.at(compiled, point, context)
+        objective, every = rows.objective, rows.each() + _of_unknowns(compiled, point)
         found = sorted((violation for violation in every if violation.amount), key=lambda v: v.slack)
-    return Verification(objective + 0.0, found[0].amount if found else 0.0, tuple(found), proved, rows)
+    return Verification(objective, found[0].amount if found else 0.0, tuple(found), rows.proved, rows)
 
 
 def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:
@@ -85,12 +82,17 @@ def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:
 
 def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityReport:
     """Test whether the model and its dual have the same value. The model is left as it is."""
-    seconds, compiled = check_options(Settings.tol, Settings.prove, time_limit), compile_model(model)
-    require_dual(compiled)
+    control = Control(check_options(Settings.tol, Settings.prove, time_limit))
+    compiled, variables, _ = conic_form(compile_model(model), control.seconds / 4)
     program = compiled.program
+
+    def variable(j: int) -> str:
+        return "" if variables[j].side else f"'{variables[j].component.name}'"
 
     def row(i: int) -> str:
         source = compiled.finite[i]
+        if source.side == "terms":
+            return f"a term of '{source.component.name}'"
         if source.is_bound:
             return f"the {source.side} bound of '{source.component.name}'"
         for family in program.columns:
@@ -99,7 +101,7 @@ def check_duality(model: Any, *, time_limit: float | None = 60.0) -> DualityRepo
                 return f"the mass row '{source.component.name}'"
         return f"the row '{source.component.name}'"
 
-    settings = Settings(backend=default_backend(program), tol=tols.SIGNIFICANT)  # Bounds matter, not digits.
-    context = Context(settings, Control(seconds, max_rounds=12 if program.kernels else None))
+    settings = Settings(backend=default_backend(compiled), tol=tols.SIGNIFICANT)  # Bounds matter, not digits.
+    context = Context(settings, Control(control.seconds, max_rounds=12 if program.kernels else None))
     with np.errstate(all="ignore"):
-        return check(program, compiled.sense, context, lambda j: f"'{compiled.variables[j].name}'", row)
+        return check(program, compiled.sense, context, variable, row)

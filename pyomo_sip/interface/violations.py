@@ -1,13 +1,19 @@
 """How far a point is from violating each constraint, and where."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pyomo_sip.errors import SipError
+from pyomo_sip.certify.covering import WorstPoints, worst_points
+from pyomo_sip.convex.signs import NO_POINT, probes
+from pyomo_sip.convex.terms import has_terms, terms_of
+from pyomo_sip.convex.values import Guide, Values, frozen
+from pyomo_sip.errors import NotFiniteError, SipError
+from pyomo_sip.exchange import Context, Oracle
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.program import Minima, Point
+from pyomo_sip.program import Minima, Point, Program, editing
+from pyomo_sip.program.statement import Row, Statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,27 @@ class Violations:
     compiled: Compiled
     point: Point
     minima: list[Minima]
+    proved: bool = False
+    """That no ForAll is worse than its minima say, by more than `tol` of its size."""
+
+    @staticmethod
+    def at(compiled: Compiled, point: Point, context: Context) -> "Violations":
+        """Its `compiled` has each convex term at its value, and so has the model's rows at this point."""
+        program, own = compiled.program, dict[int, WorstPoints]()
+        if compiled.statement is not None:
+            program, own = _with_terms(program, compiled.statement, point, context)
+        linear = [i for i in range(len(program.rows)) if i not in own]
+        rest = editing.with_families(program, linear, range(len(program.columns))) if own else program
+        found = worst_points(Oracle(rest, context), point)
+        minima = dict(zip(linear, found.minima, strict=True)) | {i: w.minima[0] for i, w in own.items()}
+        proved = all(worst.proved for worst in (found, *own.values()))
+        return Violations(
+            replace(compiled, program=program), point, [minima[i] for i in sorted(minima)], proved
+        )
+
+    @property
+    def objective(self) -> float:
+        return self.compiled.sense * self.compiled.program.value(self.point) + 0.0
 
     def _finite(self) -> list[Violation]:
         program = self.compiled.program
@@ -70,3 +97,36 @@ class Violations:
         """The worst among the ForAlls and cones."""
         found = map(self._family, range(len(self.minima)))
         return min(found, key=lambda violation: violation.slack, default=Violation(None, np.inf))
+
+
+def _with_terms(
+    linear: Program, statement: Statement, point: Point, context: Context
+) -> tuple[Program, dict[int, WorstPoints]]:
+    """The linear part of a model plus its terms at this point, and the worst points of its convex for-alls.
+
+    Where a term is not defined, its row is violated by infinity.
+    """
+    values = Values(statement, Guide(point, np.abs(point.x)))
+
+    def value(row: Row, undefined: float) -> float:
+        found = values.of({term: row.entries[0][term] for term in terms_of(row.entries[0])}).value
+        return undefined if np.isnan(found) else found
+
+    rhs = linear.rhs - [value(row, -np.inf) for row in statement.rows if not row.is_family]
+    families, worst = list(linear.rows), {}
+    for i, row in enumerate(row for row in statement.rows if row.is_family):
+        if has_terms(row.entries[0]):
+            place, program = probes(row.scope, 1)[:1], frozen(statement, row, point)
+            try:
+                if program is not None:
+                    families[i], worst[i] = program.rows[0], worst_points(Oracle(program, context), NO_POINT)
+                    continue
+            except NotFiniteError as error:
+                place = error.point[None]
+            one = np.ones(1)
+            worst[i] = WorstPoints(
+                [Minima(place, -np.inf * one, one, one[None], -one, one < 0, 1.0)], True, False
+            )
+    kernels = {(i, j): kernel for (i, j), kernel in linear.kernels.items() if i not in worst}
+    offset = linear.offset + value(statement.objective, np.inf)
+    return replace(linear, offset=offset, rhs=rhs, rows=tuple(families), kernels=kernels), worst

@@ -1,6 +1,7 @@
-"""Forms back into Pyomo expressions."""
+"""Forms and terms back into Pyomo expressions."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import pyomo.environ as pyo
@@ -8,9 +9,19 @@ from pyomo.core.expr import relational_expr as relational
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones import Cone
-from pyomo_sip.functions import ONE, Basis, Form, Node, Summand
-from pyomo_sip.modeling import cones as terms
-from pyomo_sip.modeling.nodes import Output
+from pyomo_sip.convex.algebra import Substitution
+from pyomo_sip.convex.norms import Variation
+from pyomo_sip.convex.terms import ConvexTerm, terms_of
+from pyomo_sip.convex.values import at_place
+from pyomo_sip.functions import ONE, Basis, Form, Node, Summand, number, span
+from pyomo_sip.modeling import terms
+from pyomo_sip.modeling.nodes import Output, VectorMargin
+from pyomo_sip.program import Sample
+from pyomo_sip.program.assembly import require_finite
+from pyomo_sip.program.statement import Linear, Row, Statement
+
+LANGUAGE = SimpleNamespace(**vars(terms), exp=pyo.exp, log=pyo.log, cone_margin=VectorMargin)
+"""The functions in which cones and convex terms write themselves."""
 
 
 def tidy(number: float) -> float:
@@ -65,6 +76,44 @@ class Writer:
         return getattr(pyo, node.op)(args[0])
 
 
+class TermWriter:
+    """Writes convex terms in the model's variables, and with each measure as `masses` on its `atoms`."""
+
+    def __init__(
+        self, statement: Statement, variables: list[Any], masses: list[list[Any]], atoms: list[Sample]
+    ) -> None:
+        self._statement, self._variables, self._masses, self._atoms = statement, variables, masses, atoms
+        self._constant: dict[ConvexTerm, Any] = {}
+
+    def terms_at(self, row: Row, point: Array) -> Any:
+        """The sum of a row's terms at a point of its domain."""
+        place, slack = at_place(self._statement.graph, row.scope, point), row.entries[0]
+        return self._sum({term: slack[term] for term in terms_of(slack)}, place)
+
+    def _sum(self, linear: Linear, place: Substitution) -> Any:
+        parts: list[tuple[float, Any]] = []
+        for key, form in linear.items():
+            if isinstance(key, tuple):
+                atoms = self._atoms[key[0]]
+                basis, weights = span([place(form)], self._statement.columns[key[0]].scope.inputs)
+                shares = weights[0] @ basis.values(atoms.points) * atoms.masses[:, key[1]]
+                parts += zip(shares.tolist(), self._masses[key[0]], strict=True)
+            elif weight := number(place(form)):
+                unknown = self._variables[key] if isinstance(key, int) else key and self._term(key, place)
+                parts.append((weight, 1 if key is ONE else unknown))
+        require_finite(weight for weight, _ in parts)
+        return total(parts)
+
+    def _term(self, term: ConvexTerm, place: Substitution) -> Any:
+        if term in self._constant:
+            return self._constant[term]
+        if isinstance(term.kind, Variation):
+            found = sum(map(abs, self._masses[term.kind.measure]))
+        else:
+            found = term.kind.written([self._sum(arg, place) for arg in term.args], LANGUAGE)
+        return found if term.varies else self._constant.setdefault(term, found)
+
+
 def unscaled(packed: Sequence[Any], cone: Cone) -> list[Any]:
     """The expressions of a packed vector, without the cone's factors."""
     return [e if factor == 1 else e / factor for e, factor in zip(packed, cone.factors.tolist(), strict=True)]
@@ -81,5 +130,5 @@ def in_cone(entries: Sequence[Any], cone: Cone) -> Any:
     """The relation that puts the entries, in packed order but `unscaled`, in the cone."""
     if cone.size == 1:
         return relation(entries[0], "==" if cone.equality else ">=", 0)
-    left, right = cone.sides(entries, terms)
+    left, right = cone.sides(entries, LANGUAGE)
     return relation(left, "<=", right)

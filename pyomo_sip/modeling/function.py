@@ -11,12 +11,11 @@ from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.base import held
 from pyomo_sip.domains.shapes import Box
-from pyomo_sip.errors import SipError
+from pyomo_sip.errors import SipError, translating
 from pyomo_sip.functions import BlackBox, Polynomials, black_box
 from pyomo_sip.modeling.index import IndexData
 from pyomo_sip.modeling.nodes import Output, leaves
 from pyomo_sip.modeling.resolve import ModelReader, evaluate, ordinary_points
-from pyomo_sip.modeling.translate import translating
 
 _PROBES = 7
 

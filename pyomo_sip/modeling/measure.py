@@ -15,12 +15,11 @@ from pyomo.core.expr.visitor import replace_expressions
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones import BY_NAME, NONNEGATIVE, ZERO, Cone
-from pyomo_sip.errors import SipError
-from pyomo_sip.modeling.cones import listed
+from pyomo_sip.errors import SipError, translating
 from pyomo_sip.modeling.index import IndexData, split_arguments, starts_construction
-from pyomo_sip.modeling.nodes import IntegralNode, leaves
+from pyomo_sip.modeling.nodes import IntegralNode, TotalVariation, leaves
 from pyomo_sip.modeling.resolve import evaluate
-from pyomo_sip.modeling.translate import translating
+from pyomo_sip.modeling.terms import listed
 from pyomo_sip.program import Density
 
 
@@ -68,6 +67,13 @@ class MeasureData(ActiveComponentData):
     def set_value(self, atoms: Atoms | None, skip_validation: bool = False) -> None:
         """As for a Var, which lets Pyomo's own loaders load a measure."""
         self.atoms, self.density = atoms, None
+
+    def _known_atoms(self) -> Atoms:
+        if self.atoms is None:
+            raise _NoValueError(
+                f"The measure '{self.name}' has no value yet. Solve the model, or set its atoms."
+            )
+        return self.atoms
 
     def is_potentially_variable(self) -> bool:
         return True
@@ -164,6 +170,13 @@ class IndexedMeasure(Measure):
     pass
 
 
+def measure_for(cone: Cone, *args: Any) -> Measure:
+    """The multiplier of a for-all in this cone, which may be one that a user cannot name."""
+    measure = Measure(*args)
+    measure.cone = cone
+    return measure
+
+
 class Integral(IntegralNode):
     __slots__ = ()
 
@@ -177,11 +190,7 @@ class Integral(IntegralNode):
 
     def _apply_operation(self, values: Any) -> float:
         measure = self.args[0]
-        if measure.atoms is None:
-            raise _NoValueError(
-                f"The measure '{measure.name}' has no value yet. Solve the model, or set its atoms."
-            )
-        indices, atoms = measure.parent_component().indices, measure.atoms
+        indices, atoms = measure.parent_component().indices, measure._known_atoms()
         with translating("the integral over", measure):
             numbers = {id(leaf): found for leaf, found in zip(self.args[1:], values[1:], strict=True)}
             points = atoms.points.reshape(len(atoms), sum(map(len, indices)))
@@ -224,3 +233,10 @@ def integral(expr: Any, measure: Any) -> Any:
             f"The integrand for '{measure.name}' must have the shape {shape}, not {entries.shape}."
         )
     return _integral(list(entries.ravel()), measure)
+
+
+def total_variation(measure: Any) -> Any:
+    """The sum of the magnitudes of a measure's masses: convex for a signed one, and else linear."""
+    if not isinstance(measure, MeasureData) or measure.parent_component().shape:
+        raise SipError(f"sip.total_variation takes one Measure whose masses are numbers, not {measure}.")
+    return TotalVariation((measure,))

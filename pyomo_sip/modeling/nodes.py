@@ -1,11 +1,19 @@
 """The library's nodes in Pyomo's expression trees."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from pyomo.core.expr.numeric_expr import NumericExpression
 
+from pyomo_sip.cones import Semidefinite
+from pyomo_sip.convex.algebra import greatest, total
+from pyomo_sip.convex.matrices import ConeMargin, LogDet, TraceInverse
+from pyomo_sip.convex.norms import PNorm
+from pyomo_sip.convex.terms import Kind
 from pyomo_sip.functions import Polynomials
+from pyomo_sip.program import Sample
 
 
 class _Expression(NumericExpression):
@@ -53,27 +61,123 @@ class Output(_Expression):
 
 
 class Norm(_Expression):
+    """`detail` is the p of the norm, or None for 2."""
+
     __slots__ = ()
     _NAME = "norm"
 
+    @property
+    def p(self) -> float:
+        return self.detail or 2.0
+
+    def of(self, entries: list[Any]) -> Any:
+        """The norm of floats, or of `Symbolic`s."""
+        if 1 < self.p < math.inf:
+            return PNorm(self.p).value(entries)
+        return (total if self.p == 1 else greatest)([abs(entry) for entry in entries])
+
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
-        return f"norm([{', '.join(values)}])"
+        return f"norm([{', '.join(values)}]{f', {self.p:g}' * (self.p != 2)})"
 
     def _apply_operation(self, values: Any) -> float:
-        return float(np.linalg.norm([float(value) for value in values]))
+        return float(self.of([np.float64(value) for value in values]))
 
 
-class MinEigenvalue(_Expression):
-    """The arguments are the matrix's entries, row by row, and `detail` is its order."""
+class MatrixNode(_Expression):
+    """The arguments are a symmetric matrix's entries, row by row, and `detail` is its order."""
 
+    __slots__ = ()
+    _OUTSIDE = math.nan  # The value for a matrix that is not positive definite.
+
+    @property
+    def cone(self) -> Semidefinite:
+        return Semidefinite.of_length(self.detail)
+
+    @property
+    def kind(self) -> Kind:
+        raise NotImplementedError
+
+    def packed(self, entries: Sequence[Any]) -> list[Any]:
+        return [entries[i * self.detail + j] for i, j in self.cone.places.tolist()]
+
+    def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
+        return f"{self._NAME}({_nested(np.reshape(values, (self.detail, -1)))})"
+
+    def _apply_operation(self, values: Any) -> float:
+        with np.errstate(all="ignore"):
+            found = float(self.kind.value([np.float64(value) for value in self.packed(values)]))
+        return self._OUTSIDE if math.isnan(found) else found
+
+
+class MinEigenvalue(MatrixNode):
     __slots__ = ()
     _NAME = "min_eigenvalue"
 
+    @property
+    def kind(self) -> Kind:
+        return ConeMargin(self.cone)
+
+
+class LogDeterminant(MatrixNode):
+    __slots__ = ()
+    _NAME, _OUTSIDE = "log_det", -math.inf
+
+    @property
+    def kind(self) -> Kind:
+        return LogDet(self.detail)
+
+
+class TraceOfInverse(MatrixNode):
+    __slots__ = ()
+    _NAME, _OUTSIDE = "trace_inverse", math.inf
+
+    @property
+    def kind(self) -> Kind:
+        return TraceInverse(self.detail)
+
+
+class VectorMargin(_Expression):
+    """How far the arguments are inside the cone `detail`. Only a dual model has this node."""
+
+    __slots__ = ()
+
+    @property
+    def kind(self) -> Kind:
+        return ConeMargin(self.detail)
+
+    def getname(self, *args: Any, **options: Any) -> str:
+        return f"{self.detail.name}_cone_margin"
+
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
-        return f"min_eigenvalue({_nested(np.reshape(values, (self.detail, -1)))})"
+        exponent = f", {self.detail.alpha:g}" if self.detail.name == "power" else ""
+        return f"{self.getname()}([{', '.join(values)}]{exponent})"
 
     def _apply_operation(self, values: Any) -> float:
-        return float(np.linalg.eigvalsh(np.reshape([float(value) for value in values], (self.detail, -1)))[0])
+        return float(self.kind.value([np.float64(value) for value in values]))
+
+
+class TotalVariation(_Expression):
+    """The one argument is the measure."""
+
+    __slots__ = ()
+    _NAME = "total_variation"
+
+    def _is_fixed(self, values: Any) -> bool:
+        return False
+
+    def _compute_polynomial_degree(self, values: Any) -> None:
+        return None
+
+    def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
+        return f"total_variation({self.args[0].name})"
+
+    def _apply_operation(self, values: Any) -> float:
+        atoms = self.args[0]._known_atoms()
+        return (
+            Sample(atoms.points.reshape(len(atoms), -1), atoms.masses[:, None]).pooled().total
+            if len(atoms)
+            else 0.0
+        )
 
 
 class IntegralNode(_Expression):

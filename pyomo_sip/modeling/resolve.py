@@ -12,10 +12,10 @@ from pyomo_sip.domains.base import Reader
 from pyomo_sip.domains.composite import product
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.domains.sampling import some_points
-from pyomo_sip.errors import SipError
+from pyomo_sip.errors import SipError, UnsupportedError, translating
 from pyomo_sip.functions import Form, Node, ancestors, number, span
 from pyomo_sip.modeling.index import Index
-from pyomo_sip.modeling.translate import Translator, UnsupportedError, translating
+from pyomo_sip.modeling.translate import Translator
 
 _INEQUALITIES = relational.InequalityExpression, relational.RangedExpression
 

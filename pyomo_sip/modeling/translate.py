@@ -1,72 +1,28 @@
-"""Pyomo expressions as forms: each is split, once, into a coefficient function per variable."""
+"""Pyomo expressions of indices and Params, as forms."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.expr import numeric_expr as numeric
 from pyomo.core.expr import relational_expr as relational
 from pyomo.core.expr.numvalue import value
 
-from pyomo_sip import tolerances as tols
-from pyomo_sip.cones import Cone, SecondOrder, Semidefinite
-from pyomo_sip.errors import SipError
+from pyomo_sip.convex.algebra import Symbolic
+from pyomo_sip.errors import MAX_DEPTH, UnsupportedError, brief
 from pyomo_sip.functions import ONE, UNARY, Form, Graph, Node, constant, number, scale
 from pyomo_sip.functions.weights import logarithm, plus, product
 from pyomo_sip.modeling.index import Index, IndexData
-from pyomo_sip.modeling.nodes import IntegralNode, MinEigenvalue, Norm, Output
+from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, Output, TotalVariation
 
-MAX_DEPTH = 20_000
-_RECURSION = 50  # Below this depth an expression is read from the leaves up, as Python's stack is short.
+RECURSION = 50  # Below this depth an expression is read from the leaves up, as Python's stack is short.
 
-Linear: TypeAlias = dict[Any, Form]
-"""Coefficients by key: `ONE`, a variable's position, (a measure's position, entry), or a `ConeTerm`."""
-
-_UNIT: Form = {ONE: 1.0}
 _SCALED = (numeric.NPV_ProductExpression, numeric.ProductExpression, numeric.MonomialTermExpression)
 
 
-class UnsupportedError(SipError):
-    """Its text completes a sentence whose subject is the component at fault."""
-
-
-@dataclass(frozen=True, eq=False)
-class ConeTerm:
-    """The margin of a packed vector in a cone, which is concave. A least eigenvalue is one, and so is -norm.
-
-    For an `absolute` value, two linear rows will do.
-    """
-
-    cone: Cone
-    entries: list[Linear]
-    absolute: bool = False
-
-
-@contextlib.contextmanager
-def translating(what: str, component: Any) -> Iterator[None]:
-    """Names the component in errors, but only then: that is slow."""
-    try:
-        yield
-    except UnsupportedError as error:
-        raise SipError(f"{what[0].upper()}{what[1:]} '{component.name}' {error}") from error.__cause__
-    except RecursionError:
-        raise SipError(
-            f"An expression in {what} '{component.name}' is nested more than {MAX_DEPTH} deep. "
-            "Write it as a sum."
-        ) from None
-
-
-def _brief(expression: Any) -> str:
-    text = str(expression)
-    return text if len(text) <= 60 else text[:57] + "..."
-
-
 class Translator:
-    """Gives each index its input nodes, and each variable and measure a position.
+    """Gives each index its input nodes.
 
     Inside an integral, a translator of its own gives the measure's indices other nodes, so that
     `t + integral(t, mu)` keeps its two meanings of t apart.
@@ -75,15 +31,11 @@ class Translator:
     def __init__(self, outer: "Translator | None" = None) -> None:
         self.outer = outer
         self.graph: Graph = outer.graph if outer else Graph()
-        self.variables: list[Any] = []
-        self.measures: list[Any] = []
         self.owners: dict[Node, Index] = {} if outer is None else outer.owners
         self.numbers: dict[int, Any] = {} if outer is None else outer.numbers
         """The value of each Param and fixed variable that was read, by id."""
-        self._positions: dict[int, int] = {}
         self._inputs: dict[int, tuple[Node, ...]] = {}
         self._forms: dict[int, Any] = {}
-        self._linear: dict[int, Linear] = {}
         self._inner: dict[tuple[int, ...], Translator] = {}
         self._alive: list[Any] = []  # An id is only unique while its object lives.
         self._depth = 0
@@ -111,13 +63,6 @@ class Translator:
             self._inner[key].inputs(indices)
         return self._inner[key]
 
-    def position(self, item: Any, among: list[Any]) -> int:
-        found = self._positions.get(id(item))
-        if found is None:
-            found = self._positions[id(item)] = len(among)
-            among.append(item)
-        return found
-
     def function(self, e: Any) -> Form:
         """An expression that holds no free variable."""
         if e.__class__ in native_numeric_types:
@@ -125,9 +70,9 @@ class Translator:
         found = self._forms.get(id(e))
         if found is None:
             self._depth += 1
-            if self._depth > _RECURSION:
+            if self._depth > RECURSION:
                 self._read_upwards(e, self.function, self._forms)
-            found = self._forms[id(e)] = self._apply(e) if _is_node(e) else self._leaf(e)
+            found = self._forms[id(e)] = self._apply(e) if is_node(e) else self._leaf(e)
             self._depth -= 1
             self._alive.append(e)
         return found
@@ -141,7 +86,7 @@ class Translator:
                 raise RecursionError
             e, parts = path[-1]
             for part in parts:
-                if _is_node(part) and id(part) not in known and id(part) not in seen:
+                if is_node(part) and id(part) not in known and id(part) not in seen:
                     seen.add(id(part))
                     path.append((part, iter(self._parts(part))))
                     break
@@ -155,7 +100,7 @@ class Translator:
         """The arguments of an expression. Pyomo nests a sum of parameters to the left, term by term, and
         that counts as one sum."""
         if not isinstance(e, numeric.SumExpression):
-            return e.args if _is_node(e) else ()
+            return e.args if is_node(e) else ()
         runs, nested = [args := e.args], numeric.NPV_SumExpression
         if len(args) == 2 and args[0].__class__ in native_numeric_types:
             runs = [args[:1], args[1:]]
@@ -170,14 +115,12 @@ class Translator:
             return owner._forms[id(e)]
         if getattr(e, "is_variable_type", bool)() and not e.fixed:
             raise UnsupportedError(
-                f"is not linear in the variable '{e.name}'. Only indices may enter nonlinearly."
+                f"is not linear in the variable '{e.name}', which stands where only indices and Params may."
             )
         try:
             found = self.numbers[id(e)] = float(value(e, exception=False))
         except (TypeError, ValueError, RuntimeError) as error:
-            raise UnsupportedError(
-                f"holds '{_brief(e)}', which has no numeric value. Give it one."
-            ) from error
+            raise UnsupportedError(f"holds '{brief(e)}', which has no numeric value. Give it one.") from error
         return constant(found)
 
     def _apply(self, e: Any) -> Form:
@@ -221,12 +164,14 @@ class Translator:
                 best = graph.add((best, scale(excess, sign)))
             return best
         elif isinstance(e, Norm):
-            return graph.apply("sqrt", graph.add([graph.power(function(entry), 2.0) for entry in args]))
-        elif isinstance(e, IntegralNode):
+            return e.of([Symbolic(graph, function(entry)) for entry in args]).form
+        elif isinstance(e, MatrixNode):
+            return e.kind.value([Symbolic(graph, function(entry)) for entry in e.packed(args)]).form
+        elif isinstance(e, (IntegralNode, TotalVariation)):
             raise UnsupportedError(f"is not linear in the measure '{args[0].name}'.")
         elif e.is_named_expression_type():
             return function(args[0])
-        raise UnsupportedError(f"holds '{_brief(e)}', which is not supported. Wrap it in sip.Function.")
+        raise UnsupportedError(f"holds '{brief(e)}', which is not supported. Wrap it in sip.Function.")
 
     def _sum(self, e: Any) -> Form:
         forms, total = self._forms, dict[Any, float]()
@@ -261,94 +206,6 @@ class Translator:
         a, b = map(number, sides)
         return self.graph.subtract(*sides) if a is None or b is None else constant(a - b)
 
-    def linear(self, e: Any) -> Linear:
-        """An expression that is linear in variables, integrals and cone terms."""
-        if e.__class__ in native_numeric_types or not getattr(e, "is_potentially_variable", bool)():
-            return {ONE: self.function(e)}
-        if e.is_variable_type():
-            return {ONE: self.function(e)} if e.fixed else {self.position(e, self.variables): _UNIT}
-        found = self._linear.get(id(e))
-        if found is None:
-            self._depth += 1
-            if self._depth > _RECURSION:
-                self._read_upwards(e, self.linear, self._linear)
-            found = self._linear[id(e)] = self._split(e)
-            self._depth -= 1
-            self._alive.append(e)
-        return found
 
-    def _split(self, e: Any) -> Linear:
-        if not _is_node(e):
-            raise UnsupportedError(f"holds '{_brief(e)}' as a number. A measure enters through sip.integral.")
-        graph, args, linear = self.graph, e.args, self.linear
-        if isinstance(e, numeric.SumExpression):
-            return self.add([linear(term) for term in args])
-        if isinstance(e, numeric.ProductExpression):
-            left, right = linear(args[0]), linear(args[1])
-            if len(left) > 1 or ONE not in left:
-                left, right = right, left
-            if len(left) > 1 or ONE not in left:
-                raise UnsupportedError(
-                    f"multiplies unknowns in '{_brief(e)}'. It must be linear in variables and measures."
-                )
-            factor = left[ONE]
-            return {k: factor if form is _UNIT else graph.multiply(factor, form) for k, form in right.items()}
-        if isinstance(e, numeric.NegationExpression):
-            return times(linear(args[0]), -1.0)
-        if isinstance(e, numeric.DivisionExpression):
-            divisor = self.function(args[1])
-            return {key: graph.divide(form, divisor) for key, form in linear(args[0]).items()}
-        if isinstance(e, IntegralNode):
-            measure = args[0].parent_component()
-            inner, position = self.inside(measure.indices), self.position(args[0], self.measures)
-            entries = [{ONE: inner.function(entry)} for entry in e.detail]
-            return {(position, k): entry[ONE] for k, entry in enumerate(self._packed(entries, measure.cone))}
-        if isinstance(e, numeric.Expr_ifExpression):
-            then, otherwise = linear(args[1]), linear(args[2])
-            return {k: self._choose(args[0], then.get(k, {}), otherwise.get(k, {})) for k in then | otherwise}
-        if isinstance(e, MinEigenvalue):
-            cone = Semidefinite.of_length(e.detail)
-            return {ConeTerm(cone, self._packed([linear(entry) for entry in args], cone)): _UNIT}
-        if isinstance(e, (Norm, numeric.AbsExpression)) and any(linear(a).keys() - {ONE} for a in args):
-            term = ConeTerm(SecondOrder(1 + len(args)), [{}, *map(linear, args)], not isinstance(e, Norm))
-            return {term: constant(-1.0)}
-        first_power = isinstance(e, numeric.PowExpression) and self.function(args[1]) == _UNIT
-        if first_power or e.is_named_expression_type():
-            return linear(args[0])
-        return {ONE: self.function(e)}
-
-    def add(self, parts: Sequence[Linear]) -> Linear:
-        total: Linear = {}
-        repeats: dict[Any, list[Form]] = {}
-        for part in parts:
-            for key, form in part.items():
-                if key in total:
-                    repeats.setdefault(key, [total[key]]).append(form)
-                total[key] = form
-        for key, forms in repeats.items():
-            total[key] = self.graph.add(forms)
-        return total
-
-    def _packed(self, entries: list[Linear], cone: Cone) -> list[Linear]:
-        """The cone's packed vector, for entries as a user writes them, row by row."""
-        packed: dict[int, Linear] = {}
-        for entry, (place, k) in zip(entries, np.ndenumerate(cone.layout), strict=True):
-            if (first := packed.setdefault(k, entry)) is entry:
-                continue
-            size = max((abs(w) for form in first.values() for w in form.values()), default=0.0)
-            difference = self.add([first, times(entry, -1.0)])
-            if any(abs(w) > tols.NEGLIGIBLE * size for form in difference.values() for w in form.values()):
-                j, i = place
-                raise UnsupportedError(
-                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression "
-                    "for both."
-                )
-        return [times(packed[k], factor) for k, factor in enumerate(cone.factors.tolist())]
-
-
-def times(linear: Linear, factor: float) -> Linear:
-    return linear if factor == 1 else {key: scale(form, factor) for key, form in linear.items()}
-
-
-def _is_node(e: Any) -> bool:
+def is_node(e: Any) -> bool:
     return getattr(e, "is_expression_type", bool)()

@@ -216,11 +216,18 @@ class _Tree:
         self._solved[values.tobytes()] = fixed
         self._take_cuts(fixed)
         point, better = fixed.primal.point, fixed.upper < self._best.upper or self._best.primal.point is None
-        if point is not None and not fixed.refuted and better:
-            x = np.zeros(len(self._integer))
-            x[self._integer], x[~self._integer] = values, point.x
-            primal = replace(fixed.primal, point=Point(x, point.measures), ray=None)
+        if point is None or fixed.refuted:
+            return True
+        x = np.zeros(len(self._integer))
+        x[self._integer], x[~self._integer] = values, point.x
+        point, rival = Point(x, point.measures), self._best.unsettled
+        if better:
+            primal = replace(fixed.primal, point=point, ray=None)
             self._best = replace(self._best, primal=primal, allowed=fixed.allowed)
+        if fixed.upper == math.inf and (
+            rival is None or self._program.value(point) < self._program.value(rival)
+        ):
+            self._best = replace(self._best, unsettled=point)
         return True
 
     def _close(self, bound: float, cause: Outcome | None = None) -> None:

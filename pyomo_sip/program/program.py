@@ -22,7 +22,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, transposed
 from pyomo_sip.cones import Cone
 from pyomo_sip.domains.geometry import Geometry
-from pyomo_sip.errors import SipError
+from pyomo_sip.errors import NotFiniteError, SipError
 from pyomo_sip.functions import ONE, SUM_ERROR, Basis, Field, Node, Term
 from pyomo_sip.program.points import Point, Sample
 
@@ -49,6 +49,8 @@ class Family:
     owners: Mapping[Node | None, str] | None = None
     rounded: bool = False
     """Whether coefficients that cancel as floats may fail to cancel as the model's exact numbers."""
+    error: float = 0.0
+    """The share of its terms by which its vector may differ from the model's, after a rewrite that rounds."""
 
     @property
     def empty(self) -> Sample:
@@ -102,10 +104,12 @@ class Family:
             in_kernel = ONE in self.owners and sizes.max() < tols.POLE
             worst = ONE if in_kernel or len(sizes) == 1 else self.basis.functions[1 + sizes[1:].argmax()]
             name = self.owners.get(worst, name)
-        return SipError(
+        error = NotFiniteError(
             f"A coefficient of {name} is not finite{self.place(point)}: it overflows, has a pole or is "
             "undefined there. Shrink the domain, rescale, or give the limit with Expr_if."
         )
+        error.point = point
+        return error
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,8 +202,9 @@ class Program:
         size = np.abs(point.x)
         value, rows = np.abs(self.cost) @ size + abs(self.offset), abs(self.matrix) @ size + np.abs(self.rhs)
         for family, measure in zip(self.columns, point.measures, strict=True):
-            # The entries of a mass in a cone are rounded together, so each counts as the largest.
+            # Where the entries of a mass in a cone are rounded together, each counts as the largest.
             masses = np.broadcast_to(measure.sizes[:, None], measure.masses.shape)
+            masses = measure.masses if family.cone.entrywise else masses
             parts = family.at(Sample(measure.points, masses), magnitudes=True).sum(1)
             value += parts[-1]
             rows[family.support] += parts[:-1]

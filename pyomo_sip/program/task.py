@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pyomo_sip.arrays import Array
 from pyomo_sip.program.points import Density, Minima, Point, Samples
 from pyomo_sip.program.program import Program
+from pyomo_sip.program.statement import Statement
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Task:
     """How many reductions led to this program."""
     mirrored: bool = False
     """Whether the program is the dual of the model, which messages must know."""
+    statement: Statement | None = None
+    """The model, if it has convex terms. The program then lacks those, and only gives the layout."""
+    rough: bool = False
+    """Whether the sizes of a solution are all that is wanted. Integers and caps are then ignored."""
+    tol_share: float = 1.0
+    """The share of `tol` that an outer method can spare for this task."""
 
     @property
     def dual(self) -> "Task":
@@ -77,6 +84,10 @@ class Outcome:
     trouble: str = ""
     samples: Samples | None = None
     densities: Mapping[int, Density] = field(default_factory=dict)
+    unsettled: Point | None = None
+    """With integers: a point that may beat the best, but was shown neither feasible nor infeasible."""
+    reduced_costs: Array | None = None
+    """Those of the variables, if convex terms have a part in them."""
 
     @property
     def lower(self) -> float:

@@ -5,6 +5,7 @@ forced to 0 at a point t0 of a line gets that as a finite row, and is divided by
 it holds. `certify.obstruction` finds and checks where the zeros are.
 """
 
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -33,7 +34,7 @@ def match_coefficients(program: Program, identities: Collection[int]) -> Reducti
 
 
 def divide_out(
-    program: Program, tight: Array, everywhere: Collection[int], places: Mapping[int, Array]
+    program: Program, tight: Array, everywhere: Collection[int], places: Mapping[int, Array], deadline: float
 ) -> Reduction | None:
     """The finite rows marked `tight` are forced to be equalities. Some families are forced to 0 `everywhere`,
     and others at `places` (k,) of a line. None if no family can be simplified."""
@@ -42,7 +43,7 @@ def divide_out(
         rows[i] = replace(rows[i], cone=ZERO)
     for i, zeros in places.items():
         for place in zeros.tolist():
-            if (divided := divide(reduced, rows[i], place)) is not None:
+            if time.perf_counter() < deadline and (divided := divide(reduced, rows[i], place)) is not None:
                 reduced, rows[i] = divided.program, divided.quotient
     changed = any(new is not old for new, old in zip(rows, program.rows, strict=True))
     return Reduction(replace(reduced, rows=tuple(rows))) if changed else None

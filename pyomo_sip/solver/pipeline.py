@@ -6,23 +6,32 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.obstruction import forced_zeros
+from pyomo_sip.errors import NotFiniteError
 from pyomo_sip.exchange import Context
 from pyomo_sip.outer import Method
+from pyomo_sip.outer.convex import successive_lifts
 from pyomo_sip.outer.density import refine_cells
 from pyomo_sip.outer.integer import outer_approximation
 from pyomo_sip.program import Outcome, Task, unbounded
 from pyomo_sip.program.editing import without_cost
 from pyomo_sip.rewrites.balance import balance
 from pyomo_sip.rewrites.blocks import Blocks, split
+from pyomo_sip.rewrites.compression import compress
 from pyomo_sip.rewrites.pairing import paired
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds
-from pyomo_sip.solver.rounds import Attempt, narrow_bracket
+from pyomo_sip.solver.rounds import Attempt, narrow_bracket, sketch
 from pyomo_sip.solver.workers import solve_each
 
 
 def _pipeline(task: Task, context: Context) -> Outcome:
-    # 1. Break the task into programs that are connected, continuous and free of caps.
+    # 1. Break the task into programs that are conic, connected, continuous and free of caps.
+    if task.statement is not None:
+        return _follow(successive_lifts(task, context), context)
+    if short := compress(task.program):
+        return short.map_back(solve(replace(task, program=short.program, seeds=None), context))
+    if task.rough:
+        return sketch(task, context)
     if task.caps:
         return _follow(refine_cells(task, context), context)
     if task.may_split and (blocks := split(task.program)):
@@ -83,7 +92,12 @@ def _follow(method: Method, context: Context) -> Outcome:
     try:
         task = next(method)
         while True:
-            task = method.send(solve(task, context))
+            try:
+                outcome = solve(task, context.using(tol=task.tol_share * context.settings.tol))
+            except NotFiniteError as error:  # A method that made the function may know what to do.
+                task = method.throw(error)
+            else:
+                task = method.send(outcome)
     except StopIteration as end:
         return end.value
 

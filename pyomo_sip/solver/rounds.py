@@ -17,12 +17,23 @@ from pyomo_sip.solver.workers import within_limits
 _ROUNDS = 20_000
 _RECOVERIES = 30
 _SETTLED_ROUNDS = 4
+_SKETCH_ROUNDS = 6
 
 
 class Attempt(NamedTuple):
     outcome: Outcome
     rescaled: Task | None = None
-    """The same task in the units of the point found, if better units might close the bracket."""
+    """The same task in the units of the point found, if better units or another back end might do better."""
+
+
+def sketch(task: Task, context: Context) -> Outcome:
+    """A point and multipliers of about the right sizes, from a few rounds. Nothing is checked."""
+    exchange = DomainExchange(task, context)
+    next((c for c in islice(exchange, _SKETCH_ROUNDS) if c.relative_violation < tols.GOOD_MARGIN), None)
+    last, simplex = exchange.candidate, context.using(backend=context.settings.simplex_backend)
+    if last is None and simplex.settings != context.settings:  # A few cuts relax a cone in any units.
+        last = next(DomainExchange(task, simplex), None)
+    return Outcome(Bound(point=last.point), Bound(point=last.multipliers)) if last else Outcome()
 
 
 def narrow_bracket(task: Task, context: Context) -> Attempt:
@@ -40,7 +51,7 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
             if isinstance(found, Samples):
                 exchange.restart(found)
             elif found.refuted or found.primal.ray or exchange.candidate is None:
-                return Attempt(found)
+                return Attempt(found, task if exchange.status == "failed" and found.unresolved else None)
             else:
                 break
     if exchange.status == "limit":
@@ -81,7 +92,7 @@ def _run_rounds(exchange: DomainExchange, bracket: Bracket, sign: float) -> None
         if promising and not bracket.closed and not missed:
             missed = bracket.certify(candidate)
             worth_certifying /= 1 if missed else 20
-        if bracket.closed or _limit(exchange):
+        if bracket.closed or _limit(exchange) or (polished and not missed and bracket.lost_in_rounding):
             return
         stuck = promising and bracket.stuck
         if missed := missed or (bracket.missed_cuts(candidate) if last or stuck else None):

@@ -41,7 +41,7 @@ def arc(m):
 REFUSED = {
     "product in a for-all": lambda m: sip.ForAll(m.t, expr=m.x[0] * m.x[1] >= m.t),
     "product in a row": lambda m: pyo.Constraint(expr=m.x[0] * m.x[1] >= 1),
-    "square": lambda m: sip.ForAll(m.t, expr=(m.x[0] - m.t) ** 2 <= 1),
+    "square from below": lambda m: sip.ForAll(m.t, expr=(m.x[0] - m.t) ** 2 >= 1),
     "sine of a variable": lambda m: sip.ForAll(m.t, expr=pyo.sin(m.x[0] * m.t) <= 1),
     "abs from below": lambda m: sip.ForAll(m.t, expr=abs(m.x[0] - m.t) >= 1),
     "division by a variable": lambda m: sip.ForAll(m.t, expr=m.t / m.x[0] <= 1),
@@ -67,7 +67,7 @@ REFUSED = {
     "norm equality": lambda m: sip.ForAll(m.t, expr=sip.norm([m.x[0], m.t]) == 1),
     "negated norm": lambda m: pyo.Constraint(expr=-sip.norm([m.x[0], m.x[1]]) <= -1),
     "norm in a range": lambda m: pyo.Constraint(expr=(1, sip.norm([m.x[0], m.x[1]]), 2)),
-    "norm of a square": lambda m: pyo.Constraint(expr=sip.norm([m.x[0] ** 2]) <= 1),
+    "norm of a parabola": lambda m: pyo.Constraint(expr=sip.norm([m.x[0] ** 2 - 1]) <= 1),
     "eigenvalue from above": lambda m: pyo.Constraint(expr=sip.min_eigenvalue([[m.x[0], 0], [0, 1]]) <= 1),
     "asymmetric matrix": lambda m: pyo.Constraint(expr=sip.min_eigenvalue([[1, m.x[0]], [0, 1]]) >= 0),
 }
@@ -96,7 +96,7 @@ def test_a_derivative_is_not_taken_for_a_free_variable():
 
 
 @pytest.mark.parametrize(
-    "goal", [lambda m: m.x[0] ** 2, lambda m: m.t * m.x[0], lambda m: sip.integral(m.s, m.mu)]
+    "goal", [lambda m: m.x[0] ** 3, lambda m: m.t * m.x[0], lambda m: sip.integral(m.s, m.mu)]
 )
 def test_an_unsupported_objective_is_named(goal):
     m = rich_model()

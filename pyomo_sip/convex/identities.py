@@ -1,0 +1,161 @@
+"""Ways in which users spell a known term, and which the composition rules alone would refuse."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.convex.elementary import Entropy, Exp, Logarithm, Pow
+from pyomo_sip.convex.norms import Abs, LogSumExp, PNorm, SquareOver
+from pyomo_sip.convex.quadratics import Bilinear, Products, Quadratic
+from pyomo_sip.convex.terms import ConvexTerm, has_terms, terms_of
+from pyomo_sip.functions import ONE, Form, Graph, constant, number, scale
+from pyomo_sip.functions.weights import logarithm, quotient, raised
+from pyomo_sip.program.statement import Linear, summed, times, weighted
+
+UNIT: Form = {ONE: 1.0}
+
+
+def as_product(term: ConvexTerm, weight: Form) -> Bilinear | None:
+    """A square, or a product of two affine expressions."""
+    if isinstance(term.kind, Pow) and term.kind.degree == 2:
+        return Bilinear(weight, term.args[0], term.args[0], term.origin)
+    if isinstance(term.kind, Products) and not any(map(has_terms, term.args)):
+        return Bilinear(weight, term.args[0], term.args[1], term.origin)
+    return None
+
+
+def product(graph: Graph, left: Linear, right: Linear, origin: Any) -> Linear:
+    """Of two expressions with unknowns. What no identity explains stays a product."""
+    for first, second in ((left, right), (right, left)):
+        if (
+            len(second) == 1
+            and (weight := next(iter(second.values()))) != UNIT
+            and _can_be_pulled_out(second)
+        ):
+            return weighted(graph, product(graph, first, dict.fromkeys(second, UNIT), origin), weight)
+    for first, second in ((left, right), (right, left)):
+        if (
+            len(second) == 1
+            and has_terms(second)
+            and (found := _times(graph, first, terms_of(second)[0], origin))
+        ):
+            return found
+    if left == right:
+        return {ConvexTerm(Pow(2.0, even=True), [left], origin): UNIT}
+    return {ConvexTerm(Products(), [left, right], origin): UNIT}
+
+
+def _can_be_pulled_out(single: Linear) -> bool:
+    """The form of an integral is its integrand, and no weight."""
+    return not isinstance(next(iter(single)), tuple)
+
+
+def _times(graph: Graph, factor: Linear, term: ConvexTerm, origin: Any) -> Linear | None:
+    kind, (arg, *_) = term.kind, term.args
+    other = next(iter(factor)) if len(factor) == 1 and has_terms(factor) else None
+    if isinstance(kind, Exp) and other and isinstance(other.kind, Exp):
+        return {ConvexTerm(kind, [summed(graph, (arg, other.args[0]))], origin): UNIT}
+    if isinstance(kind, Logarithm) and (ratio := _ratio(factor, arg)):
+        return {ConvexTerm(Entropy(), [arg], origin): {ONE: -ratio}}
+    if not isinstance(kind, Pow):
+        return None
+    base, degree = (
+        (other.args[0], other.kind.degree) if other and isinstance(other.kind, Pow) else (factor, 1.0)
+    )
+    # Powers of one base join, unless that would forget where one of them is undefined.
+    whole = degree.is_integer() and kind.degree.is_integer()
+    joins = degree * kind.degree > 0 and whole == (degree + kind.degree).is_integer()
+    if joins and (ratio := _ratio(base, arg)) and (ratio > 0 or degree.is_integer()):
+        return {ConvexTerm(Pow(degree + kind.degree), [arg], origin): constant(raised(ratio, degree))}
+    return _over(factor, term, origin) if kind.degree == -1 else None
+
+
+def _over(top: Linear, reciprocal: ConvexTerm, origin: Any) -> Linear | None:
+    """A sum of squares and a constant, times a reciprocal."""
+    found: Linear = {}
+    for key, weight in top.items():
+        if key is ONE:
+            found[reciprocal] = weight
+        elif (
+            isinstance(key, ConvexTerm)
+            and (square := as_product(key, weight))
+            and square.left is square.right
+        ):
+            found[ConvexTerm(SquareOver(), [square.left, reciprocal.args[0]], origin)] = weight
+        else:
+            return None
+    return found
+
+
+def _ratio(first: Linear, second: Linear) -> float | None:
+    """The number c for which first = c * second."""
+    for key, form in second.items():
+        for node, weight in form.items():
+            ratio = quotient(first.get(key, {}).get(node, 0.0), weight)
+            return ratio if first == times(second, ratio) else None
+    return None
+
+
+def log_of_exponentials(graph: Graph, term: ConvexTerm) -> Linear | None:
+    """log(c0 + c1 exp(a1) + ...), for positive numbers c."""
+    exponents = []
+    for key, form in term.args[0].items():
+        is_exp = isinstance(key, ConvexTerm) and isinstance(key.kind, Exp)
+        if form and not ((is_exp or key is ONE) and 0 < (number(form) or 0) < math.inf):
+            return None
+        if form:
+            exponents.append(
+                summed(graph, (key.args[0] if is_exp else {}, {ONE: constant(logarithm(form[ONE]))}))
+            )
+    return {ConvexTerm(LogSumExp(), exponents, term.origin): UNIT} if exponents else None
+
+
+def as_norm(
+    graph: Graph, term: ConvexTerm, nonnegative: Callable[[Form], bool]
+) -> tuple[ConvexTerm, float] | None:
+    """For a fractional power of a sum of q-th powers, or of a convex quadratic that is never negative: the
+    norm, and the power of that which the term is. `nonnegative` tells whether a form is."""
+    (arg,), degree = term.args, term.kind.degree
+    powers = [_as_even_power(key) for key in terms_of(arg)]
+    q = powers[0][1] if powers and powers[0] else 2.0
+    exponent = 1.0 if abs(degree * q - 1) < tols.ROUNDING else degree * q
+    if not powers or exponent < 1:
+        return None
+    weights = [form for key, form in arg.items() if key is not ONE]
+    if len(weights) == len(powers) and all(p and p[1] == q for p in powers):
+        bases = [p[0] for p in powers if p] + [{ONE: UNIT}] * bool(arg.get(ONE))
+        weights += [arg[ONE]] if arg.get(ONE) else []
+        if all(map(nonnegative, weights)):
+            roots = (graph.power(graph.apply("abs", weight), 1 / q) for weight in weights)
+            entries = [weighted(graph, base, root) for base, root in zip(bases, roots, strict=True)]
+            return ConvexTerm(PNorm(q), entries, term.origin), exponent
+    products = [as_product(key, arg[key]) for key in terms_of(arg)]
+    if q != 2 or not all(p and not has_terms(p.left) for p in products):
+        return None
+    rest = {key: form for key, form in arg.items() if not isinstance(key, ConvexTerm)}
+    quadratic = Quadratic.of(graph, [*filter(None, products), Bilinear(UNIT, rest, {ONE: UNIT})])
+    weight, matrix = quadratic.common_weight() or ({}, None)
+    if weight != UNIT or matrix is None or (found := quadratic.factored(matrix)) is None:
+        return None
+    return ConvexTerm(PNorm(2.0, found.error), found.roots or [{}], term.origin), exponent
+
+
+def _as_even_power(term: ConvexTerm) -> tuple[Linear, float] | None:
+    """The a and q > 1 for which the term is abs(a) ** q."""
+    if not isinstance(term.kind, Pow) or term.kind.degree <= 1:
+        return None
+    (inner, weight), *others = term.args[0].items()
+    if not others and weight == UNIT and isinstance(inner, ConvexTerm) and inner.kind == Abs():
+        return inner.args[0], term.kind.degree
+    return (term.args[0], term.kind.degree) if term.kind.degree % 2 == 0 else None
+
+
+def power_of_magnitude(term: ConvexTerm) -> ConvexTerm | None:
+    """An even power, or a power of an absolute value, as one term."""
+    found = _as_even_power(term)
+    return found and ConvexTerm(Pow(found[1], even=True), [found[0]], term.origin)
+
+
+def hyperbolic_cosine(arg: Linear, origin: Any) -> Linear:
+    return {ConvexTerm(Exp(), [times(arg, sign)], origin): scale(UNIT, 0.5) for sign in (1.0, -1.0)}

@@ -1,0 +1,98 @@
+"""The sign of a function of indices on a whole domain."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS, Array, finite_or_zero
+from pyomo_sip.certify.covering import cover
+from pyomo_sip.cones import NONNEGATIVE, Cone
+from pyomo_sip.domains.sampling import some_points
+from pyomo_sip.exchange import AUTO_WORK, Context, Oracle
+from pyomo_sip.functions import ONE, Enclosure, Field, Form, around, number, scale
+from pyomo_sip.program import Minima, Point, Program
+from pyomo_sip.program.assembly import assemble
+from pyomo_sip.program.statement import FINITE, Row, Scope, Statement
+from pyomo_sip.search.proof import Budget
+
+NO_POINT = Point(np.zeros(0))
+_ATTEMPTS = 5
+
+
+class Sign(NamedTuple):
+    """1 or -1. Rounding may put the function on the other side, by the share `error` of its usual size."""
+
+    sign: int
+    error: float = 0.0
+    proved: bool = True
+
+
+def without_unknowns(statement: Statement, row: Row, cone: Cone, forms: Sequence[Form]) -> Program:
+    """The program that has no unknowns, and asks these forms to lie in the cone on the row's scope."""
+    rows, nothing = [row._replace(cone=cone, entries=[{ONE: form} for form in forms], error=0.0)], np.zeros(0)
+    objective = row._replace(scope=FINITE, entries=[{}])
+    return assemble(Statement(statement.graph, objective, rows, (), nothing, nothing, statement.indices))
+
+
+def probes(scope: Scope, count: int) -> Array:
+    """About so many points of each part of a domain."""
+    listed, pieces = scope.geometry.points, scope.geometry.pieces
+    spread = (some_points(piece, count, 0.5) for piece in pieces)
+    return np.concatenate([listed[:: max(len(listed) // count, 1)], *spread])
+
+
+class Signs:
+    def __init__(self, statement: Statement, context: Context) -> None:
+        self._statement, self._context = statement, context
+        self._known: dict[Any, Sign | None] = {}
+
+    def of(self, form: Form, row: Row) -> Sign | None:
+        """On the row's scope; None if the function takes both signs. That of 0 is 1."""
+        if (value := number(form)) is not None:
+            return Sign(-1 if np.signbit(value) else 1)
+        key = frozenset(form.items()), row.scope
+        if key not in self._known:
+            found = (self._at_least_zero(scale(form, sign), row, sign) for sign in (1, -1))
+            self._known[key] = next(filter(None, found), None)
+        return self._known[key]
+
+    def _at_least_zero(self, form: Form, row: Row, sign: int) -> Sign | None:
+        program = without_unknowns(self._statement, row, NONNEGATIVE, [form])
+        if not program.rows:  # a black box of Params alone
+            return Sign(sign) if program.rhs[0] <= 0 else None
+        geometry, field = row.scope.geometry, program.field(0, NO_POINT)
+        ends = [np.vstack([geometry.points, *(getattr(p, end) for p in geometry.pieces)]) for end in _ENDS]
+        if field.enclosable and field.jets(Enclosure(*ends), 0).lo.min() >= -tols.UNDERFLOW:
+            return Sign(sign)
+        oracle = Oracle(program, self._context)
+        usual = float(finite_or_zero(np.abs(field.values(probes(row.scope, 9)))).max()) + tols.UNDERFLOW
+        budget = Budget(AUTO_WORK / 4, self._context.control.deadline)
+        for _ in range(_ATTEMPTS):
+            (minima,) = oracle.search(NO_POINT)
+            noise = _rounding(field, minima)
+            if (minima.margins < -noise).any():
+                return None
+            doubt = float(noise[minima.margins <= noise].max(initial=0.0))
+            floor = -2 * doubt if geometry.bounded or doubt > tols.UNDERFLOW else 0.0
+            if not (verdict := cover(oracle, NO_POINT, [minima], [floor], budget)).violated:
+                return Sign(sign, 2 * doubt / usual if doubt > tols.UNDERFLOW else 0.0, verdict.proved)
+        return None
+
+    def semidefinite(self, cone: Cone, forms: Sequence[Form], row: Row) -> bool:
+        """Whether a search finds this packed matrix semidefinite throughout the scope, to rounding."""
+        oracle = Oracle(without_unknowns(self._statement, row, cone, forms), self._context)
+        return oracle.search(NO_POINT)[0].relative_violation <= tols.NOISE
+
+
+_ENDS = "lower", "upper"
+
+
+def _rounding(field: Field, minima: Minima) -> Array:
+    """How far the value at each minimum may be off, by its own rounding and by that of the place."""
+    own = tols.ROUNDING * minima.sizes + tols.UNDERFLOW
+    if not field.enclosable or any(term.basis.may_jump for term in field.terms):
+        return np.maximum(own, tols.ROUNDING * minima.typical * (not field.enclosable))
+    nearby = field.jets(around(minima.points, 2 * EPS * np.abs(minima.points)), 0)[0, 0]
+    return np.maximum(own, np.minimum(nearby.hi - nearby.lo, tols.NEGLIGIBLE * minima.scales))

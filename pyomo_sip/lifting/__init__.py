@@ -1,0 +1,1 @@
+"""From a convex statement to linear conic ones, and from their outcomes back."""

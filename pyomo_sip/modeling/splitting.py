@@ -1,0 +1,215 @@
+"""Pyomo expressions with unknowns: each is split once, into a coefficient per variable, integral and term."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.expr import numeric_expr as numeric
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.cones import Cone
+from pyomo_sip.convex import identities
+from pyomo_sip.convex.elementary import Exp, Logarithm, Pow
+from pyomo_sip.convex.identities import UNIT
+from pyomo_sip.convex.matrices import ConeMargin
+from pyomo_sip.convex.norms import Abs, Max, PNorm, Variation
+from pyomo_sip.convex.terms import ConvexTerm, Kind, terms_of, without_terms
+from pyomo_sip.errors import UnsupportedError, brief
+from pyomo_sip.functions import ONE, constant, number
+from pyomo_sip.functions.weights import logarithm, quotient
+from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, TotalVariation, VectorMargin
+from pyomo_sip.modeling.translate import RECURSION, Translator, is_node
+from pyomo_sip.program.statement import Linear, summed, times, weighted
+
+_UNARY: dict[str, Kind] = {"exp": Exp(), "log": Logarithm(), "sqrt": Pow(0.5), "abs": Abs()}
+
+
+class Splitter(Translator):
+    """Gives each variable and measure a position. Whether the terms make a convex model is judged later."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.variables: list[Any] = []
+        self.measures: list[Any] = []
+        self._positions: dict[int, int] = {}
+        self._linear: dict[int, Linear] = {}
+        self._terms: dict[Any, ConvexTerm] = {}
+
+    def position(self, item: Any, among: list[Any]) -> int:
+        found = self._positions.get(id(item))
+        if found is None:
+            found = self._positions[id(item)] = len(among)
+            among.append(item)
+        return found
+
+    def linear(self, e: Any) -> Linear:
+        if e.__class__ in native_numeric_types or not getattr(e, "is_potentially_variable", bool)():
+            return {ONE: self.function(e)}
+        if e.is_variable_type():
+            return {ONE: self.function(e)} if e.fixed else {self.position(e, self.variables): UNIT}
+        found = self._linear.get(id(e))
+        if found is None:
+            self._depth += 1
+            if self._depth > RECURSION:
+                self._read_upwards(e, self.linear, self._linear)
+            found = self._linear[id(e)] = self._split(e)
+            self._depth -= 1
+            self._alive.append(e)
+        return found
+
+    def _split(self, e: Any) -> Linear:
+        if not is_node(e):
+            raise UnsupportedError(f"holds '{brief(e)}' as a number. A measure enters through sip.integral.")
+        args, linear = e.args, self.linear
+        if isinstance(e, numeric.SumExpression):
+            return self._sum_of(args)
+        if isinstance(e, numeric.ProductExpression):
+            return self._product(linear(args[0]), linear(args[1]), e)
+        if isinstance(e, numeric.NegationExpression):
+            return times(linear(args[0]), -1.0)
+        if isinstance(e, numeric.DivisionExpression):
+            if _has_unknowns(divisor := linear(args[1])):
+                return self._product(linear(args[0]), self._term(Pow(-1.0), [divisor], e), e)
+            return {key: self.graph.divide(form, divisor[ONE]) for key, form in linear(args[0]).items()}
+        if isinstance(e, (IntegralNode, TotalVariation)):
+            return self._of_measure(e)
+        if isinstance(e, numeric.Expr_ifExpression):
+            then, otherwise = (self._where_chosen(args[0], linear(args[k]), k == 1) for k in (1, 2))
+            return {k: self._choose(args[0], then.get(k, {}), otherwise.get(k, {})) for k in then | otherwise}
+        if e.is_named_expression_type():
+            return linear(args[0])
+        parts = list(map(linear, args))
+        if isinstance(e, (MatrixNode, VectorMargin)):
+            entries = self._symmetric(parts, e.cone) if isinstance(e, MatrixNode) else parts
+            if isinstance(e.kind, ConeMargin) or any(map(_has_unknowns, parts)):
+                return self._term(e.kind, entries, e)
+        return self._nonlinear(e, parts) if any(map(_has_unknowns, parts)) else {ONE: self.function(e)}
+
+    def _sum_of(self, terms: Sequence[Any]) -> Linear:
+        """A number times a variable is by far the commonest term, and is read on the spot."""
+        plain: Linear = {}
+        parts = [plain]
+        for term in terms:
+            factor, variable = term.args if term.__class__ is numeric.MonomialTermExpression else (None, term)
+            simple = factor.__class__ in native_numeric_types and not variable.fixed
+            if simple and (position := self.position(variable, self.variables)) not in plain:
+                plain[position] = {ONE: float(factor)} if factor else {}
+            else:
+                parts.append(self.linear(term))
+        return summed(self.graph, parts)
+
+    def _product(self, left: Linear, right: Linear, e: Any) -> Linear:
+        if _has_unknowns(left):
+            left, right = right, left
+        if _has_unknowns(left):
+            return identities.product(self.graph, left, right, e)
+        factor = left[ONE]
+        return {k: factor if form is UNIT else self.graph.multiply(factor, form) for k, form in right.items()}
+
+    def _of_measure(self, e: Any) -> Linear:
+        measure = e.args[0].parent_component()
+        inner, position = self.inside(measure.indices), self.position(e.args[0], self.measures)
+        if isinstance(e, TotalVariation):
+            mass = {(position, 0): UNIT}
+            return self._term(Variation(position), [mass], e) if measure.cone.equality else mass
+        entries = self._symmetric([{ONE: inner.function(entry)} for entry in e.detail], measure.cone)
+        factors = measure.cone.factors.tolist()
+        return {(position, k): times(entry, factors[k])[ONE] for k, entry in enumerate(entries)}
+
+    def _nonlinear(self, e: Any, args: list[Linear]) -> Linear:
+        name = e.getname()
+        if isinstance(e, numeric.PowExpression):
+            return self._power(e, *args)
+        if isinstance(e, Norm):
+            if 1 < e.p < math.inf:
+                return self._term(PNorm(e.p), args, e)
+            sizes = [
+                self._term(Abs(), [arg], e) if _has_unknowns(arg) else self._magnitude(arg) for arg in args
+            ]
+            return summed(self.graph, sizes) if e.p == 1 else self._term(Max(), sizes, e)
+        if isinstance(e, (numeric.MaxExpression, numeric.MinExpression)):
+            sign = 1.0 if isinstance(e, numeric.MaxExpression) else -1.0
+            return times(
+                self._term(Max(), [part for arg in args for part in _choices(times(arg, sign))], e), sign
+            )
+        if isinstance(e, numeric.UnaryFunctionExpression):
+            if name in _UNARY:
+                return self._term(_UNARY[name], args, e)
+            if name == "log10":
+                return times(self._term(Logarithm(), args, e), quotient(1.0, logarithm(10.0)))
+            if name == "cosh":
+                return identities.hyperbolic_cosine(args[0], e)
+        raise _no_term(e)
+
+    def _magnitude(self, linear: Linear) -> Linear:
+        return {ONE: self.graph.apply("abs", linear[ONE])}
+
+    def _power(self, e: Any, base: Linear, exponent: Linear) -> Linear:
+        if not _has_unknowns(base):
+            if 0 < (number(base[ONE]) or 0.0) < math.inf:
+                return self._term(Exp(), [times(exponent, logarithm(base[ONE][ONE]))], e)
+            return self._term(Exp(), [weighted(self.graph, exponent, self.graph.apply("log", base[ONE]))], e)
+        if _has_unknowns(exponent) or (fixed := number(exponent[ONE])) is None or not math.isfinite(fixed):
+            raise _no_term(e)
+        if fixed in (0, 1):
+            return base if fixed else {ONE: UNIT}
+        return {ConvexTerm(Pow(fixed), [base], e): UNIT} if fixed == 2 else self._term(Pow(fixed), [base], e)
+
+    def _term(self, kind: Kind, args: list[Linear], origin: Any) -> Linear:
+        """Equal terms are one key, so that they add up and share a helper."""
+        key = (
+            kind,
+            *(frozenset((k, frozenset(form.items())) for k, form in arg.items() if form) for arg in args),
+        )
+        return {self._terms.setdefault(key, ConvexTerm(kind, args, origin)): UNIT}
+
+    def _where_chosen(self, test: Any, linear: Linear, holds: bool) -> Linear:
+        """A branch of an Expr_if. Where it is not chosen, its logarithms and powers get the argument 1."""
+        found = without_terms(linear)
+        for term in terms_of(linear):
+            same = term
+            if isinstance(term.kind, (Logarithm, Pow)) and any(
+                number(form) is None for form in term.args[0].values()
+            ):
+                arg: Linear = {}
+                for key in dict.fromkeys([ONE, *term.args[0]]):
+                    own, other = term.args[0].get(key, {}), constant(float(key is ONE))
+                    arg[key] = self._choose(test, own, other) if holds else self._choose(test, other, own)
+                same = ConvexTerm(term.kind, [arg], term.origin)
+            found[same] = linear[term]
+        return found
+
+    def _symmetric(self, entries: list[Linear], cone: Cone) -> list[Linear]:
+        """The entries as a user writes them, row by row, in the cone's packed order."""
+        packed: dict[int, Linear] = {}
+        for entry, (place, k) in zip(entries, np.ndenumerate(cone.layout), strict=True):
+            if (first := packed.setdefault(k, entry)) is entry:
+                continue
+            size = max((abs(w) for form in first.values() for w in form.values()), default=0.0)
+            difference = summed(self.graph, [first, times(entry, -1.0)])
+            if any(abs(w) > tols.NEGLIGIBLE * size for form in difference.values() for w in form.values()):
+                j, i = place
+                raise UnsupportedError(
+                    f"has a matrix whose entries [{i}][{j}] and [{j}][{i}] differ. Use one expression "
+                    "for both."
+                )
+        return [packed[k] for k in range(cone.size)]
+
+
+def _has_unknowns(linear: Linear) -> bool:
+    return len(linear) > 1 or ONE not in linear
+
+
+def _choices(linear: Linear) -> Sequence[Linear]:
+    """The arguments of a maximum, so that a chain of them is one term; or else just the sum."""
+    (term, weight), *others = linear.items()
+    is_maximum = not others and isinstance(term, ConvexTerm) and term.kind == Max() and weight == UNIT
+    return term.args if is_maximum else [linear]
+
+
+def _no_term(e: Any) -> UnsupportedError:
+    return ConvexTerm(Abs(), [], e).refusal(
+        "is not linear in its variables, and is none of the convex or concave terms"
+    )

@@ -1,0 +1,99 @@
+"""The convex and concave functions that Pyomo lacks."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.expr import numeric_expr as numeric
+from pyomo.core.expr import sqrt
+from pyomo.core.expr.numvalue import is_potentially_variable
+
+from pyomo_sip.domains.base import held
+from pyomo_sip.errors import SipError
+from pyomo_sip.modeling.nodes import LogDeterminant, MinEigenvalue, Norm, TraceOfInverse
+
+
+def listed(entries: Any, what: str, dimensions: int) -> Any:
+    """A vector or matrix of expressions, from lists, arrays, generators or indexed components."""
+    if isinstance(entries, Iterable) and not hasattr(entries, "__len__"):
+        entries = list(entries)
+    return held(entries, what, dimensions)
+
+
+def _expressions(entries: Any, name: str, dimensions: int) -> Any:
+    found = listed(entries, f"The argument of sip.{name}", dimensions)
+    for entry in found.ravel():
+        if not (isinstance(entry, numbers.Real) or getattr(entry, "is_numeric_type", bool)()):
+            raise SipError(f"sip.{name} takes numbers and expressions, not '{entry}'.")
+    return found
+
+
+def sum_squares(entries: Any) -> Any:
+    """The sum of the squares of a list or array of expressions, which is convex in linear ones."""
+    return sum(entry**2 for entry in _expressions(entries, "sum_squares", 1))
+
+
+def norm(entries: Any, p: float = 2) -> Any:
+    """The p-norm of a list or array of expressions, which is convex in linear ones. p may be `math.inf`."""
+    entries = _expressions(entries, "norm", 1)
+    if not isinstance(p, numbers.Real) or not p >= 1:
+        raise SipError(f"The `p` of sip.norm must be a number of at least 1, or math.inf, not {p}.")
+    if any(map(is_potentially_variable, entries)):
+        return Norm(entries, None if p == 2 else float(p))
+    if p == math.inf:
+        return maximum(map(abs, entries))
+    return sqrt(sum_squares(entries)) if p == 2 else sum(abs(entry) ** p for entry in entries) ** (1 / p)
+
+
+def maximum(*entries: Any) -> Any:
+    """The greatest of some expressions, or of one list of them. It is convex if they are."""
+    return _extreme(entries, "maximum", numeric.MaxExpression, numeric.NPV_MaxExpression, max)
+
+
+def minimum(*entries: Any) -> Any:
+    """The least of some expressions, or of one list of them. It is concave if they are."""
+    return _extreme(entries, "minimum", numeric.MinExpression, numeric.NPV_MinExpression, min)
+
+
+def _extreme(entries: Any, name: str, of_unknowns: Any, of_data: Any, of_numbers: Any) -> Any:
+    is_list = len(entries) == 1 and isinstance(entries[0], Iterable) and not _is_scalar(entries[0])
+    found = tuple(_expressions(entries[0] if is_list else entries, name, 1))
+    if len(found) == 1:
+        return found[0]
+    if all(entry.__class__ in native_numeric_types for entry in found):
+        return of_numbers(found)
+    return (of_unknowns if any(map(is_potentially_variable, found)) else of_data)(found)
+
+
+def _is_scalar(item: Any) -> bool:
+    return hasattr(item, "is_indexed") and not item.is_indexed()
+
+
+def min_eigenvalue(matrix: Any) -> Any:
+    """The least eigenvalue of a symmetric matrix of linear expressions, which is concave."""
+    return _of_matrix(matrix, "min_eigenvalue", MinEigenvalue)
+
+
+def log_det(matrix: Any) -> Any:
+    """The logarithm of the determinant of a symmetric matrix of linear expressions.
+
+    It is concave, and keeps the matrix positive definite.
+    """
+    return _of_matrix(matrix, "log_det", LogDeterminant)
+
+
+def trace_inverse(matrix: Any) -> Any:
+    """The trace of the inverse of a symmetric matrix of linear expressions.
+
+    It is convex, and keeps the matrix positive definite.
+    """
+    return _of_matrix(matrix, "trace_inverse", TraceOfInverse)
+
+
+def _of_matrix(matrix: Any, name: str, node: Any) -> Any:
+    entries = _expressions(matrix, name, 2)
+    if entries.shape[0] != entries.shape[1]:
+        raise SipError(f"sip.{name} needs a square matrix, not one of shape {entries.shape}.")
+    return node(entries.ravel(), len(entries))

@@ -1,0 +1,116 @@
+"""The conic programs that stand for one convex statement, and the best bracket that they have given."""
+
+import math
+from collections.abc import Generator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.convex.values import Guide
+from pyomo_sip.exchange import Context
+from pyomo_sip.lifting.lifter import Lifted, Sampled, lift
+from pyomo_sip.lifting.readback import read_back
+from pyomo_sip.lifting.units import first_guide
+from pyomo_sip.outer import Method
+from pyomo_sip.program import Outcome, Point, Program, Task, editing
+from pyomo_sip.program.statement import Statement
+
+Steps = Generator[Task, Outcome, None]
+
+_SKETCHES = 16
+
+
+class Lifts:
+    """`guide` chooses the units of the next program, and `best` has the best of each side so far.
+
+    With `any_point`, the objective only has to be defined.
+    """
+
+    def __init__(self, statement: Statement, task: Task, context: Context, any_point: bool = False) -> None:
+        self.statement, self.task, self.context, self._any_point = statement, task, context, any_point
+        self.integer = np.zeros(len(statement.lower), bool) if task.integer is None else task.integer
+        self.guide, self.best = first_guide(statement), Outcome()
+        self.rays_pending = False
+        """Whether a search for rays is still to be made, once a program has no solution."""
+
+    @property
+    def done(self) -> bool:
+        best = self.best
+        return bool(
+            best.closed or best.refuted or best.primal.ray or best.limit or self.context.control.limit
+        )
+
+    def lift(self, samples: Mapping[int, Sampled]) -> Lifted:
+        return lift(self.statement, self.guide, samples)
+
+    def calibrated(self, samples: Mapping[int, Sampled]) -> Generator[Task, Outcome, Lifted]:
+        """The program in the units of a rough solution of it."""
+        lifted, first = self.lift(samples), None
+        for _ in range(_SKETCHES):
+            if self.context.control.limit or not self.follow((yield from self._solve(lifted, rough=True))):
+                break
+            before, lifted, first = lifted, self.lift(samples), first or self.guide
+            if before.serves_for(lifted):
+                return before
+        self.guide = first or self.guide  # The solutions run off, as they do if none is the best.
+        return self.lift(samples)
+
+    def boxed(self, lifted: Lifted) -> Generator[Task, Outcome, bool]:
+        """Follow a rough solution within a box. A program without one may only lack samples or units."""
+        for reach in tols.BOX_REACHES:
+            if not self.context.control.limit and self.follow(
+                (yield from self._solve(lifted, reach, rough=True))
+            ):
+                return True
+        return False
+
+    def solve(self, lifted: Lifted, tol_share: float = 1.0, logged: bool = True) -> Method:
+        """The outcome in the model's terms."""
+        outcome = yield from self._solve(lifted, tol_share=tol_share, sign=self.task.sign * logged)
+        return replace(outcome, allowed=outcome.allowed / tol_share)
+
+    def _solve(self, lifted: Lifted, reach: float = math.inf, **options: Any) -> Method:
+        integer = np.append(self.integer, np.zeros(len(lifted.helpers), bool))
+        task = replace(
+            self.task, program=self._program(lifted, reach), integer=integer, statement=None, seeds=None
+        )
+        return read_back(self.statement, lifted, (yield replace(task, **options)))
+
+    def _program(self, lifted: Lifted, reach: float) -> Program:
+        program = editing.without_cost(lifted.program) if self._any_point else lifted.program
+        ends = reach * np.maximum(self.guide.sizes, np.abs(self.guide.point.x))
+        return (
+            program if math.isinf(reach) else editing.with_bounds(program, np.arange(len(ends)), -ends, ends)
+        )
+
+    def follow(self, outcome: Outcome) -> bool:
+        """Make the outcome's point the guide, if it has one."""
+        if (point := outcome.primal.point) is None or outcome.refuted or outcome.primal.ray is not None:
+            return False
+        self.guide = Guide(
+            point, self.guide.sizes, False, self._contacts(outcome.dual.point), self.guide.floor
+        )
+        return True
+
+    def _contacts(self, multipliers: Point | None) -> dict[int, Array]:
+        numbers = [k for k, row in enumerate(self.statement.rows) if row.is_family]
+        pairs = zip(numbers, multipliers.measures, strict=True) if multipliers else ()
+        return {k: measure.points[measure.sizes.argmax()] for k, measure in pairs if len(measure)}
+
+    def keep(self, new: Outcome) -> None:
+        old = self.best
+        if not self.statement.proved:
+            new = replace(new, primal=replace(new.primal, proved=False), dual=replace(new.dual, proved=False))
+        if (new.refuted and math.isinf(old.upper)) or new.primal.ray is not None:
+            self.best = new
+            return
+        above, below = min(new, old, key=lambda o: o.upper), max(new, old, key=lambda o: o.lower)
+        primal = above.primal if above.primal.point is not None else old.primal
+        allowed = max(new.allowed, old.allowed) if old.closed else new.allowed or old.allowed
+        best = replace(below, primal=primal, densities=above.densities, allowed=allowed, limit=new.limit)
+        self.best = replace(
+            best, trouble=new.trouble or old.trouble, unsettled=new.unsettled or old.unsettled
+        )
