@@ -157,7 +157,7 @@ class SquareOver(Kind):
 
     def scales(self, seen: Seen) -> tuple[float, ...]:
         divisor = snapped(seen.positive(1))
-        top = max(abs(seen.values[0]), seen.floor * seen.terms[0])
+        top = max(abs(seen.values[0]), seen.floors[0])
         unit = snapped(max(top, (seen.least * divisor) ** 0.5))
         return unit * unit / divisor, unit / divisor
 

@@ -90,9 +90,9 @@ class Quadratic:
 
     def common_weight(self) -> tuple[Form, Array] | None:
         """A function of the index and a symmetric matrix of numbers, if it is their product."""
-        if len(self.unknowns) > MAX_UNKNOWNS:
+        if (count := len(self.unknowns) - 1) > MAX_UNKNOWNS:
             raise UnsupportedError(
-                f"has a quadratic in {len(self.unknowns)} unknowns, and the limit is {MAX_UNKNOWNS}. Write "
+                f"has a quadratic in {count} unknowns, and the limit is {MAX_UNKNOWNS}. Write "
                 "it as a sum of squares."
             )
         found, weight = np.zeros((len(self.unknowns),) * 2), None

@@ -18,13 +18,12 @@ from pyomo_sip.convex.quadratics import Bilinear, Products, Quadratic, compresse
 from pyomo_sip.convex.ranges import Ranges
 from pyomo_sip.convex.signs import Signs
 from pyomo_sip.convex.terms import CONCAVE, CONVEX, ConvexTerm, has_terms, packed, terms_of, without_terms
-from pyomo_sip.errors import UnsupportedError, translating
+from pyomo_sip.errors import translating
 from pyomo_sip.exchange import Context
 from pyomo_sip.functions import ONE, Form, ancestors, scale
 from pyomo_sip.program.assembly import require_finite, require_inputs
 from pyomo_sip.program.statement import FINITE, Linear, Row, Statement, summed, times, weighted
 
-MAX_NESTING = 60
 _AFFINE = 0
 _WORDS = {CONVEX: "convex", CONCAVE: "concave"}
 _SIGN_FROM_BOUNDS = "A sign is read from the variables' bounds, not from constraints"
@@ -134,10 +133,6 @@ class _Rules:
         """The sum, with each term as the kind that it is for the range of its argument."""
         parts = [without_terms(linear)]
         for term in terms_of(linear):
-            if term.depth > MAX_NESTING:
-                raise UnsupportedError(
-                    f"nests terms more than {MAX_NESTING} deep. Give inner ones variables."
-                )
             if linear[term]:
                 if term not in self._identities:
                     self._identities[term] = self._identity(term)
@@ -163,7 +158,7 @@ class _Rules:
             return found and {found[0]: UNIT}
         if not (sign := self.ranges.of_sum(arg, self._spelled_out)):
             raise term.refusal(
-                f"is convex on one side of 0 only, and its argument may cross it. {_SIGN_FROM_BOUNDS}"
+                f"is convex on one side of 0 only, and its base or divisor may cross it. {_SIGN_FROM_BOUNDS}"
             )
         mirrored = replace(term, args=[*term.args[:-1], times(arg, -1.0)])
         return None if sign > 0 else {mirrored: {ONE: (-1.0) ** kind.degree}}

@@ -3,8 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +16,7 @@ from pyomo_sip.errors import UnsupportedError, brief
 from pyomo_sip.program.statement import Linear, Statement, times
 
 CONVEX, CONCAVE = 1, -1
+MAX_NESTING = 60
 
 Cones: TypeAlias = Iterator[tuple[Cone, Sequence[Affine]]]
 """Rows, each as a cone and the entries that must lie in it, in packed order but without its `factors`."""
@@ -26,18 +26,18 @@ class Seen(NamedTuple):
     """A term's arguments at a guess of the solution: their `values`, and the sums of their `terms`.
 
     A value of the term itself below `least` matters little to the sum that it stands in. An argument below
-    the share `floor` of its terms is taken for noise.
+    its entry of `floors` is taken for noise.
     """
 
     values: Array
     terms: Array
     least: float
-    floor: float
+    floors: Array
 
     @property
     def length(self) -> float:
-        """The arguments' norm. Where their terms cancel, it is taken to be a small share of those."""
-        return float(max(np.linalg.norm(self.values), self.floor * np.linalg.norm(self.terms)))
+        """The arguments' norm. It is no less than that of their noise."""
+        return float(max(np.linalg.norm(self.values), np.linalg.norm(self.floors)))
 
     def positive(self, k: int = 0) -> float:
         """An argument that should be positive, as a size."""
@@ -144,9 +144,13 @@ class ConvexTerm:
     varies: bool = False
     error: float = 0.0
 
-    @cached_property
-    def depth(self) -> int:
-        return 1 + max((term.depth for arg in self.args for term in terms_of(arg)), default=0)
+    depth: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        inner = (term.depth for arg in self.args if has_terms(arg) for term in terms_of(arg))
+        object.__setattr__(self, "depth", 1 + max(inner, default=0))
+        if self.depth > MAX_NESTING:
+            raise UnsupportedError(f"nests terms more than {MAX_NESTING} deep. Give inner ones variables.")
 
     def refusal(self, rule: str) -> UnsupportedError:
         return UnsupportedError(f"is not convex by the rules for terms: '{brief(self.origin)}' {rule}.")

@@ -23,18 +23,23 @@ from pyomo_sip.program.statement import Linear, Row, Scope, Statement, summed, w
 
 @dataclass(frozen=True)
 class Guide:
-    """A guess of the solution, from which the terms take their units.
-
-    `sizes` stand in for variables that are 0. A `rough` guess knows nothing but sizes. `contacts` has, by a
-    row's number, a place where it is likely to be tight. An argument is given a unit of at least `floor` of
-    its terms.
-    """
+    """A guess of the solution, from which the terms take their units."""
 
     point: Point
-    sizes: Array
-    rough: bool = False
+    first: "Guide | None" = None
+    """The guess from the data alone, of which only the sizes mean anything; or None if this is it."""
     contacts: Mapping[int, Array] = field(default_factory=dict)
+    """By a row's number, a place where it is likely to be tight."""
     floor: float = tols.SIZE_FLOOR
+    """An argument's unit is at least this share of its first guess. Else it would follow noise down to 0."""
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Of the variables."""
+        return np.maximum(np.abs(self.point.x), self.floor * self.first.sizes if self.first else 0.0)
+
+    def moved_to(self, point: Point, contacts: Mapping[int, Array]) -> "Guide":
+        return Guide(point, self.first or self, contacts, self.floor)
 
 
 def at_place(graph: Graph, scope: Scope, place: Array) -> Substitution:
@@ -54,23 +59,13 @@ class Values:
     def __init__(self, statement: Statement, guide: Guide, place: Substitution | None = None) -> None:
         self._statement, self._guide = statement, guide
         self._place = place or Substitution(statement.graph, {})
-        self._x, self._sizes = (
-            guide.point.x.tolist(),
-            np.where(guide.point.x, abs(guide.point.x), guide.sizes).tolist(),
-        )
+        self._x, self._sizes = guide.point.x.tolist(), guide.sizes.tolist()
         self._arguments: dict[ConvexTerm, Sized] = {}
 
     @cached_property
-    def modest(self) -> "Values":
-        """The values with no variable beyond the size that the data suggest."""
-        point, sizes = self._guide.point, self._guide.sizes
-        if (np.abs(point.x) <= sizes).all():
-            return self
-        return Values(
-            self._statement,
-            replace(self._guide, point=replace(point, x=point.x.clip(-sizes, sizes))),
-            self._place,
-        )
+    def first(self) -> "Values":
+        """The same at the first guess, which knows nothing of any solution."""
+        return Values(self._statement, self._guide.first, self._place) if self._guide.first else self
 
     def weight(self, form: Form) -> float:
         found = number(form)
@@ -101,7 +96,7 @@ class Values:
         if term not in self._arguments:
             values, terms = np.array([self.of(arg) for arg in term.args]).T
             self._arguments[term] = Sized(
-                term.kind.ordinary(values, terms) if self._guide.rough else values, terms
+                values if self._guide.first else term.kind.ordinary(values, terms), terms
             )
         return self._arguments[term]
 

@@ -65,7 +65,7 @@ def _guide(compiled: Compiled, statement: Statement, seconds: float) -> Guide:
         Task(compiled.program, statement=statement), Context(settings, Control(seconds, _ROUGH_ROUNDS))
     )
     guide = first_guide(statement)
-    return Guide(outcome.primal.point, guide.sizes) if outcome.primal.point and outcome.closed else guide
+    return guide.moved_to(outcome.primal.point, {}) if outcome.primal.point and outcome.closed else guide
 
 
 def _require_dual(compiled: Compiled) -> None:

@@ -106,7 +106,7 @@ def _with_terms(
 
     Where a term is not defined, its row is violated by infinity.
     """
-    values = Values(statement, Guide(point, np.abs(point.x)))
+    values = Values(statement, Guide(point, Guide(point)))
 
     def value(row: Row, undefined: float) -> float:
         found = values.of({term: row.entries[0][term] for term in terms_of(row.entries[0])}).value

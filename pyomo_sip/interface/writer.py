@@ -14,6 +14,7 @@ from pyomo_sip.convex.norms import Variation
 from pyomo_sip.convex.terms import ConvexTerm, terms_of
 from pyomo_sip.convex.values import at_place
 from pyomo_sip.functions import ONE, Basis, Form, Node, Summand, number, span
+from pyomo_sip.lifting.for_alls import slack_at
 from pyomo_sip.modeling import terms
 from pyomo_sip.modeling.nodes import Output, VectorMargin
 from pyomo_sip.program import Sample
@@ -83,35 +84,34 @@ class TermWriter:
         self, statement: Statement, variables: list[Any], masses: list[list[Any]], atoms: list[Sample]
     ) -> None:
         self._statement, self._variables, self._masses, self._atoms = statement, variables, masses, atoms
-        self._constant: dict[ConvexTerm, Any] = {}
+        self._numbers, self._known = Substitution(statement.graph, {}), dict[ConvexTerm, Any]()
 
     def terms_at(self, row: Row, point: Array) -> Any:
         """The sum of a row's terms at a point of its domain."""
-        place, slack = at_place(self._statement.graph, row.scope, point), row.entries[0]
-        return self._sum({term: slack[term] for term in terms_of(slack)}, place)
+        graph, (slack,) = self._statement.graph, row.entries
+        own = {term: slack[term] for term in terms_of(slack)}
+        return self._sum(slack_at(graph, own, at_place(graph, row.scope, point)) if row.is_family else own)
 
-    def _sum(self, linear: Linear, place: Substitution) -> Any:
+    def _sum(self, linear: Linear) -> Any:
         parts: list[tuple[float, Any]] = []
         for key, form in linear.items():
             if isinstance(key, tuple):
                 atoms = self._atoms[key[0]]
-                basis, weights = span([place(form)], self._statement.columns[key[0]].scope.inputs)
+                basis, weights = span([self._numbers(form)], self._statement.columns[key[0]].scope.inputs)
                 shares = weights[0] @ basis.values(atoms.points) * atoms.masses[:, key[1]]
                 parts += zip(shares.tolist(), self._masses[key[0]], strict=True)
-            elif weight := number(place(form)):
-                unknown = self._variables[key] if isinstance(key, int) else key and self._term(key, place)
+            elif weight := number(self._numbers(form)):
+                unknown = self._variables[key] if isinstance(key, int) else key and self._term(key)
                 parts.append((weight, 1 if key is ONE else unknown))
         require_finite(weight for weight, _ in parts)
         return total(parts)
 
-    def _term(self, term: ConvexTerm, place: Substitution) -> Any:
-        if term in self._constant:
-            return self._constant[term]
+    def _term(self, term: ConvexTerm) -> Any:
         if isinstance(term.kind, Variation):
-            found = sum(map(abs, self._masses[term.kind.measure]))
-        else:
-            found = term.kind.written([self._sum(arg, place) for arg in term.args], LANGUAGE)
-        return found if term.varies else self._constant.setdefault(term, found)
+            return sum(map(abs, self._masses[term.kind.measure]))
+        if term not in self._known:
+            self._known[term] = term.kind.written([self._sum(arg) for arg in term.args], LANGUAGE)
+        return self._known[term]
 
 
 def unscaled(packed: Sequence[Any], cone: Cone) -> list[Any]:

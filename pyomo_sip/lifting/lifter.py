@@ -184,12 +184,8 @@ class _Lifter:
     def _seen(self, term: ConvexTerm, weight: Form, values: Values, size: float) -> Seen:
         """A term's arguments, where it stands with this weight in a sum of this size."""
         found, factor = values.arguments(term), abs(values.weight(weight))
-        # A solution may drift along a direction of no cost, and what counts as noise must not grow with it.
-        drift = np.linalg.norm(found.sizes) / (
-            np.linalg.norm(values.modest.arguments(term).sizes) + tols.TINY
-        )
         least = tols.SMALL_SHARE * size / factor if factor else 0.0
-        return Seen(found.values, found.sizes, least, self._guide.floor / max(float(drift), 1.0))
+        return Seen(found.values, found.sizes, least, self._guide.floor * values.first.arguments(term).sizes)
 
     def _bound(
         self, term: ConvexTerm, seen: Seen, values: Values, bound: Affine | None = None, one: Form = UNIT
@@ -228,7 +224,7 @@ class _Lifter:
         if slack.any():
             vector = [{key: form for key, form in entry.items() if key is not _SLACK} for entry in vector]
         row = self._row._replace(scope=scope, cone=cone, entries=list(map(self._split, vector)), error=error)
-        self._rows.append(row if slack.any() else row._replace(what=f"the terms of {row.what}"))
+        self._rows.append(row._replace(what="a convex part of objective") if row.what == "objective" else row)
         self._made.shares.append(self._share._replace(vector=slack) if self._share and slack.any() else None)
 
     def _split(self, linear: Linear) -> Linear:

@@ -36,7 +36,7 @@ def first_guide(statement: Statement) -> Guide:
         points = probes(scope, _ATOMS)
         measures.append(Sample.product(points, cone.dual.first_cuts().mean(0)[None] * size / len(points)))
     x = np.clip(sizes[:count], statement.lower, statement.upper)
-    return Guide(Point(x, tuple(measures)), sizes[:count], rough=True)
+    return Guide(Point(np.where(x, x, -sizes[:count]), tuple(measures)))
 
 
 class _Equations:

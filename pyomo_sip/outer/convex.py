@@ -23,6 +23,10 @@ from pyomo_sip.program import Outcome, Point, Task
 from pyomo_sip.program.statement import Statement
 
 _RESCALINGS = 4
+_RUNS_OFF = (
+    "the objective keeps improving as the variables grow, though along no ray. The model may be unbounded, as "
+    "a logarithm is, or its optimum may not be attained. Bound the variables"
+)
 
 
 def successive_lifts(task: Task, context: Context) -> Method:
@@ -31,7 +35,9 @@ def successive_lifts(task: Task, context: Context) -> Method:
     lifts.rays_pending = True
     with context.control.interruptible():
         yield from _narrow(lifts)
-    best = lifts.best
+    best, point = lifts.best, lifts.best.primal.point
+    if best.lower == -math.inf and point is not None and lifts.is_far(point):
+        best = replace(best, trouble=_RUNS_OFF)
     return best if best.closed else replace(best, limit=best.limit or context.control.limit)
 
 
@@ -51,7 +57,7 @@ def _narrow(lifts: Lifts) -> Steps:
 
 def _by_cones(lifts: Lifts) -> Steps:
     lifted = yield from lifts.calibrated({})
-    if lifts.guide.rough:  # No rough solve found a solution.
+    if lifts.guide.first is None:  # No rough solve found a solution.
         yield from _seek_rays(lifts)
         if not lifts.done and (yield from lifts.boxed(lifted)):
             lifted = yield from lifts.calibrated({})

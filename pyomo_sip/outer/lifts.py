@@ -9,7 +9,6 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.convex.values import Guide
 from pyomo_sip.exchange import Context
 from pyomo_sip.lifting.lifter import Lifted, Sampled, lift
 from pyomo_sip.lifting.readback import read_back
@@ -42,6 +41,10 @@ class Lifts:
         return bool(
             best.closed or best.refuted or best.primal.ray or best.limit or self.context.control.limit
         )
+
+    def is_far(self, point: Point) -> bool:
+        """Whether a variable is far beyond the size that the data suggest."""
+        return bool((np.abs(point.x) > tols.BOX_REACHES[0] / 2 * (self.guide.first or self.guide).sizes).any())
 
     def lift(self, samples: Mapping[int, Sampled]) -> Lifted:
         return lift(self.statement, self.guide, samples)
@@ -81,7 +84,7 @@ class Lifts:
 
     def _program(self, lifted: Lifted, reach: float) -> Program:
         program = editing.without_cost(lifted.program) if self._any_point else lifted.program
-        ends = reach * np.maximum(self.guide.sizes, np.abs(self.guide.point.x))
+        ends = reach * np.maximum(self.guide.sizes, (self.guide.first or self.guide).sizes)
         return (
             program if math.isinf(reach) else editing.with_bounds(program, np.arange(len(ends)), -ends, ends)
         )
@@ -90,9 +93,7 @@ class Lifts:
         """Make the outcome's point the guide, if it has one."""
         if (point := outcome.primal.point) is None or outcome.refuted or outcome.primal.ray is not None:
             return False
-        self.guide = Guide(
-            point, self.guide.sizes, False, self._contacts(outcome.dual.point), self.guide.floor
-        )
+        self.guide = self.guide.moved_to(point, self._contacts(outcome.dual.point))
         return True
 
     def _contacts(self, multipliers: Point | None) -> dict[int, Array]:
