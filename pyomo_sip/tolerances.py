@@ -86,6 +86,7 @@ LARGEST_BOUND = 1e19  # From ten times this, HiGHS reads a bound as infinite.
 INTEGRALITY = 1e-8  # Below this, HiGHS's branch and bound becomes unreliable.
 FAINT = 2e-9  # Most solvers drop an entry of half this size, and overlook what it could gain.
 LOOSENING = 1e-6  # The most that a row of an integer master gives away to be rid of a faint entry.
+WIDENING = 4.0  # Of the solver's tolerance: a slack that it surely tells from 0.
 STEPLESS = 1e7  # An integer that takes so many steps to move a row has each lost in the solver's tolerances.
 LARGEST_INTEGER = 5e8  # Beyond this value its step is lost too, in the rounding of the row's terms.
 WEDGE = 1e-7  # Of each entry: rows that differ by less meet where rounding moves the place by whole steps.
@@ -95,6 +96,7 @@ PRUNING_SHARE = 1e-2  # Of the allowed gap: costs are scaled up until the solver
 UNSEEN_TIE = 1e4  # In allowed gaps: up to here, a near tie that the solver may miss in a row is not charged.
 LARGEST_COST = 1e9  # They are scaled no further, since their rounding would exceed the solver's tolerances.
 FOREIGN_PRUNING = 1e-5  # The gain that other mixed-integer solvers may overlook in a branch.
+FOREIGN_FEASIBILITY = 1e-6  # The slack or violation of a row that they may take for 0.
 FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-integer solvers stop.
 
 # Rounds and Newton's polish.

@@ -42,6 +42,8 @@ class Backend(ABC):
     """The solver may take an entry up to this size for 0."""
     pruning = tols.FOREIGN_PRUNING
     """A mixed-integer solve may overlook a gain of this size, and a tenth of it per unit of a variable."""
+    feasibility = tols.FOREIGN_FEASIBILITY
+    """It may take a row that is slack or missed by this much for tight."""
     interrupted = False
     """Set when Ctrl-C ends a mixed-integer solve, which answers "limit" so as to keep its best point."""
 

@@ -54,7 +54,8 @@ def _compressed(block: Matrix) -> tuple[int, Array, Array, Array]:
 
 
 class Highs(Backend):
-    magnitude, smallest, pruning = 64.0, tols.NEGLIGIBLE, tols.INTEGRALITY
+    magnitude, smallest = 64.0, tols.NEGLIGIBLE
+    pruning = feasibility = tols.INTEGRALITY
 
     def __init__(self) -> None:
         self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call]

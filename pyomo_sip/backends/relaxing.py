@@ -3,7 +3,8 @@
 Nothing checks that bound afterwards, so the solver must be given no number that it would overlook. Entries
 far below their row's largest are dropped by it, or vanish in its tolerances, and so do tiny costs. Either
 matters if the variable can be large. Its tolerances are absolute, so large integers are measured from a
-point near them. Each step here only loosens the master, and the bound is lowered by what is left to overlook.
+point near them. A slack below them may be taken for 0, so rows in which that matters are widened beyond them.
+Each step here only loosens the master, and the bound is lowered by what is left to overlook.
 """
 
 import time
@@ -13,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, entries, largest, matrix, reciprocal, scaled, stack
+from pyomo_sip.arrays import EPS, Array, Matrix, entries, largest, matrix, reciprocal, scaled, stack
 from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import Cone
 
@@ -51,6 +52,11 @@ class Problem:
         rows = reciprocal(largest(block, 1))
         return Problem(self.cost * units, scaled(block, rows), self.rhs * rows, self.equal, self.box / units)
 
+    def widened(self, amounts: Array) -> "Problem":
+        """With each row allowed to miss by its amount."""
+        split = self.with_inequalities(amounts > 0)
+        return replace(split, rhs=split.rhs - np.append(amounts, amounts[self.equal & (amounts > 0)]))
+
     def with_inequalities(self, marked: Array) -> "Problem":
         """With each marked equation as two inequalities, which can be loosened."""
         twice = np.flatnonzero(self.equal & marked)
@@ -81,6 +87,7 @@ class Relaxing(Backend):
     def __init__(self, create: Callable[[], Backend]) -> None:
         self._create, self._unused = create, [create()]
         self.magnitude, self._pruning = self._unused[0].magnitude, self._unused[0].pruning
+        self._feasibility = self._unused[0].feasibility
         self.known, self.centre, self.expected = np.zeros((3, 1))
         self.allowed = np.inf
         self.stepless, self.resolved = np.zeros(0, bool), True
@@ -122,10 +129,12 @@ class Relaxing(Backend):
         """The answer, and how far its integers lie from the point; or else, how far `known` does."""
         centre = np.clip(point, *master.box).round()
         centre[np.abs(centre) <= tols.NEAR_INTEGER] = 0.0
-        sizes, shifted = np.abs(np.clip(self.known, *master.box) - centre), master.about(centre)
-        units = _units(shifted, sizes)
-        self.stepless, given = integer & (units > 1), shifted.in_units(units)
-        stepping, cost = integer & ~self.stepless, given.cost
+        sizes = np.abs(np.clip(self.known, *master.box) - centre)
+        units = _units(master.about(centre), sizes)
+        self.stepless, stepping = integer & (units > 1), integer & (units == 1)
+        amounts = _widening(master, units, stepping, self._feasibility)
+        given = master.widened(amounts).about(centre).in_units(units)
+        cost = given.cost
         factor = self.magnitude * float(reciprocal(abs(cost).max())) if (units > 1).any() else 1.0
         expected = np.abs(np.clip(self.expected, *master.box) - centre) / units
         wanted = self._pruned_gain(expected) / (tols.PRUNING_SHARE * self.allowed)
@@ -137,7 +146,7 @@ class Relaxing(Backend):
         else:
             bound = (answer.bound - self._pruned_gain(np.abs(answer.x))) / factor
             bound -= self._error_in_value(given, answer.x, stepping)
-            x, sizes = centre + answer.x * units, np.abs(answer.x)
+            x, sizes = np.clip(centre + answer.x * units, *master.box), np.abs(answer.x)
             self.stepless |= integer & (sizes > tols.LARGEST_INTEGER)
         bound += master.cost @ centre - tols.ROUNDING * (np.abs(master.cost) @ np.abs(centre))
         return Answer(answer.status, x, bound=float(bound)), sizes[stepping].max(initial=0.0)
@@ -149,8 +158,13 @@ class Relaxing(Backend):
         errors = np.where(far, tols.INTEGER_BOUND, tols.SOLVE_NOISE) * np.abs(x) + fractions
         # The solver may take assignments for equal if they almost tie in the rows that set a continuous
         # variable. That is a few `tol` in most models, and counts only where those rows dwarf the value.
-        tie = tols.INTEGER_BOUND * costs[~integer & (master.box[0] < x) & (x < master.box[1])].sum()
-        return float(costs @ errors + (tie if tie > tols.UNSEEN_TIE * self.allowed else 0.0))
+        # One at a bound, such as a dear slack, can leave it only as far as other savings pay for that.
+        lower, upper = master.box
+        inside, room = (lower < x) & (x < upper), np.where(master.cost > 0, x - lower, upper - x)
+        savings = costs @ np.clip(room, 0.0, np.maximum(np.abs(x), 1.0))
+        exposed = costs[~integer & inside].sum() + min(costs[~integer & ~inside].sum(), savings)
+        ties = tols.INTEGER_BOUND * exposed > tols.UNSEEN_TIE * self.allowed
+        return float(costs @ errors + ties * self._feasibility * exposed)
 
     def _pruned_gain(self, sizes: Array) -> float:
         """The gain that the solver may miss, among points of these magnitudes."""
@@ -190,6 +204,25 @@ def _units(master: Problem, sizes: Array) -> Array:
     reach = np.maximum(np.where(most > 0, fewest, sizes), np.minimum(most, affordable))
     reach = np.minimum(reach, np.maximum(-master.box[0], master.box[1]))
     return np.where(reach > tols.STEPLESS, 1 / reciprocal(reach), 1.0)
+
+
+def _widening(master: Problem, units: Array, stepping: Array, tolerance: float) -> Array:
+    """For each row, what it must be allowed to miss, lest the solver take a real slack for 0. Mostly 0.
+
+    In x <= 1e12 y + 3, with x in units of 1e12, y = 0 leaves x a range of 3e-12. The solver may fix x at
+    either end of that, and lose what the 3 gains. A range that is wider than its tolerance is not lost.
+    """
+    (row, column, values), count = entries(master.block), len(master.rhs)
+    sizes, whole = largest(scaled(master.block, columns=units), 1), stepping[column]
+    # The slack if all terms are 0, or if they are a multiple of one: an integer's step, or another's bound.
+    terms = np.abs(values * np.where(whole, 1.0, master.box[:, column]))
+    large = np.isfinite(terms) & (terms > tols.SMALL_SHARE * sizes[row])
+    owners, terms = row[np.nonzero(large)[1]], terms[large]
+    remainders = master.rhs[owners] - terms * np.round(master.rhs[owners] / terms)
+    rows, slacks = np.append(np.arange(count), owners), np.abs(np.append(master.rhs, remainders))
+    width, noise = tols.WIDENING * tolerance * sizes, 2 * EPS * (sizes + np.abs(master.rhs))
+    unseen = np.bincount(rows, (noise[rows] < slacks) & (slacks < width[rows]), count) > 0
+    return width * (unseen & (np.bincount(row, ~whole, count) > 0))
 
 
 def _loosened(block: Matrix, rhs: Array, box: Array) -> tuple[Matrix, Array]:

@@ -87,7 +87,8 @@ class _Tree:
         self._best = Outcome(allowed=relaxed.allowed, samples=relaxed.samples)
         self._serials, everywhere = itertools.count(), np.full(integer.sum(), np.inf)
         self._root, self._step = relaxed, objective_step(program, integer)
-        self._open = [_Branch(self._rounded_up(relaxed.lower), next(self._serials), -everywhere, everywhere)]
+        least = np.where(program.free[integer], -everywhere, 0.0)  # No row checks the sign of a fixed value.
+        self._open = [_Branch(self._rounded_up(relaxed.lower), next(self._serials), least, everywhere)]
         self._closed_bound, self._tol = math.inf, context.settings.tol
         self._solved: dict[bytes, Outcome] = {}
 
@@ -147,7 +148,7 @@ class _Tree:
             trouble = fixed.trouble or "the mixed-integer master's tolerances keep the bracket open"
             self._close(bound, Outcome(trouble=trouble))
         else:
-            splittable = (lower < upper) & ~stepless if rounding_is_free else stepless
+            splittable = stepless if holds else (lower < upper) & ~stepless
             k = int(np.where(splittable, np.abs(exact - values), -1.0).argmax())
             self._split(bound, k, values[k])
 

@@ -104,3 +104,36 @@ def test_a_bound_that_a_checked_point_beats_is_not_believed(monkeypatch):
     assert result.status == "unresolved"
     assert "master's bound" in result.message
     assert_brackets(result, value)
+
+
+def big_m(size, price, within, row):
+    """The switch y costs as much as the `size` units of x that it allows, so the row's offset decides."""
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(0, 1))
+    m.x, m.y = pyo.Var(within=within, bounds=(0, size)), pyo.Var(within=pyo.Integers, bounds=(0, size))
+    m.cost = pyo.Objective(expr=price * m.y - price / size * m.x)
+    m.row = sip.ForAll(m.t, expr=m.x <= row(size * m.y * (2 - m.t)))
+    return m
+
+
+@pytest.mark.parametrize("within", [pyo.Integers, pyo.Reals])
+@pytest.mark.parametrize(("size", "price"), [(1e9, 1), (1e12, 1), (1e9, 1e9), (1e12, 1e12), (1e14, 1e14)])
+def test_a_small_offset_beside_a_big_m(size, price, within):
+    m, gain = big_m(size, price, within, lambda allowance: allowance + 3), 3 * price / size
+    result = sip.solve(m)
+    assert_optimal(result, -gain, scale=gain)
+    assert result.proved and m.y.value == 0
+
+
+@pytest.mark.parametrize("size", [1e10, 1e12])
+def test_a_small_shortfall_beside_a_big_m_takes_no_integer_below_0(size):
+    m = big_m(size, 1, pyo.Integers, lambda allowance: allowance - 2)
+    m.cost.expr += m.y
+    assert_optimal(sip.solve(m), 1 + 2 / size)
+    assert m.x.value >= 0 and m.y.value == 1
+
+
+@pytest.mark.parametrize("within", [pyo.Integers, pyo.Reals])
+def test_a_small_offset_beside_a_multiple_of_a_big_m(within):
+    m = big_m(1e10, 1e10, within, lambda allowance: allowance - 2e10 + 30)
+    assert_brackets(sip.solve(m), 2e10 - 30)
