@@ -114,6 +114,7 @@ SCANNED_REACH = 1e16  # Absolute: it is probed at least to here, where t + 1 rou
 FAR_ENDS = (1e3, 1e12, 1e24)  # Of a polytope's units: where a missing end is put, until it is idle.
 CORNER_LADDER = (1e-3, 3e-5, 1e-6, 3e-8, 1e-10)  # Of the width: extra samples beside each kink and end.
 NARROW = 3e-2  # Of its distance from 0: on so narrow a domain, linear terms are taken about its middle.
+SPARSE_FLOATS = 1e3  # Absolute: from here on, a smooth minimum may be visibly lower between two floats.
 SAME_PLACE = 1e-9  # Of the width: points this close are one point, computed in two ways.
 SAME_MINIMUM = 2e-6  # Of the width: searches that end this close have found one minimum.
 COARSE_END = 1e-9  # Of a side's width: a rounded end that may be off by more is rounded outward.

@@ -116,7 +116,7 @@ class Searcher:
         sizes = sizes.reshape(len(margin.families), cone.size, -1).sum(1)
         vectors = margin.pick(values[:, :count], channel)
         margins, directions = cone.margin(vectors), cone.deepest_cuts(vectors)
-        depths = self._cusp_depths(margin, found)
+        depths = self._cusp_depths(margin, found) + self._smooth_depths(margin, found)
         if self.family.basis.may_jump:
             depths = np.maximum(depths, self._jump_depths(margin, found))
         placement = self._placement(margin, found)
@@ -144,6 +144,23 @@ class Searcher:
                 slopes = margin.slopes(found.points[mine], found.channel[mine], piece)
                 changes[mine] = np.abs(slopes * np.spacing(found.points[mine])).sum(1)
         return changes
+
+    def _smooth_depths(self, margin: Margin, found: _Found) -> Array:
+        """How much lower the margin may be between the floats around a smooth minimum far from 0.
+
+        The true minimum is at most half a spacing away, and the margin falls no faster than it does here.
+        Curved and rounded pieces have their `_placement` instead.
+        """
+        points, channel, smooth, pieces = found
+        depths, narrow = np.zeros(len(points)), self.geometry.far_centre.any()
+        far = smooth & (narrow or (np.abs(points) > tols.SPARSE_FLOATS).any(1))
+        for number, scan in enumerate(self.scans if far.any() else ()):
+            if scan and len(mine := np.flatnonzero(far & (pieces == number))):
+                piece, at = scan.piece, points[mine]
+                if not (narrow and (piece.conditions or piece.outer is not None)):
+                    changes = np.abs(margin.slopes(at, channel[mine], piece) * np.spacing(at)) / 2
+                    depths[mine] = (changes * ((piece.lower < at) & (at < piece.upper))).sum(1)
+        return depths
 
     def _jump_depths(self, margin: Margin, found: _Found) -> Array:
         """How much lower the margin gets between a point and the jump next to it."""

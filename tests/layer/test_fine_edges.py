@@ -140,3 +140,13 @@ def test_the_rounding_of_an_affine_row_widens_the_bracket():
     slope = 1 - 1e-12
     result = sip.solve(supremum(sip.Interval(0, 1e12), lambda t: slope * t - 1e12 + 2))
     assert result.lower <= Fraction(slope) * 10**12 - 10**12 + 2 <= result.upper
+
+
+@pytest.mark.parametrize("centre", [1e6, 1.7e9, -1.7e9])
+def test_a_smooth_minimum_between_two_floats(centre):
+    m = pyo.ConcreteModel()
+    m.t, m.x = sip.Index(sip.Interval(centre - 1, centre + 1)), pyo.Var(bounds=(-10, 10))
+    s = m.t - centre
+    m.cost, m.row = pyo.Objective(expr=m.x), sip.ForAll(m.t, expr=m.x * s + s * s + 1e-18 >= 0)
+    result = sip.solve(m)
+    assert -1e-6 < result.lower <= -2e-9 <= result.upper <= 0
