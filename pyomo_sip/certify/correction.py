@@ -57,6 +57,14 @@ def _joined(parts: Sequence[_Ways]) -> _Ways:
     return _Ways(stack([part.effect for part in parts], axis=1), np.concatenate([p.cost for p in parts]))
 
 
+def loses_constant(missed: Array, constants: Array, coefficients: Array) -> Array:
+    """Marks the rows that are missed by more than their constant, at a point so large that this is rounding.
+
+    `coefficients` has the largest of each row. A constant far below that may be the rounding of a 0.
+    """
+    return (missed > np.abs(constants)) & (np.abs(constants) > tols.VISIBLE * coefficients)
+
+
 class Correction:
     """For a point that nearly meets the rows. `sampled` are points at which its measures may gain atoms."""
 
@@ -98,7 +106,10 @@ class Correction:
         # Else some rows may be redundant, the samples too few, or the budget too small.
         shares = largest(scaled(finite.effect, 1 / (self.terms.rows + tols.TINY)), 0)
         substantial = finite.effect[:, np.flatnonzero(shares > tols.NEGLIGIBLE)]
-        rows = rows[~redundant_rows(program, substantial, rows)]
+        # Redundant rows may still conflict, in constants that the point is too large to show.
+        lost = loses_constant(np.abs(self.missed), program.rhs, largest(program.matrix, 1))
+        if not (lost & ~program.integral_rows).any():
+            rows = rows[~redundant_rows(program, substantial, rows)]
         more = self._new_atoms([spread_points(f, context.searcher(f)) for f in program.columns])
         per_term = np.where(self.terms.rows > 0, 1 / self.terms.rows, 0.0)
         for _ in range(_BUDGETS):

@@ -12,9 +12,9 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, dense, stack, widen
-from pyomo_sip.certify.correction import Correction
+from pyomo_sip.certify.correction import Correction, loses_constant
 from pyomo_sip.certify.margins import Margins, Searched
-from pyomo_sip.program import Family, Point, Sample, Samples, editing
+from pyomo_sip.program import Family, Minima, Point, Sample, Samples, editing
 
 
 class _Rows(NamedTuple):
@@ -37,7 +37,8 @@ def joint_cost(
         (np.abs(finite.missed), finite.terms.rows),
         *((-minima[i].margins, minima[i].sizes) for i in excused),
     ]
-    if not excused or all((missed <= tols.ROW_ROUNDING * terms).all() for missed, terms in misses):
+    rounding = all((missed <= tols.ROW_ROUNDING * terms).all() for missed, terms in misses)
+    if not excused or (rounding and not any(_loses_constant(program.rows[i], minima[i]) for i in excused)):
         return finite.cost(budget, oracle.context)
     parts, measures = [], list(finite.multipliers.measures)
     for i in excused:
@@ -52,6 +53,13 @@ def joint_cost(
     prices = np.concatenate([finite.multipliers.x, *(part.multipliers for part in parts)])
     correction = Correction(whole, found.point, Point(prices, tuple(measures)), samples.columns)
     return correction.cost(budget, oracle.context)
+
+
+def _loses_constant(family: Family, minima: Minima) -> bool:
+    if minima.least >= 0:
+        return False
+    table = family.at(minima.cuts(slice(None)))
+    return bool(loses_constant(-minima.margins, table[-1], np.abs(table[:-1]).max(0)).any())
 
 
 def _by_weights(family: Family, contacts: Sample) -> _Rows:

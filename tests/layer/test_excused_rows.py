@@ -136,3 +136,14 @@ def test_a_tiny_coefficient_beside_a_forced_zero_counts(start, row, value):
     result = solved(sip.Interval(start, 1), lambda x: -x[0], lambda x, t: [row(x[0], t)], bounds=(-10, 10))
     assert result.status in ("optimal", "unresolved", "infeasible")
     assert result.lower - 1e-12 <= value <= result.upper + 1e-12, result
+
+
+def test_a_point_so_large_that_a_conflict_of_constants_is_rounding():
+    """The for-all asks that x0 + x1 be at most -1/3 and at least 2."""
+    m = pyo.ConcreteModel()
+    m.t, m.x = sip.Index(UNIT), pyo.Var(range(2))
+    total = m.x[0] + m.x[1]
+    m.cost = pyo.Objective(expr=m.x[0] + 1.00000001 * m.x[1])
+    m.finite = pyo.Constraint(expr=-m.x[0] - 1.00000002 * m.x[1] <= -2)
+    m.row = sip.ForAll(m.t, expr=m.t * (3 * m.x[0] + 3 * m.x[1] + 1) + (1 - m.t) * (2 - total) <= 0)
+    assert sip.solve(m).upper == math.inf
