@@ -90,6 +90,7 @@ LARGEST_BOUND = 1e19  # From ten times this, HiGHS reads a bound as infinite.
 INTEGRALITY = 1e-8  # Below this, HiGHS's branch and bound becomes unreliable.
 FAINT = 2e-9  # Most solvers drop an entry of half this size, and overlook what it could gain.
 LOOSENING = 1e-6  # The most that a row of an integer master gives away to be rid of a faint entry.
+WIDENING = 4.0  # Of the solver's tolerance: a slack that it surely tells from 0.
 STEPLESS = 1e7  # An integer that takes so many steps to move a row has each lost in the solver's tolerances.
 LARGEST_INTEGER = 5e8  # Beyond this value its step is lost too, in the rounding of the row's terms.
 WEDGE = 1e-7  # Of each entry: rows that differ by less meet where rounding moves the place by whole steps.
@@ -99,6 +100,7 @@ PRUNING_SHARE = 1e-2  # Of the allowed gap: costs are scaled up until the solver
 UNSEEN_TIE = 1e4  # In allowed gaps: up to here, a near tie that the solver may miss in a row is not charged.
 LARGEST_COST = 1e9  # They are scaled no further, since their rounding would exceed the solver's tolerances.
 FOREIGN_PRUNING = 1e-5  # The gain that other mixed-integer solvers may overlook in a branch.
+FOREIGN_FEASIBILITY = 1e-6  # The slack or violation of a row that they may take for 0.
 FOREIGN_INTEGER_GAP = 1e-4  # Of the value: the gap at which most other mixed-integer solvers stop.
 
 # Rounds and Newton's polish.
@@ -116,6 +118,7 @@ SCANNED_REACH = 1e16  # Absolute: it is probed at least to here, where t + 1 rou
 FAR_ENDS = (1e3, 1e12, 1e24)  # Of a polytope's units: where a missing end is put, until it is idle.
 CORNER_LADDER = (1e-3, 3e-5, 1e-6, 3e-8, 1e-10)  # Of the width: extra samples beside each kink and end.
 NARROW = 3e-2  # Of its distance from 0: on so narrow a domain, linear terms are taken about its middle.
+SPARSE_FLOATS = 1e3  # Absolute: from here on, a smooth minimum may be visibly lower between two floats.
 SAME_PLACE = 1e-9  # Of the width: points this close are one point, computed in two ways.
 SAME_MINIMUM = 2e-6  # Of the width: searches that end this close have found one minimum.
 COARSE_END = 1e-9  # Of a side's width: a rounded end that may be off by more is rounded outward.
