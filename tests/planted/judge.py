@@ -1,7 +1,10 @@
-"""Checks every claim that is made about planted problems. `make planted` runs 10,000 of them.
+"""Checks every claim that is made about planted problems. `make planted` runs 13,000 of them.
 
-python -m planted.judge --seed 1 --count 200        # a tally; status 1 on a false claim, crash or timeout
+python -m planted.judge --seed 1 --count 200        # a tally; status 1 on any of the FAULTS
 python -m planted.judge --seed 1 --only 287 --shrink  # one problem, with the fewest transforms
+python -m planted.judge --seed 1 --families convex near_misses  # only these groups, or single families
+
+A problem's number stands for the same problem only with the same --seed, --families and --heavy.
 """
 
 import argparse
@@ -17,24 +20,31 @@ import traceback
 
 import numpy as np
 import pyomo.environ as pyo
+from planted.convex_families import CONVEX, NEAR_MISSES
 from planted.families import FAMILIES
 from planted.problem import ROW_ALLOWANCE, TRANSFORMS, VALUE_ALLOWANCE, Problem
 
 import pyomo_sip as sip
 
-FAULTS = ["false", "crash", "timeout"]
+GROUPS = {"linear": FAMILIES, "convex": CONVEX, "near_misses": NEAR_MISSES}
+EVERY_FAMILY = FAMILIES | CONVEX | NEAR_MISSES
+# "refused" is a SipError for a sound model, or one for a near miss that does not name the component.
+FAULTS = ["false", "crash", "refused", "timeout"]
 # "missed" is a narrow spike in a result that says that it rests on a search.
 VERDICTS = ["right", "unresolved", "missed", *FAULTS]
 
 
 def build(family, key, transforms):
     P = Problem(key, transforms)
-    FAMILIES[family](P, random.Random(key))
+    EVERY_FAMILY[family](P, random.Random(key))
     return P
 
 
 def false_claims(P, result):
     status, minimizing = result.status, "flip" not in P.transforms
+    if P.status == "refused":
+        yield f"{status} in [{result.lower!r}, {result.upper!r}], but it is not convex"
+        return
     if status in ("optimal", "infeasible", "unbounded") and status != P.status:
         yield f"{status}, but it is {P.status}"
     true = {"optimal": P.value, "infeasible": math.inf, "unbounded": -math.inf}[P.status]
@@ -43,14 +53,21 @@ def false_claims(P, result):
     if result.lower > true + allowance or result.upper < true - allowance:
         miss = max(result.lower - true, true - result.upper) / P.size
         yield f"[{result.lower!r}, {result.upper!r}] misses {true!r} by {miss:.2g} of its size"
-    widest = 10 * P.options.get("tol", 1e-9) * max(P.size, abs(true), 1)
+    widest = 10 * P.options.get("tol", 1e-9) * max(P.size * (1 + P.offset), abs(true), 1)
     if status == "optimal" == P.status and result.upper - result.lower > widest:
         yield f"optimal, with a bracket {result.upper - result.lower:.2g} wide"
     if status in ("optimal", "unbounded") or math.isfinite(result.upper if minimizing else result.lower):
         x = np.array([pyo.value(v, exception=False) or 0.0 for v in P.x])
-        worst = max((check(x) for check in P.checks), default=0)
+        worst = np.max([check(x) for check in P.checks], initial=0)  # NaN, outside a term's domain.
         if not worst <= ROW_ALLOWANCE + 10 * (P.allowance - VALUE_ALLOWANCE):
             yield f"the point violates a row by {worst:.2g} of its size"
+        if P.objective and status != "unbounded":
+            earned = float(P.worth * (P.objective(x) + pyo.value(P.padding)) + P.constant)
+            allowance += P.allowance * abs(earned - P.constant)
+            if result.objective is None or not abs(result.objective - earned) <= allowance:
+                yield f"the objective is {earned!r} at the point, not {result.objective!r}"
+            if (earned - result.upper if minimizing else result.lower - earned) > allowance:
+                yield f"the point's objective {earned!r} is worse than its side of the bracket"
 
 
 def judge(family, key, transforms, time_limit):
@@ -58,6 +75,14 @@ def judge(family, key, transforms, time_limit):
     record, start = {"notes": " ".join(P.notes)}, time.process_time()
     try:
         result = sip.solve(P.m, time_limit=time_limit, **P.options)
+    except sip.SipError as error:
+        named = any(f"'{name}'" in str(error) for name in P.culprits)
+        return record | {
+            "verdict": "right" if named else "refused",
+            "why": str(error),
+            "cpu": time.process_time() - start,
+            "proved": False,
+        }
     except Exception:
         return record | {
             "verdict": "crash",
@@ -70,7 +95,7 @@ def judge(family, key, transforms, time_limit):
         return record | {"verdict": "missed" if excused else "false", "why": "; ".join(claims)}
     if result.status == P.status:
         return record | {"verdict": "right", "why": ""}
-    verdict = "timeout" if result.status == "limit" and result.seconds >= 0.9 * time_limit else "unresolved"
+    verdict = "timeout" if result.status == "limit" and "time limit" in result.message else "unresolved"
     return record | {
         "verdict": verdict,
         "why": f"[{result.lower:.12g}, {result.upper:.12g}] ({P.value:.12g}) {result.message}",
@@ -117,7 +142,7 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--only", type=int, nargs="+", help="run only the problems with these numbers")
     parser.add_argument(
-        "--families", nargs="+", choices=FAMILIES, default=list(FAMILIES), help="taken in turn"
+        "--families", nargs="+", choices=[*GROUPS, *EVERY_FAMILY], default=["linear"], help="taken in turn"
     )
     parser.add_argument(
         "--heavy", action="store_true", help="apply 6 or more transforms at once, instead of 0 to 5"
@@ -128,9 +153,10 @@ def main():
     parser.add_argument("--time-limit", type=float, default=10)
     parser.add_argument("--log", help="append a line of JSON per problem to this file")
     args = parser.parse_args()
+    families = [family for name in args.families for family in GROUPS.get(name, [name])]
     worker, records = Worker(args.time_limit), collections.defaultdict(list)
     for number in args.only or range(args.count):
-        family, key, transforms = drawn(args.seed, number, args.families, args.heavy)
+        family, key, transforms = drawn(args.seed, number, families, args.heavy)
         record = worker(family, key, transforms)
         if args.shrink and record["verdict"] != "right":
             for transform in list(transforms):

@@ -4,6 +4,7 @@ Data are written once, over a namespace M, and so serve both Pyomo and the indep
 """
 
 import itertools
+import math
 import random
 from types import SimpleNamespace
 
@@ -12,8 +13,62 @@ import pyomo.environ as pyo
 
 import pyomo_sip as sip
 
-PYOMO = SimpleNamespace(sin=pyo.sin, cos=pyo.cos, exp=pyo.exp, sqrt=pyo.sqrt, where=pyo.Expr_if)
-NUMPY = SimpleNamespace(sin=np.sin, cos=np.cos, exp=np.exp, sqrt=np.sqrt, where=np.where)
+
+def magnitude(z):
+    """Like the three functions below, it carries a small imaginary part along as a derivative."""
+    return z * np.sign(np.real(z))
+
+
+def greatest(entries):
+    entries = np.array(np.broadcast_arrays(*entries))
+    tied = entries.real == entries.real.max(0)
+    return (entries * tied).sum(0) / tied.sum(0)
+
+
+def p_norm(entries, p):
+    sizes = [magnitude(z) for z in entries]
+    return greatest(sizes) if p == math.inf else sum(z**p for z in sizes) ** (1 / p)
+
+
+def if_definite(f):
+    def of_rows(rows):
+        entries = np.stack(np.broadcast_arrays(*itertools.chain(*rows)), -1)
+        matrix = entries.reshape(*entries.shape[:-1], len(rows), len(rows))
+        return np.where(np.linalg.eigvalsh(matrix.real)[..., 0] > 0, f(matrix), np.nan)[()]
+
+    return of_rows
+
+
+PYOMO = SimpleNamespace(
+    sin=pyo.sin,
+    cos=pyo.cos,
+    exp=pyo.exp,
+    sqrt=pyo.sqrt,
+    where=pyo.Expr_if,
+    log=pyo.log,
+    abs=abs,
+    sum_squares=sip.sum_squares,
+    norm=sip.norm,
+    maximum=sip.maximum,
+    minimum=sip.minimum,
+    log_det=sip.log_det,
+    trace_inverse=sip.trace_inverse,
+)
+NUMPY = SimpleNamespace(
+    sin=np.sin,
+    cos=np.cos,
+    exp=np.exp,
+    sqrt=np.sqrt,
+    where=np.where,
+    log=np.log,
+    abs=magnitude,
+    sum_squares=lambda entries: sum(z * z for z in entries),
+    norm=p_norm,
+    maximum=greatest,
+    minimum=lambda entries: -greatest([-z for z in entries]),
+    log_det=if_definite(lambda matrix: np.log(np.linalg.det(matrix))),
+    trace_inverse=if_definite(lambda matrix: np.einsum("...ii", np.linalg.inv(matrix))),
+)
 TRANSFORMS = [
     "rows",
     "variables",
@@ -43,6 +98,11 @@ class Problem:
         self.m, self.names = pyo.ConcreteModel(), itertools.count()
         self.x, self.checks, self.options, self.notes = [], [], {}, []
         self.status, self.value, self.size = "optimal", None, 0.0
+        self.objective, self.padding = None, 0  # The plain objective in NumPy, and what "redundant" adds.
+        self.offset = (
+            0  # The largest shift of a variable. The objective's terms grow with it, and so does tol.
+        )
+        self.culprits = set()  # If the status is "refused", the error must name one of these components.
         self.shift = self.draw("shift").choice([1000.0, -1000.0, 7.3, 1e5]) if "shift" in transforms else 0.0
         self.stretch = self.draw("stretch").choice([1e-6, 1e-3, 1e3, 1e6]) if "stretch" in transforms else 1.0
         self.shift *= self.stretch  # So that the domain keeps enough floats.
@@ -132,7 +192,7 @@ class Problem:
             self.add(pyo.Constraint(expr=y == (self.x[0] if self.x else 1) + z))
             p, q = self.add(pyo.Var()), self.add(pyo.Var())
             self.add(pyo.Constraint(expr=p == q))
-            expression = expression + z + p - q
+            expression, self.padding = expression + z + p - q, z + p - q
         k = self.factor("objective") * (-1 if "flip" in self.transforms else 1)
         constant = (
             self.draw("constant").choice([-value, 1e6, -3.7, 1e3]) * k if "constant" in self.transforms else 0
@@ -141,3 +201,4 @@ class Problem:
             expr=k * expression + constant, sense=pyo.minimize if k > 0 else pyo.maximize
         )
         self.value, self.size, self.constant = k * value + constant, abs(k) * max(size, 1), constant
+        self.worth = k

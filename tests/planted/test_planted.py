@@ -4,10 +4,15 @@ from dataclasses import replace
 
 import pyomo.environ as pyo
 import pytest
+from planted.convex_families import CONVEX, NEAR_MISSES
 from planted.families import FAMILIES
 from planted.judge import build, drawn, false_claims, judge
 
 import pyomo_sip as sip
+
+# These may need many seconds to close, so the sample stops them early and judges what they claim by then.
+SLOW = ["moving", "moving_sum", "moving_box", "lattice", "no_bound"]
+NARROW = pytest.mark.xfail(strict=True, reason="a matrix that is indefinite on a narrow part is accepted")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -24,4 +29,34 @@ def test_the_judge_sees_a_wrong_status_bracket_or_point():
     assert "but it is optimal" in next(false_claims(problem, replace(result, status="infeasible")))
     assert "misses" in next(false_claims(problem, replace(result, lower=result.lower + 1e-7)))
     next(problem.m.component_data_objects(pyo.Var)).value -= 1e-6
+    assert "violates" in next(false_claims(problem, result))
+
+
+@pytest.mark.parametrize("family", [family for family in CONVEX if family not in SLOW])
+def test_planted_convex_answers_are_found(family):
+    record = judge(*drawn(family, 0, [family], heavy=True), 60)
+    assert record["verdict"] == "right", record
+
+
+@pytest.mark.parametrize("family", SLOW)
+def test_a_convex_solve_that_is_cut_short_claims_nothing_false(family):
+    record = judge(*drawn(family, 0, [family]), 0.5)
+    assert record["verdict"] in ("right", "timeout"), record
+
+
+@pytest.mark.parametrize(
+    "family", [pytest.param(f, marks=NARROW if f == "bad_matrix" else ()) for f in NEAR_MISSES]
+)
+def test_a_near_miss_is_refused_by_name(family):
+    records = [judge(*drawn(family, number, [family]), 60) for number in range(3)]
+    assert [record["verdict"] for record in records] == ["right"] * 3, records
+
+
+def test_the_judge_sees_a_wrong_objective_or_a_claim_about_a_near_miss():
+    problem = build("exponential", "judged", [])
+    result = sip.solve(problem.m)
+    assert list(false_claims(problem, result)) == []
+    assert "at the point" in next(false_claims(problem, replace(result, objective=result.objective + 1e-7)))
+    assert "not convex" in next(false_claims(build("indefinite", "judged", []), result))
+    list(problem.m.component_data_objects(pyo.Var))[-1].value -= 1e-6
     assert "violates" in next(false_claims(problem, result))
