@@ -51,11 +51,32 @@ def test_the_robust_order_and_its_worst_distribution_are_scarfs(study):
     assert found["worst"].masses == pytest.approx([0.7, 0.3])
 
 
-def test_the_cubic_design_lies_on_the_chebyshev_points(study):
+def test_the_cubic_designs_are_those_of_the_closed_forms(study):
     found = study("optimal_design")
-    assert_brackets(found["result"], 1 / (4**2 + 3**2))
-    assert found["design"].points == pytest.approx([-1, -0.5, 0.5, 1], abs=1e-4)
-    assert found["design"].masses == pytest.approx(np.array([19, 56, 56, 19]) / 150, abs=1e-4)
+    assert_brackets(found["D"]["result"], np.log(16 / 3125))
+    assert found["D"]["design"].points == pytest.approx([-1, -(0.2**0.5), 0.2**0.5, 1], abs=1e-8)
+    assert found["D"]["design"].masses == pytest.approx([0.25] * 4, abs=1e-8)
+    assert found["A"]["value"] == pytest.approx(-37.5203, abs=1e-4)  # CVXPY's, on 2,001 points.
+    assert_brackets(found["E"]["result"], 1 / (4**2 + 3**2))
+    assert found["E"]["design"].points == pytest.approx([-1, -0.5, 0.5, 1], abs=1e-8)
+    assert found["E"]["design"].masses == pytest.approx(np.array([19, 56, 56, 19]) / 150, abs=1e-8)
+    for own in found.values():
+        assert_brackets(own["result"], own["value"])
+        assert own["result"].proved
+        assert own["design"].points == pytest.approx(own["known"].points, abs=1e-6)
+        assert own["design"].masses == pytest.approx(own["known"].masses, abs=1e-6)
+
+
+def test_four_spikes_are_recovered_and_their_certificate_holds(study):
+    found = study("sparse_spikes")
+    result, (lower, upper) = found["result"], found["check"]
+    assert result.status == "optimal"
+    assert result.proved
+    assert lower == pytest.approx(result.lower, rel=1e-8)
+    assert upper == pytest.approx(result.upper, rel=1e-8)
+    assert found["certificate"] == pytest.approx([1, -1, 1, 1], abs=1e-8)
+    assert found["spikes"].points == pytest.approx([0.15, 0.4, 0.62, 0.85], abs=0.005)
+    assert found["spikes"].masses == pytest.approx([1, -0.8, 1.2, 0.6], abs=0.15)  # The price shrinks them.
 
 
 def test_delsartes_bound_gives_the_kissing_numbers_and_the_lattices_angles(study):
