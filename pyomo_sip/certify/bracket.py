@@ -242,6 +242,12 @@ class Bracket:
                 # Where the objective's constant cancels the rest, the rest decides how many digits there are.
                 self.allowed = max(self.allowed, self._tol * abs(value))
 
+    def use_point(self, candidate: Candidate) -> None:
+        """Make what can be made of a candidate's point alone. Its multipliers only price the rounding."""
+        self.allowed = self._allowed_gap(candidate)
+        self.primal.best = self.primal.restored(candidate, self._exchange.samples, self.allowed)
+        self._prove(final=True)
+
     def outcome(self) -> Outcome:
         last = self._exchange.candidate
         primal, dual = self.primal.bound(last), self.dual.bound(last.dual if last else None)

@@ -101,12 +101,11 @@ def combination(weights: Any, parts: list[Affine]) -> Affine:
 
 
 class Substitution:
-    """Rewrites forms with some inputs set to numbers. A black box of numbers alone becomes a number too."""
+    """Rewrites forms with other forms for some inputs. A black box of numbers alone becomes a number."""
 
-    def __init__(self, graph: Graph, values: Mapping[Node, float]) -> None:
+    def __init__(self, graph: Graph, values: Mapping[Node, Form]) -> None:
         self._graph = graph
-        self._known: dict[Summand, Any] = {node: constant(value) for node, value in values.items()}
-        self._known[ONE] = {ONE: 1.0}
+        self._known: dict[Summand, Any] = {ONE: {ONE: 1.0}, **values}
 
     def __call__(self, form: Form) -> Form:
         if number(form) is not None:

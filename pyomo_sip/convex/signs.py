@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS, Array, finite_or_zero
+from pyomo_sip.arrays import EPS, Array, finite_or_zero, reciprocal
 from pyomo_sip.certify.covering import cover
 from pyomo_sip.cones import NONNEGATIVE, Cone
 from pyomo_sip.domains.sampling import some_points
@@ -64,8 +64,12 @@ class Signs:
             return Sign(sign) if program.rhs[0] <= 0 else None
         geometry, field = row.scope.geometry, program.field(0, NO_POINT)
         ends = [np.vstack([geometry.points, *(getattr(p, end) for p in geometry.pieces)]) for end in _ENDS]
-        if field.enclosable and field.jets(Enclosure(*ends), 0).lo.min() >= -tols.UNDERFLOW:
-            return Sign(sign)
+        (term,) = field.terms
+        if (
+            field.enclosable
+            and (term.basis.jets(Enclosure(*ends), 0, 0)[:, 0] * term.weights[0]).lo.min() >= -tols.UNDERFLOW
+        ):
+            return Sign(sign)  # Each summand has that sign.
         oracle = Oracle(program, self._context)
         usual = float(finite_or_zero(np.abs(field.values(probes(row.scope, 9)))).max()) + tols.UNDERFLOW
         budget = Budget(AUTO_WORK / 4, self._context.control.deadline)
@@ -75,15 +79,27 @@ class Signs:
             if (minima.margins < -noise).any():
                 return None
             doubt = float(noise[minima.margins <= noise].max(initial=0.0))
-            floor = -2 * doubt if geometry.bounded or doubt > tols.UNDERFLOW else 0.0
+            floor = -2 * doubt - tols.LEAST_MARGIN * usual
             if not (verdict := cover(oracle, NO_POINT, [minima], [floor], budget)).violated:
-                return Sign(sign, 2 * doubt / usual if doubt > tols.UNDERFLOW else 0.0, verdict.proved)
+                return Sign(sign, -floor / usual, verdict.proved)
         return None
 
     def semidefinite(self, cone: Cone, forms: Sequence[Form], row: Row) -> bool:
-        """Whether a search finds this packed matrix semidefinite throughout the scope, to rounding."""
-        oracle = Oracle(without_unknowns(self._statement, row, cone, forms), self._context)
-        return oracle.search(NO_POINT)[0].relative_violation <= tols.NOISE
+        """False if this packed matrix is found to have a negative eigenvalue somewhere, beyond rounding.
+
+        Intervals look for what the search misses. No bound rests on the answer, so they need not finish.
+        """
+        field = without_unknowns(self._statement, row, cone, forms).field(0, NO_POINT)
+        sizes = finite_or_zero(np.abs(field.values(probes(row.scope, 9)))).max(1)
+        units = cone.units(reciprocal(np.sqrt(sizes))[None] ** 2)[0].tolist()
+        evened = without_unknowns(self._statement, row, cone, list(map(scale, forms, units)))
+        oracle, budget = Oracle(evened, self._context), Budget(AUTO_WORK / 10, self._context.control.deadline)
+        (minima,) = oracle.search(NO_POINT)
+        floor = -tols.NEGLIGIBLE * minima.typical
+        return (
+            minima.relative_violation <= tols.NOISE
+            and not cover(oracle, NO_POINT, [minima], [floor], budget).violated
+        )
 
 
 _ENDS = "lower", "upper"

@@ -43,7 +43,7 @@ class Guide:
 
 
 def at_place(graph: Graph, scope: Scope, place: Array) -> Substitution:
-    return Substitution(graph, dict(zip(scope.inputs, place.tolist(), strict=True)))
+    return Substitution(graph, dict(zip(scope.inputs, map(constant, place.tolist()), strict=True)))
 
 
 class Amount(NamedTuple):

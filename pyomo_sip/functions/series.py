@@ -68,7 +68,9 @@ class Series:
     def _compose(self, value: Any, first: Any) -> "Series":
         """f(x) from f(x)' = f'(x) x', which needs one order less."""
         result = self._as_series(value(self.terms[:1])[0])
-        if len(self) > 1:
+        if np.isinf(self.terms[:2].magnitude()).all():  # Nothing is known, so spare the work.
+            result.terms[1:] = Enclosure(-np.inf, np.inf)
+        elif len(self) > 1:
             orders = np.arange(1.0, len(self))
             slope = first(Series(self.terms[:-1])) * Series(self.terms[1:] * orders)
             result.terms[1:] = slope.terms * around(1 / orders, 0.0)

@@ -150,9 +150,11 @@ class _Lifter:
                 self._bound(varying[0], seen, values, slack * kind.curvature, one)
 
     def _at_likely_contact(self, k: int) -> Values:
-        """The values at the guide's contact, or else where the row's terms are of a middling size."""
+        """The values at the guide's contact if a term varies, or else where the row is of a middling size."""
         contact, scope = self._guide.contacts.get(k), self._row.scope
-        places = probes(scope, 5) if contact is None else [contact]
+        places = (
+            [contact] if contact is not None and varying_terms(self._row.entries[0]) else probes(scope, 5)
+        )
         found = [Values(self._statement, self._guide, at_place(self._graph, scope, p)) for p in places]
         return sorted(found, key=lambda values: values.of(self._row.entries[0]).terms)[len(found) // 2]
 

@@ -24,8 +24,8 @@ from pyomo_sip.program.statement import Statement
 
 _RESCALINGS = 4
 _RUNS_OFF = (
-    "the objective keeps improving as the variables grow, though along no ray. The model may be unbounded, as "
-    "a logarithm is, or its optimum may not be attained. Bound the variables"
+    "the objective keeps improving as the variables grow, though along no ray. The model may be unbounded, "
+    "as a logarithm is, or its optimum may not be attained. Bound the variables"
 )
 
 

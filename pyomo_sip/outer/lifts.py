@@ -3,18 +3,21 @@
 import math
 from collections.abc import Generator, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import Array, matrix
+from pyomo_sip.certify.finite_rows import residuals
+from pyomo_sip.convex.terms import has_terms, linear_part
 from pyomo_sip.exchange import Context
 from pyomo_sip.lifting.lifter import Lifted, Sampled, lift
 from pyomo_sip.lifting.readback import read_back
 from pyomo_sip.lifting.units import first_guide
 from pyomo_sip.outer import Method
 from pyomo_sip.program import Outcome, Point, Program, Task, editing
+from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import Statement
 
 Steps = Generator[Task, Outcome, None]
@@ -44,7 +47,19 @@ class Lifts:
 
     def is_far(self, point: Point) -> bool:
         """Whether a variable is far beyond the size that the data suggest."""
-        return bool((np.abs(point.x) > tols.BOX_REACHES[0] / 2 * (self.guide.first or self.guide).sizes).any())
+        return bool(
+            (np.abs(point.x) > tols.BOX_REACHES[0] / 2 * (self.guide.first or self.guide).sizes).any()
+        )
+
+    @cached_property
+    def _linear(self) -> Program:
+        return assemble(linear_part(self.statement))
+
+    def residual(self, point: Point) -> float:
+        """The most by which a linear finite row is missed, as a share of its terms."""
+        linear = [not has_terms(row.entries[0]) for row in self.statement.rows if not row.is_family]
+        missed, terms = residuals(self._linear, point)
+        return float((missed / (terms + tols.TINY))[np.array(linear, bool)].max(initial=0.0))
 
     def lift(self, samples: Mapping[int, Sampled]) -> Lifted:
         return lift(self.statement, self.guide, samples)
@@ -53,7 +68,7 @@ class Lifts:
         """The program in the units of a rough solution of it."""
         lifted, first = self.lift(samples), None
         for _ in range(_SKETCHES):
-            if self.context.control.limit or not self.follow((yield from self._solve(lifted, rough=True))):
+            if not self.follow((yield from self.sketch(lifted))):
                 break
             before, lifted, first = lifted, self.lift(samples), first or self.guide
             if before.serves_for(lifted):
@@ -63,31 +78,39 @@ class Lifts:
 
     def boxed(self, lifted: Lifted) -> Generator[Task, Outcome, bool]:
         """Follow a rough solution within a box. A program without one may only lack samples or units."""
+        sizes = np.maximum(self.guide.sizes, (self.guide.first or self.guide).sizes)
         for reach in tols.BOX_REACHES:
-            if not self.context.control.limit and self.follow(
-                (yield from self._solve(lifted, reach, rough=True))
-            ):
+            program = editing.with_bounds(
+                self.program(lifted), np.arange(len(sizes)), -reach * sizes, reach * sizes
+            )
+            if self.follow((yield from self.sketch(lifted, program=program))):
                 return True
         return False
 
+    def program(self, lifted: Lifted, integers_at: Point | None = None) -> Program:
+        program = editing.without_cost(lifted.program) if self._any_point else lifted.program
+        if integers_at is None or not self.integer.any():
+            return program
+        places = np.flatnonzero(self.integer)
+        unit = matrix(np.arange(len(places)), places, np.ones(len(places)), (len(places), len(program.cost)))
+        return editing.with_constraints(program, unit, integers_at.x[places], equal=True)
+
+    def sketch(
+        self, lifted: Lifted, precision: float = tols.GOOD_MARGIN, program: Program | None = None
+    ) -> Method:
+        """An unchecked point and multipliers, in the model's terms. A `program` may have more rows."""
+        if self.context.control.limit:
+            return Outcome()
+        return read_back(
+            self.statement, lifted, (yield Task(program or self.program(lifted), rough=precision))
+        )
+
     def solve(self, lifted: Lifted, tol_share: float = 1.0, logged: bool = True) -> Method:
         """The outcome in the model's terms."""
-        outcome = yield from self._solve(lifted, tol_share=tol_share, sign=self.task.sign * logged)
-        return replace(outcome, allowed=outcome.allowed / tol_share)
-
-    def _solve(self, lifted: Lifted, reach: float = math.inf, **options: Any) -> Method:
         integer = np.append(self.integer, np.zeros(len(lifted.helpers), bool))
-        task = replace(
-            self.task, program=self._program(lifted, reach), integer=integer, statement=None, seeds=None
-        )
-        return read_back(self.statement, lifted, (yield replace(task, **options)))
-
-    def _program(self, lifted: Lifted, reach: float) -> Program:
-        program = editing.without_cost(lifted.program) if self._any_point else lifted.program
-        ends = reach * np.maximum(self.guide.sizes, (self.guide.first or self.guide).sizes)
-        return (
-            program if math.isinf(reach) else editing.with_bounds(program, np.arange(len(ends)), -ends, ends)
-        )
+        task = replace(self.task, program=self.program(lifted), integer=integer, statement=None, seeds=None)
+        outcome = yield replace(task, tol_share=tol_share, sign=task.sign * logged)
+        return read_back(self.statement, lifted, replace(outcome, allowed=outcome.allowed / tol_share))
 
     def follow(self, outcome: Outcome) -> bool:
         """Make the outcome's point the guide, if it has one."""

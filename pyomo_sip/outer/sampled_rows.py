@@ -3,7 +3,7 @@
 With the unknowns at fixed values such a row is a function of the index, and is searched and proved as one.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 
 import numpy as np
 
@@ -39,25 +39,26 @@ class SampledRow:
         self._ages, self._undefined = np.zeros(len(self.points), int), self.points[:0]
         self._found: tuple[Searcher, Minima] | None = None
 
-    def sampled(self, margin: float = 0.0) -> Sampled:
-        """The points, with a margin of this share of the row's terms. Without one, the row gives away what
-        the rounding of its coefficients may amount to, and is then a relaxation."""
+    def sampled(self, margin: float = 0.0, contacts: Array | None = None) -> Sampled:
+        """The points, or else the first ones and some `contacts`.
+
+        Each gets a margin of this share of the row's terms. Without one, the row gives away what the rounding
+        of its coefficients may amount to, and is then a relaxation.
+        """
+        points = self.points if contacts is None else np.unique(np.vstack([self._first, contacts]), axis=0)
         if self._program is None:
-            return Sampled(self.points, np.zeros(len(self.points)))
+            return Sampled(points, np.zeros(len(points)))
         field = self._program.field(0, NO_POINT)
         if margin or not field.enclosable:
-            return Sampled(self.points, -margin * finite_or_zero(field.with_sizes(self.points).sizes[0]))
-        found = field.jets(enclose(self.points), 0)[0, 0]
+            return Sampled(points, -margin * finite_or_zero(field.with_sizes(points).sizes[0]))
+        found = field.jets(enclose(points), 0)[0, 0]
         widths = finite_or_zero(found.hi - found.lo)
-        return Sampled(self.points, widths * (widths > tols.UNDERFLOW))
+        return Sampled(points, widths * (widths > tols.UNDERFLOW))
 
     def examine(self, point: Point) -> None:
         """Search the row at this point. All other methods then speak of that."""
-        self._program, self._found, self._undefined = (
-            frozen(self._statement, self.row, point),
-            None,
-            self.points[:0],
-        )
+        self._program = frozen(self._statement, self.row, point)
+        self._found, self._undefined = None, self.points[:0]
         try:
             if self._program is not None:
                 oracle = Oracle(self._program, self._context.apart())
@@ -72,6 +73,11 @@ class SampledRow:
             return np.inf
         return float((-self._found[1].margins / (self._found[1].sizes + tols.TINY)).max())
 
+    @property
+    def size(self) -> float:
+        """The row's terms where it is worst."""
+        return float(self._found[1].sizes[0]) if self._found else 0.0
+
     def contacts(self, multipliers: Sample) -> Sample:
         """One atom for each cluster. Its centre of mass is the contact, to second order."""
         if self._found is None:
@@ -81,7 +87,7 @@ class SampledRow:
     def refine(self, multipliers: Sample | None) -> bool:
         """Add the worst points, and close in on the contacts of the `multipliers`. False if none is new."""
         if self._found is None:
-            return self._add(self._undefined)
+            return self.add(self._undefined)
         minima = self._found[1]
         new = [minima.points[minima.margins < tols.NOISE * minima.sizes][:_NEW_POINTS]]
         if multipliers is not None and len(centres := self.contacts(multipliers).points):
@@ -90,7 +96,7 @@ class SampledRow:
             around = np.concatenate([centres, nearest + (active - nearest) / _CLOSING_IN])
             new.append(around[self.row.scope.geometry.contains(around)])
             self._drop_idle(active)
-        return self._add(np.concatenate(new))
+        return self.add(np.concatenate(new))
 
     def _drop_idle(self, active: Array) -> None:
         """The first points stay, as they keep the relaxation bounded."""
@@ -98,27 +104,27 @@ class SampledRow:
         kept = (self._ages < 3) | _among(self.points, self._first)
         self.points, self._ages = self.points[kept], self._ages[kept]
 
-    def _add(self, points: Array) -> bool:
+    def add(self, points: Array) -> bool:
         points = np.unique(points[~_among(points, self.points)], axis=0)
         self.points = np.concatenate([self.points, points])
         self._ages = np.append(self._ages, np.zeros(len(points), int))
         return bool(len(points))
 
-    def holds(self, adjustable: Array) -> Generator[Task, Outcome, bool | None]:
-        """Whether the row is proved, or None if it fails. A small violation bounds nothing, so it must have a
-        margin above rounding, unless none of its variables is `adjustable`."""
+    def holds(self, adjustable: Array, margin: float) -> Generator[Task, Outcome, bool | None]:
+        """Whether the row is proved, or None if it fails. A small violation bounds nothing, so it must have this
+        share of its terms as a margin, unless none of its variables is `adjustable`."""
         free = any(not isinstance(key, int) or adjustable[key] for key in unknowns_of(self.row.entries[0]))
         if self._program is None or self._found is None:
             return None
-        if (self._found[1].margins < (2 if free else -1) * tols.NOISE * self._found[1].sizes).any():
+        if (self._found[1].margins < (margin if free else -tols.NOISE) * self._found[1].sizes).any():
             return None
         try:
             outcome = yield Task(self._program)
         except NotFiniteError as error:
-            self._add(error.point[None])
+            self.add(error.point[None])
             return None
         if outcome.dual.ray is not None:
-            self._add(outcome.dual.ray.measures[0].points)
+            self.add(outcome.dual.ray.measures[0].points)
         return outcome.primal.proved if outcome.closed else None
 
 
@@ -129,3 +135,12 @@ def _least(multipliers: Sample) -> float:
 
 def _among(points: Array, others: Array) -> Array:
     return np.asarray((points[:, None] == others).all(2).any(1))
+
+
+def by_row(statement: Statement, rows: Mapping[int, SampledRow], multipliers: Point) -> dict[int, Sample]:
+    """The contacts of these rows. An implied one has no multipliers, and so gets none."""
+    numbers = [k for k, row in enumerate(statement.rows) if row.is_family]
+    measures = dict(zip(numbers, multipliers.measures, strict=True))
+    return {
+        k: row.contacts(measures.get(k, Sample(row.points[:0], np.zeros((0, 1))))) for k, row in rows.items()
+    }

@@ -33,8 +33,11 @@ class Task:
     """Whether the program is the dual of the model, which messages must know."""
     statement: Statement | None = None
     """The model, if it has convex terms. The program then lacks those, and only gives the layout."""
-    rough: bool = False
-    """Whether the sizes of a solution are all that is wanted. Integers and caps are then ignored."""
+    rough: float = 0.0
+    """Unless 0, all that is wanted is a point whose relative violation is about this. It is not checked, and
+    integers and caps are ignored."""
+    given: tuple[Point, Point] | None = None
+    """If set, all that is wanted is the bound of this nearly feasible point, with these multipliers."""
     tol_share: float = 1.0
     """The share of `tol` that an outer method can spare for this task."""
 

@@ -20,7 +20,7 @@ from pyomo_sip.rewrites.compression import compress
 from pyomo_sip.rewrites.pairing import paired
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds
-from pyomo_sip.solver.rounds import Attempt, narrow_bracket, sketch
+from pyomo_sip.solver.rounds import Attempt, narrow_bracket, sketch, vouch
 from pyomo_sip.solver.workers import solve_each
 
 
@@ -28,6 +28,8 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     # 1. Break the task into programs that are conic, connected, continuous and free of caps.
     if task.statement is not None:
         return _follow(successive_lifts(task, context), context)
+    if task.given is not None:
+        return without_edge_bounds(task, vouch(task, context), context)
     if short := compress(task.program):
         return short.map_back(solve(replace(task, program=short.program, seeds=None), context))
     if task.rough:

@@ -17,7 +17,7 @@ from pyomo_sip.solver.workers import within_limits
 _ROUNDS = 20_000
 _RECOVERIES = 30
 _SETTLED_ROUNDS = 4
-_SKETCH_ROUNDS = 6
+_ROUGH_ROUNDS, _PRECISE_ROUNDS = 6, 40
 
 
 class Attempt(NamedTuple):
@@ -27,13 +27,27 @@ class Attempt(NamedTuple):
 
 
 def sketch(task: Task, context: Context) -> Outcome:
-    """A point and multipliers of about the right sizes, from a few rounds. Nothing is checked."""
-    exchange = DomainExchange(task, context)
-    next((c for c in islice(exchange, _SKETCH_ROUNDS) if c.relative_violation < tols.GOOD_MARGIN), None)
-    last, simplex = exchange.candidate, context.using(backend=context.settings.simplex_backend)
+    """The point and the multipliers that a `rough` task asks for."""
+    exchange, last = DomainExchange(task, context), None
+    polisher, precise = Polisher(exchange), task.rough < tols.ROUGH
+    for candidate in islice(exchange, _PRECISE_ROUNDS if precise else _ROUGH_ROUNDS):
+        polished = polisher.attempt(candidate, insist=exchange.status != "running") if precise else None
+        last = polished if polished and polished.relative_violation <= task.rough else candidate
+        if last.relative_violation <= task.rough or context.control.limit:
+            break
+    simplex = context.using(backend=context.settings.simplex_backend)
     if last is None and simplex.settings != context.settings:  # A few cuts relax a cone in any units.
         last = next(DomainExchange(task, simplex), None)
     return Outcome(Bound(point=last.point), Bound(point=last.multipliers)) if last else Outcome()
+
+
+def vouch(task: Task, context: Context) -> Outcome:
+    """The upper bound that a `given` point leads to."""
+    assert task.given is not None
+    exchange = DomainExchange(task, context)
+    bracket = Bracket(exchange)
+    bracket.use_point(exchange.examine(*task.given, rough=0.0))
+    return bracket.outcome()
 
 
 def narrow_bracket(task: Task, context: Context) -> Attempt:
