@@ -25,7 +25,6 @@ _INTEGER_OPTIONS: dict[str, Any] = {
     "mip_rel_gap": 0.0,
     "mip_abs_gap": 0.0,
     "mip_feasibility_tolerance": tols.INTEGRALITY,
-    "presolve": "on",
 }
 _RETRIES: tuple[dict[str, Any], ...] = (
     {"simplex_strategy": 4},
@@ -45,6 +44,9 @@ _QUICK_WORK = 300_000_000
 """Up to this product of its entries and its rows and columns, a linear program takes well under a second."""
 _QUICK_STEPS = 1000
 """Up to this range of an integer, HiGHS soon finishes tightening its bounds."""
+_PRESOLVED_SPREAD = tols.INTEGRALITY / tols.NEGLIGIBLE
+"""Presolve subtracts a row's large entries and divides by its small ones. If their ratio is beyond this, the
+rounding can pass for a fraction and cost an integer a whole step, as in x <= 1e7 z with x <= 1e6."""
 
 
 def _compressed(block: Matrix) -> tuple[int, Array, Array, Array]:
@@ -90,7 +92,8 @@ class Highs(Backend):
             columns = np.flatnonzero(integer).astype(np.int32)
             marks = np.ones(len(columns), np.uint8)
             self._require(model.changeColsIntegrality(len(columns), columns, marks), "integers")
-            self._configure(_INTEGER_OPTIONS)
+            presolve = "on" if self._spread() <= _PRESOLVED_SPREAD else "off"
+            self._configure(_INTEGER_OPTIONS | {"presolve": presolve})
         # The limit counts all runs of one model; a cap on pivots ends a stall.
         pivots = 20 * (model.getNumRow() + model.getNumCol()) + 2000 if integer is None else 2**31 - 1
         until = model.getRunTime() + max(seconds, 0.0)
@@ -114,6 +117,16 @@ class Highs(Backend):
             raise KeyboardInterrupt
         self.interrupted = interrupted
         return answer or Answer("limit")
+
+    def _spread(self) -> float:
+        """The greatest ratio of two entries of one row."""
+        count = self._model.getNumRow()
+        _, starts, _, values = self._model.getRowsEntries(count, np.arange(count, dtype=np.int32))
+        sizes = np.abs(values[: self._model.getNumNz()])
+        if not len(sizes):
+            return 1.0
+        starts = np.unique(starts[starts < len(sizes)])
+        return float((np.maximum.reduceat(sizes, starts) / np.minimum.reduceat(sizes, starts)).max())
 
     def _steps(self, columns: Array) -> float:
         """The longest range of these columns."""

@@ -234,6 +234,9 @@ class Neighbourhood:
         rule, near = power_rule(node.param) if node.op == "pow" else UNARY[node.op], np.array([float(x[0])])
         if not math.isfinite(slope := rule.first(near)[0]):
             return None
+        if value is not None and x[0] and node.op in ("pow", "sqrt"):
+            # A rounded slope would give cells to a test that is always 0, such as (t + 1)^2 - t^2 - 2 t - 1.
+            slope = Fraction(node.param if node.op == "pow" else 0.5) * value / x[0]
         if value is None:
             below, above = (np.nextafter(near, way * np.inf) for way in (-1, 1))
             ends = rule.value(Enclosure(below if near[0] > x[0] else near, above if near[0] < x[0] else near))

@@ -46,8 +46,12 @@ class Scan:
             self.length[np.isinf(self.length)] = 1.0
             self._fill(scatter(piece, min(4096 if dimension <= 16 else 512, room)))
             self.cell = 0.1
-            reach = tols.SCANNED_REACH
-            self.piece = replace(piece, lower=piece.lower.clip(min=-reach), upper=piece.upper.clip(max=reach))
+            ends, reach = (
+                np.array([piece.lower, piece.upper]),
+                tols.SCANNED_REACH * np.maximum(abs(self.origin), 1),
+            )
+            lower, upper = np.where(np.isinf(ends), self.origin + np.sign(ends) * reach, ends)
+            self.piece = replace(piece, lower=lower, upper=upper)
             return
         for k in np.flatnonzero(np.isinf(self.length)).tolist():
             self.origin[k], self.length[k] = _frame(family.basis.features(k), piece.lower[k], piece.upper[k])

@@ -38,3 +38,9 @@ def test_exponentials_towards_minus_infinity(origin, unit, function, value):
 def test_a_search_alone_finds_a_bump_far_from_the_end():
     bump = supremum(sip.Interval(0, None), lambda t: pyo.exp(-((t - 1e5) ** 2)))
     assert_optimal(sip.solve(bump, prove=False), 1)
+
+
+@pytest.mark.parametrize("end", [None, 2e18])
+def test_a_far_side_in_many_dimensions_is_searched_inside_itself(end):
+    domain = sip.Box([(1e18, end)] + [(0, 1)] * 4)
+    assert_optimal(sip.solve(supremum(domain, lambda u: 1e18 / u[0] + u[1])), 2)

@@ -109,3 +109,13 @@ def test_three_nearly_dependent_rows(size):
     result = sip.solve(m)
     assert result.lower <= 0 <= result.upper
     assert result.status == "optimal" or (size > 1e4 and "nearly parallel" in result.message)
+
+
+@pytest.mark.parametrize(("big", "most"), [(2e6, 10**6), (1e7, 10**5), (1e8, 10**6)])
+def test_a_big_m_leaves_an_integer_its_last_step(big, most):
+    m, x, t = integers(2, pyo.NonNegativeIntegers)
+    x[0].setub(most)
+    x[1].setub(4)
+    m.switch = sip.ForAll(t, expr=x[0] <= big * x[1] + t)
+    m.cost = pyo.Objective(expr=10 * x[1] - x[0])
+    assert_optimal(sip.solve(m), 10 - most)

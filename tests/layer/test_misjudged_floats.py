@@ -195,3 +195,15 @@ def test_a_listed_point_that_meets_a_condition_in_floats_is_in_the_region():
 )
 def test_a_wide_enclosure_alone_leaves_the_answer(domain, function, value):
     assert_optimal(sip.solve(supremum(domain, function)), value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t: Expr_if((t + 1) ** 2 > t * t + 2 * t + 1, 1, 0),
+        lambda t: ceil((t + 1) ** 2 - t * t - 2 * t - 1),
+    ],
+)
+def test_a_test_that_is_always_0_has_one_branch(function):
+    result = sip.solve(supremum(UNIT, function), time_limit=2)
+    assert result.lower <= 0 <= result.upper, result
