@@ -111,8 +111,11 @@ class SampledRow:
         return bool(len(points))
 
     def holds(self, adjustable: Array, margin: float) -> Generator[Task, Outcome, bool | None]:
-        """Whether the row is proved, or None if it fails. A small violation bounds nothing, so it must have this
-        share of its terms as a margin, unless none of its variables is `adjustable`."""
+        """Whether the row is proved, or None if it fails.
+
+        A small violation bounds nothing, so the row must have this share of its terms as a margin, unless
+        none of its variables is `adjustable`.
+        """
         free = any(not isinstance(key, int) or adjustable[key] for key in unknowns_of(self.row.entries[0]))
         if self._program is None or self._found is None:
             return None

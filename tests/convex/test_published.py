@@ -77,4 +77,5 @@ def test_the_published_value_is_reached(build):
     result = sip.solve(build())
     assert (result.status, result.proved) == ("optimal", True), result
     assert result.lower - 1e-11 <= VALUES[build] <= result.upper + 1e-11
-    assert result.objective == pytest.approx(VALUES[build], rel=1e-9, abs=1e-11)
+    # A value of 0 has no relative error, so it is judged against the rows' terms, which are about 1.
+    assert result.objective == pytest.approx(VALUES[build], rel=1e-9, abs=1e-11 if VALUES[build] else 1e-10)

@@ -12,7 +12,6 @@ import pyomo_sip as sip
 
 # These may need many seconds to close, so the sample stops them early and judges what they claim by then.
 SLOW = ["moving", "moving_sum", "moving_box", "lattice", "no_bound"]
-NARROW = pytest.mark.xfail(strict=True, reason="a matrix that is indefinite on a narrow part is accepted")
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -44,9 +43,7 @@ def test_a_convex_solve_that_is_cut_short_claims_nothing_false(family):
     assert record["verdict"] in ("right", "timeout"), record
 
 
-@pytest.mark.parametrize(
-    "family", [pytest.param(f, marks=NARROW if f == "bad_matrix" else ()) for f in NEAR_MISSES]
-)
+@pytest.mark.parametrize("family", NEAR_MISSES)
 def test_a_near_miss_is_refused_by_name(family):
     records = [judge(*drawn(family, number, [family]), 60) for number in range(3)]
     assert [record["verdict"] for record in records] == ["right"] * 3, records
