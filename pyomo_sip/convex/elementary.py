@@ -16,6 +16,8 @@ _EXPONENTIAL = Exponential(3)
 
 
 class _OfPositives(Kind):
+    inside = (1.0,)
+
     def domain(self, args: list[Affine]) -> Cones:
         yield NONNEGATIVE, args[-1:]
 

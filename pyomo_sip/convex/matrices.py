@@ -61,6 +61,10 @@ class _OfDefinite(Kind):
     def _cone(self) -> Semidefinite:
         return Semidefinite.of_length(self.order)
 
+    @property
+    def inside(self) -> list[float]:
+        return list(map(float, self._cone.center))
+
     def written(self, args: list[Any], language: Any) -> Any:
         return getattr(language, self.name)(self._cone.arrange(args))
 

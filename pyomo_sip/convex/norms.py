@@ -9,7 +9,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone, Exponential, Rotated, SecondOrder
 from pyomo_sip.convex.algebra import Affine, apply, combination, greatest, total
 from pyomo_sip.convex.elementary import power_cone
-from pyomo_sip.convex.terms import Cones, Kind, Parts, Seen, all_terms, snapped
+from pyomo_sip.convex.terms import EXACT, Cones, FactorError, Kind, Parts, Seen, all_terms, snapped
 from pyomo_sip.functions.weights import logarithm
 from pyomo_sip.program.statement import Statement
 
@@ -88,7 +88,7 @@ class PNorm(Kind):
     """For 1 < p < infinity."""
 
     p: float = 2.0
-    error: float = 0.0
+    error: FactorError = EXACT
 
     name, even, nonnegative, homogeneous = "norm", True, True, True
 
@@ -121,7 +121,7 @@ class PNorm(Kind):
 
 @dataclass(frozen=True)
 class Squares(Kind):
-    error: float = 0.0
+    error: FactorError = EXACT
 
     name, even, nonnegative, degree = "sum_squares", True, True, 2.0
 
@@ -144,7 +144,7 @@ class Squares(Kind):
 class SquareOver(Kind):
     """a ** 2 / b, for an affine a, and a b that is known to be nonnegative."""
 
-    name, nonnegative = "square_over", True
+    name, nonnegative, inside = "square_over", True, (0.0, 1.0)
 
     def value(self, args: list[Any]) -> Any:
         return 0.0 if args[0] == 0 else args[0] ** 2.0 / args[1]

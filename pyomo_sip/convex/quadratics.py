@@ -1,5 +1,6 @@
 """Sums of products of affine expressions: their matrix, and its factors."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, dense, matrix
 from pyomo_sip.cones import ZERO
 from pyomo_sip.convex.algebra import Affine, total
-from pyomo_sip.convex.terms import Cones, ConvexTerm, Kind, Parts
+from pyomo_sip.convex.terms import EXACT, Cones, ConvexTerm, FactorError, Kind, Parts
 from pyomo_sip.errors import UnsupportedError
 from pyomo_sip.functions import ONE, Form, Graph, constant, number, scale
 from pyomo_sip.functions.weights import quotient
@@ -58,29 +59,34 @@ class Factored(NamedTuple):
     """A quadratic as the sum of the squares of `roots`, up to the `error` of a `Kind`."""
 
     roots: list[Linear]
-    error: float
+    error: FactorError
 
 
 @dataclass(frozen=True)
 class Quadratic:
-    """The sum of entries[i, j] * z[i] * z[j] over i <= j, for the `unknowns` z. The first of those is 1."""
+    """The sum of entries[i, j] * z[i] * z[j] over i <= j, for the `unknowns` z. The first of those is 1.
+
+    A variable is measured from its centre, so that (x - 1e8) (y - 1e8) does not become terms that cancel.
+    """
 
     graph: Graph
     unknowns: list[Linear]
     entries: dict[tuple[int, int], Form]
 
     @staticmethod
-    def of(graph: Graph, products: Iterable[Bilinear]) -> "Quadratic":
+    def of(graph: Graph, products: Sequence[Bilinear]) -> "Quadratic":
+        centres = _centres(side for product in products for side in (product.left, product.right))
         places: dict[Any, int] = {(ONE, ONE): 0}
         parts: dict[tuple[int, int], list[Form]] = {}
         for weight, left, right, _ in products:
-            seconds = _by_unknown(right, places)
-            for i, first in _by_unknown(left, places):
+            seconds = _by_unknown(_about(graph, right, centres), places)
+            for i, first in _by_unknown(_about(graph, left, centres), places):
                 first = graph.multiply(weight, first)
                 for j, second in seconds:
                     parts.setdefault((min(i, j), max(i, j)), []).append(graph.multiply(first, second))
         entries = {place: form for place, forms in parts.items() if (form := graph.add(forms))}
-        return Quadratic(graph, [{key: {node: 1.0}} for key, node in places], entries)
+        shifts = {key: {ONE: constant(-centre)} for key, centre in centres.items()}
+        return Quadratic(graph, [{key: {node: 1.0}} | shifts.get(key, {}) for key, node in places], entries)
 
     def split(self) -> tuple["Quadratic", Linear]:
         """The part of the second degree, and the affine rest."""
@@ -106,7 +112,7 @@ class Quadratic:
         """For a matrix in these unknowns. None unless it is positive semidefinite, to rounding."""
         used = np.flatnonzero(table.any(0))
         if not len(used):
-            return Factored([], 0.0)
+            return Factored([], EXACT)
         if not (table.diagonal()[used] > 0).all():
             return None
         units = np.sqrt(table.diagonal()[used])
@@ -118,7 +124,10 @@ class Quadratic:
             return None
         rows = (zip(used[row != 0], (row * units)[row != 0].tolist(), strict=True) for row in upper)
         roots = [summed(self.graph, (times(self.unknowns[j], w) for j, w in row)) for row in rows]
-        return Factored(roots, len(used) * missed + rounding)
+        error, magnified = len(used) * missed + rounding, math.inf
+        if rank == len(used):  # The squares of the inverse add up to at least 1 / the least eigenvalue.
+            magnified = 2 * float(np.square(linalg.lapack.dtrtri(np.triu(triangle))[0]).sum())
+        return Factored(roots, FactorError(error, error * magnified))
 
     def gradients(self) -> Sequence[Linear]:
         """Each unknown z[i] that it holds, followed by row i of the symmetric matrix times z."""
@@ -127,6 +136,23 @@ class Quadratic:
             for a, b in ((i, j), (j, i)):
                 rows.setdefault(a, []).append(weighted(self.graph, self.unknowns[b], scale(form, 0.5)))
         return [part for i, row in rows.items() for part in (self.unknowns[i], summed(self.graph, row))]
+
+
+def _centres(factors: Iterable[Linear]) -> dict[int, float]:
+    """For each variable that only occurs in factors a x + b with b != 0, the root that is nearest to 0."""
+    roots: dict[int, float] = {}
+    for linear in factors:
+        for key in (key for key in linear if isinstance(key, int)):
+            slope, offset = number(linear[key]), number(linear.get(ONE, {}))
+            root = -float(offset) / float(slope) if len(linear) == 2 and slope and offset else 0.0
+            roots[key] = min(roots.get(key, math.inf), root, key=abs)
+    return {key: root for key, root in roots.items() if 0 < abs(root) < math.inf}
+
+
+def _about(graph: Graph, linear: Linear, centres: dict[int, float]) -> Linear:
+    """The same sum, if each variable stands for its distance from its centre."""
+    moved = [scale(form, centres[key]) for key, form in linear.items() if key in centres]
+    return linear | {ONE: graph.add([linear.get(ONE, {}), *moved])} if moved else linear
 
 
 def _by_unknown(linear: Linear, places: dict[Any, int]) -> list[tuple[int, Form]]:

@@ -58,6 +58,17 @@ class Parts(NamedTuple):
     seen: Seen
 
 
+class FactorError(NamedTuple):
+    """Two bounds on the error of a sum of squares: as a share of the squares of its entries' terms, and as a
+    share of itself. The second is of no use for a singular matrix, and is then infinite."""
+
+    of_terms: float
+    of_value: float
+
+
+EXACT = FactorError(0.0, 0.0)
+
+
 class Kind(ABC):
     """A convex or concave function f."""
 
@@ -71,8 +82,8 @@ class Kind(ABC):
     """Whether the arguments are exponents, which have no unit."""
     homogeneous = False
     """Whether f(s a) = s f(a) for s >= 0."""
-    error = 0.0
-    """For the factors of a matrix: the error of their sum of squares, as a share of that of their terms."""
+    error = EXACT
+    """For the factors of a matrix: the error of their sum of squares."""
 
     @property
     def curvature(self) -> int:
@@ -87,6 +98,11 @@ class Kind(ABC):
     def one_cone(self) -> bool:
         """Whether `cones` needs no helper, and holds for any bound. Then it can serve in a for-all."""
         return True
+
+    @property
+    def inside(self) -> Sequence[float]:
+        """Arguments at which f is defined. There are none if it is defined everywhere."""
+        return ()
 
     @abstractmethod
     def value(self, args: list[Any]) -> Any:

@@ -75,7 +75,7 @@ def _factored(graph: Graph, term: ConvexTerm) -> ConvexTerm:
     if not isinstance(term.kind, Products):
         return term
     pairs = zip(term.args[::2], term.args[1::2], strict=True)
-    quadratic = Quadratic.of(graph, (Bilinear(UNIT, a, b) for a, b in pairs))
+    quadratic = Quadratic.of(graph, [Bilinear(UNIT, a, b) for a, b in pairs])
     common = quadratic.common_weight()
     if common is None or (found := quadratic.factored(common[1])) is None:
         raise term.refusal("is part of a quadratic whose matrix is not semidefinite on the whole domain")

@@ -200,9 +200,11 @@ class _Lifter:
             self._affine(arg, values, size) for arg, size in zip(term.args, seen.terms.tolist(), strict=True)
         ]
         args = args if one is UNIT else [Affine(graph, weighted(graph, arg.linear, one)) for arg in args]
-        if kind.error:
-            # The sum of squares is off by a share of that of the terms, and the cone sees its root.
-            doubt = kind.error * seen.terms @ seen.terms
+        if kind.error.of_terms:
+            # The sum of squares is off by a small share, and the cone sees its root.
+            doubt = np.fmin(
+                kind.error.of_terms * seen.terms @ seen.terms, kind.error.of_value * seen.length**2
+            )
             length = np.linalg.norm(seen.values) if kind.homogeneous else scales[1]
             self._made.errors.append(
                 float(np.fmin(doubt / length, doubt**0.5) / (seen.terms.sum() + tols.TINY))

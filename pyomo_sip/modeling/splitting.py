@@ -1,7 +1,9 @@
 """Pyomo expressions with unknowns: each is split once, into a coefficient per variable, integral and term."""
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from pyomo_sip.convex.elementary import Exp, Logarithm, Pow
 from pyomo_sip.convex.identities import UNIT
 from pyomo_sip.convex.matrices import ConeMargin
 from pyomo_sip.convex.norms import Abs, Max, PNorm, Variation
-from pyomo_sip.convex.terms import ConvexTerm, Kind, terms_of, without_terms
+from pyomo_sip.convex.terms import ConvexTerm, Kind
 from pyomo_sip.errors import UnsupportedError, brief
 from pyomo_sip.functions import ONE, constant, number
 from pyomo_sip.functions.weights import logarithm, quotient
@@ -166,20 +168,35 @@ class Splitter(Translator):
         return {self._terms.setdefault(key, ConvexTerm(kind, args, origin)): UNIT}
 
     def _where_chosen(self, test: Any, linear: Linear, holds: bool) -> Linear:
-        """A branch of an Expr_if. Where it is not chosen, its logarithms and powers get the argument 1."""
-        found = without_terms(linear)
-        for term in terms_of(linear):
-            same = term
-            if isinstance(term.kind, (Logarithm, Pow)) and any(
-                number(form) is None for form in term.args[0].values()
-            ):
-                arg: Linear = {}
-                for key in dict.fromkeys([ONE, *term.args[0]]):
-                    own, other = term.args[0].get(key, {}), constant(float(key is ONE))
-                    arg[key] = self._choose(test, own, other) if holds else self._choose(test, other, own)
-                same = ConvexTerm(term.kind, [arg], term.origin)
-            found[same] = linear[term]
-        return found
+        """A branch of an Expr_if. Where it is not chosen, its terms must not restrict the variables.
+
+        So each term that has a domain, at any depth, gets arguments there at which it is defined.
+        """
+
+        def chosen(arg: Linear, otherwise: float) -> Linear:
+            pairs = {key: (arg.get(key, {}), constant(otherwise * (key is ONE))) for key in [ONE, *arg]}
+            return {key: self._choose(test, *(pair if holds else pair[::-1])) for key, pair in pairs.items()}
+
+        def guarded(own: Linear) -> Linear:
+            return {same(key) if isinstance(key, ConvexTerm) else key: form for key, form in own.items()}
+
+        @functools.cache
+        def same(term: ConvexTerm) -> ConvexTerm:
+            args = list(map(guarded, term.args))
+            if self._may_restrict(term):
+                args = list(map(chosen, args, term.kind.inside))
+            return term if args == list(term.args) else replace(term, args=args)
+
+        return guarded(linear)
+
+    def _may_restrict(self, term: ConvexTerm) -> bool:
+        kind = term.kind
+        if isinstance(kind, Pow) and kind.degree > 0 and kind.degree.is_integer():
+            # An odd power is defined everywhere, but its base needs a known sign.
+            return kind.degree % 2 == 1 and any(number(form) is None for form in term.args[0].values())
+        if isinstance(kind, Logarithm):
+            return not identities.log_of_exponentials(self.graph, term)
+        return bool(kind.inside)
 
     def _symmetric(self, entries: list[Linear], cone: Cone) -> list[Linear]:
         """The entries as a user writes them, row by row, in the cone's packed order."""

@@ -241,3 +241,29 @@ def test_fixed_variables_and_indices_may_stand_in_any_term():
     m.x[1].fix(2)
     assert_optimal(sip.solve(m), 5 + math.log(4))
     assert (sip.maximum(1, 3.5, 2), sip.minimum([1, 3]), sip.norm([3, -4], math.inf)) == (3.5, 1, 4)
+
+
+@pytest.mark.parametrize(
+    ("slack", "value"),
+    [
+        (lambda x, t: sqrt(1 - (x - t) ** 2), -0.5),
+        (lambda x, t: 1 - exp(-sqrt(x - t)), 0.5),
+        (lambda x, t: 1 - (x - t) * log(x - t), 0.5),
+        (lambda x, t: 5 + sip.log_det([[x - t, 0], [0, 1]]), 0.5 + math.exp(-5)),
+        (lambda x, t: 11 - sip.trace_inverse([[x - t, 0], [0, 1]]), 0.6),
+        (lambda x, t: 1 - sip.maximum(-log(x - t), 0), 0.5 + 1 / E),
+        (lambda x, t: pyo.Expr_if(t >= 2, sqrt(x), x + 5), -5),
+    ],
+)
+def test_a_branch_imposes_its_domain_only_where_it_is_chosen(slack, value):
+    m = model(lambda x, t: (x[0], pyo.Expr_if(t <= 0.5, slack(x[0], t), 1) >= 0), 1)
+    assert_optimal(sip.solve(m), value)
+
+
+@pytest.mark.parametrize("centre", [3.0, 1e4, 1e6])
+def test_products_of_shifted_variables_are_not_multiplied_out(centre):
+    def build(x, t):
+        a, b = x[0] - centre, x[1] - centre
+        return a**2 + a * b + b**2, a >= t
+
+    assert_optimal(sip.solve(model(build)), 0.75, tol=1e-7)
