@@ -105,7 +105,8 @@ class Substitution:
 
     def __init__(self, graph: Graph, values: Mapping[Node, Form]) -> None:
         self._graph = graph
-        self._known: dict[Summand, Any] = {ONE: {ONE: 1.0}, **values}
+        self._known: dict[Summand, Any] = {ONE: {ONE: 1.0}}
+        self._known.update(values.items())
 
     def __call__(self, form: Form) -> Form:
         if number(form) is not None:
