@@ -266,4 +266,4 @@ def test_products_of_shifted_variables_are_not_multiplied_out(centre):
         a, b = x[0] - centre, x[1] - centre
         return a**2 + a * b + b**2, a >= t
 
-    assert_optimal(sip.solve(model(build)), 0.75, tol=1e-7)
+    assert_optimal(sip.solve(model(build), tol=1e-7), 0.75, tol=1e-7)
