@@ -71,6 +71,13 @@ ZERO_DRIFT = 1e-5  # Of a domain's width: the farthest that a zero may lie from 
 FINEST_UNIT = 1e-8  # Of an argument's terms: the least unit that it gets, if `SIZE_FLOOR` is too coarse.
 BOX_REACHES = (1e2, 1e6, 1e12)  # Of the variables' sizes: the boxes tried for a program without a solution.
 
+# Splines and integrals over an index.
+PAST_SPLINE = 1e-15  # Of the ends' size: how far past an end rounding may put a spline's argument.
+QUADRATURE = 2e-15  # Of the integral of a function's magnitude: the error at which a box is not cut further.
+CONVERGED = 1e-12  # Of the same: a total error that rounding and a few hundred boxes explain.
+DIVERGENT = 1e-3  # Of the same: an integral that still errs by this much is taken not to exist.
+JUMP = 1e-13  # Of a function's terms: a step that the rounding of a user's constants does not explain.
+
 # Scaling a master.
 COST_RANGE = 1e9  # Of the usual cost: a dearer column is scaled down, or the simplex method loses digits.
 PRICE_RANGE = 1e4  # Of the costs that must be matched: the most that an idle, dear column may add.

@@ -11,8 +11,9 @@ from pyomo_sip.arrays import Array, Matrix, matrix
 from pyomo_sip.functions.black_box import BlackBox
 from pyomo_sip.functions.enclosure import Enclosure
 from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors, root
-from pyomo_sip.functions.jumps import Branches, Jumps, crossings, floats_around
+from pyomo_sip.functions.jumps import Branches, Jumps, crossings, floats_around, knots
 from pyomo_sip.functions.operations import JUMPS, KINKS
+from pyomo_sip.functions.splines import BSplines
 from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
@@ -66,6 +67,11 @@ class Basis:
     def terms(self) -> int:
         """How many terms the arguments of all nodes add up."""
         return sum(len(form) for node in self.nodes for form in node.args)
+
+    @cached_property
+    def splines(self) -> list[Node]:
+        """The calls of B-splines."""
+        return [node for node in self.nodes if isinstance(node.param, BSplines)]
 
     @cached_property
     def jumping(self) -> list[Node]:
@@ -144,6 +150,15 @@ class Basis:
         """Marks the points at which every function has a finite value."""
         return np.asarray(np.isfinite(self.values(points)).all(0))
 
+    def outside_spline(self, point: Array) -> str | None:
+        """A sentence that says so, if a spline's argument is outside its domain at this point."""
+        for call in self.splines:
+            inner, weights = span(call.args, self.inputs)
+            with np.errstate(all="ignore"):
+                if call.param.outside(argument := (weights @ inner.values(point[None])).item()):
+                    return f"it {call.param.complaint(argument)}"
+        return None
+
     def curvature(self, points: Array, lower: Array, upper: Array) -> Array:
         """Second-order jets in the first len(lower) coordinates.
 
@@ -214,14 +229,20 @@ class Basis:
         centres, widths, flags = np.reshape(found, (-1, 3)).T
         return Features(centres, widths, flags > 0)
 
-    def breaks(self, lower: float, upper: float, axis: int = 0) -> Breaks:
-        """The kinks and jumps of those functions whose argument is affine in this one coordinate."""
+    def breaks(self, lower: float, upper: float, axis: int = 0, smooth: bool = False) -> Breaks:
+        """The kinks and jumps of those functions whose argument is affine in this one coordinate.
+
+        With `smooth`, the knots at which only a higher derivative of a spline jumps count as kinks too.
+        """
         kinks: list[float] = []
         jumps: list[float] = []
         for node in self.nodes:
             if node.op in KINKS + JUMPS:
                 places = crossings(node, self.inputs[axis], lower, upper).values()
                 (kinks if node.op in KINKS else jumps).extend(places)
+        for call in self.splines:
+            if smooth or call.param.degree == 1:
+                kinks += knots(call, self.inputs[axis], lower, upper)
         return Breaks(np.array(kinks) + 0.0, floats_around(jumps))
 
 

@@ -1,7 +1,8 @@
-"""Deeply nested polynomials of one variable, rewritten exactly as one Chebyshev series.
+"""Weighted sums of polynomials or of B-splines, rewritten as one function that intervals enclose tightly.
 
 A basis that a user builds by a three-term recurrence is well conditioned, but interval arithmetic on
-it is not. Its weights are fractions, so the polynomial itself can be expanded with no rounding.
+it is not. Its weights are fractions, so it can be expanded as one Chebyshev series with no rounding.
+B-splines cancel where their sum is flat, so they are added up piece by piece first.
 """
 
 import math
@@ -13,7 +14,7 @@ import numpy as np
 
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.functions.basis import Basis, span
-from pyomo_sip.functions.enclosure import Enclosure
+from pyomo_sip.functions.enclosure import Enclosure, around
 from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, constant
 from pyomo_sip.functions.polynomials import Polynomials
 from pyomo_sip.functions.weights import plus, quotient, ratio
@@ -114,4 +115,25 @@ def collapse(
         error = 1.001 * inherited + EPS * sum(map(abs, terms))  # Each term was rounded once.
         parts = [{next(iter(graph.output(call, k))): c} for k, c in enumerate(terms)]
         forms.append(graph.add([rest, {Node("error"): error}, *parts]))
+    return span(forms, basis.inputs)
+
+
+def summed_splines(basis: Basis, weights: Array, errors: Array) -> tuple[Basis, Array] | None:
+    """Another basis and weights whose enclosures hold (weights +- errors) @ basis; None without B-splines."""
+    columns: dict[Summand, dict[int, int]] = {call: {} for call in basis.splines}
+    for column, node in enumerate(basis.functions):
+        if node is not None and node.op == "output" and (call := next(iter(node.args[0]))) in columns:
+            columns[call][node.param] = column
+    graph, sums, rest = Graph(), list[Node](), np.ones(len(basis), bool)
+    for call in basis.splines:
+        if used := list(columns[call].values()):
+            total = call.param.combined(list(columns[call]), around(weights[:, used], errors[:, used]))
+            sums.append(graph.call(total, call.args))
+            rest[used] = False
+    if not sums:
+        return None
+    forms = []
+    for k, (own, doubts) in enumerate(zip(basis.forms(weights * rest), basis.forms(errors * rest), strict=True)):
+        doubt = [graph.multiply({Node("error"): error}, {node: 1.0}) for node, error in doubts.items()]
+        forms.append(graph.add([own, *doubt, *(graph.output(total, k) for total in sums)]))
     return span(forms, basis.inputs)

@@ -35,6 +35,17 @@ def crossings(node: Node, variable: Node, lower: float, upper: float) -> dict[fl
     return found if all(map(math.isfinite, found.values())) else {}
 
 
+def knots(call: Node, variable: Node, lower: float, upper: float) -> list[float]:
+    """For a call of B-splines: the values of the variable at its inner knots, as weights, from about `lower`
+    to `upper`. Empty unless its argument is affine in the variable alone."""
+    form, inner = call.args[0], call.param.breaks[1:-1]
+    if form.keys() - {ONE} != {variable}:
+        return []
+    slope, offset = form[variable], form.get(ONE, 0.0)
+    first, last = np.searchsorted(inner, sorted(slope * float(end) + offset for end in (lower, upper)))
+    return [quotient(plus(level, -offset), slope) for level in inner[max(first - 1, 0) : last + 1].tolist()]
+
+
 def floats_around(places: Sequence[float]) -> Array:
     """(len(places), 5): the nearest float to each place, between two more on each side."""
     nearest = np.array(places, float)[:, None] + 0.0

@@ -12,6 +12,7 @@ from pyomo_sip.functions.enclosure import Enclosure, around, enclose
 from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, constant, scale
 from pyomo_sip.functions.operations import UNARY, Rule
 from pyomo_sip.functions.polynomials import Polynomials
+from pyomo_sip.functions.splines import BSplines
 from pyomo_sip.functions.weights import factor
 
 _EXTRA_TERMS = 14
@@ -114,9 +115,24 @@ def _apply(node: Node, args: list[Series], zero: Series) -> Any:
             return {1: args[2], -1: args[2] if node.param == "==" else args[1]}.get(sign)
         case "call" if isinstance(node.param, Polynomials):
             return dict(enumerate(node.param.recurrence(args[0], zero + 1.0)))
+        case "call" if isinstance(node.param, BSplines):
+            return _on_one_piece(node.param, args[0], zero)
         case "call" | "floor" | "ceil":
             return None
     return UNARY[node.op].value(args[0])
+
+
+def _on_one_piece(splines: BSplines, x: Series, zero: Series) -> dict[int, Series] | None:
+    """The B-splines of x, or None if that may be at an inner knot."""
+    pieces, inner = splines.piecewise, splines.breaks[1:-1]
+    piece = int(np.searchsorted(inner, x.terms.lo[0], "left"))
+    if piece != np.searchsorted(inner, x.terms.hi[0], "right"):
+        return None
+    offset, found = x - pieces.middles(piece), dict.fromkeys(range(splines.size), zero)
+    for j in range(splines.degree + 1):
+        for r in range(splines.degree, -1, -1):
+            found[piece + j] = found[piece + j] * offset + pieces.table[piece, j, r]
+    return found
 
 
 def coefficients(basis: Basis, point: float, order: int) -> tuple[Array, Array]:

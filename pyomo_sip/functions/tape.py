@@ -19,6 +19,7 @@ from pyomo_sip.functions.graph import ONE, Node, Summand
 from pyomo_sip.functions.jumps import Branches
 from pyomo_sip.functions.operands import Operands
 from pyomo_sip.functions.operations import LOG_OF_ONE_PLUS, UNARY, power_rule
+from pyomo_sip.functions.splines import BSplines, Piecewise
 
 
 @cache
@@ -91,7 +92,13 @@ class Step:
                 _chain(out, args[0], first, self.rule.second(x, value, first) if order > 1 else None, d)
 
     def _call(self, out: Any, inner: Any, d: int, order: int) -> None:
-        if not order and not isinstance(out, Enclosure):
+        if isinstance(self.param, BSplines) and not order and not isinstance(out, Enclosure):
+            out[:, 0] = self.param.values(inner[:, 0], self.outputs)
+        elif isinstance(self.param, (BSplines, Piecewise)):  # There may be far more outputs than are used.
+            out[:, 0], first, second = self.param.derivatives(inner[0, 0], self.outputs)
+            if order:
+                _chain(out, inner, first, second if order > 1 else None, d)
+        elif not order and not isinstance(out, Enclosure):
             out[:, 0] = self.param.values(inner[:, 0])[self.outputs]
         elif isinstance(self.param, BlackBox):
             out[:, 0] = self.param.enclose(inner[:, 0])[self.outputs]
@@ -112,6 +119,8 @@ class Step:
         elif self.op == "where":
             holds = _RELATIONS[self.param](args[0], 0)
             parts = [0 * weights, weights * holds, weights * ~holds]
+        elif isinstance(self.param, (BSplines, Piecewise)):
+            parts = [(weights * self.param.derivatives(args[0][0], self.outputs)[1]).sum(0)[None]]
         elif self.op == "output":
             full = np.zeros((self.param.size, weights.shape[1]))
             full[self.outputs] = weights

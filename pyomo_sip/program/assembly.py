@@ -9,8 +9,9 @@ import numpy as np
 
 from pyomo_sip.arrays import Array, Matrix, dense, matrix, scaled
 from pyomo_sip.errors import UnsupportedError, translating
-from pyomo_sip.functions import ONE, Basis, Form, Node, ancestors, centred, number
+from pyomo_sip.functions import ONE, Basis, Form, Node, ancestors, number
 from pyomo_sip.functions.weights import rounded_unevenly
+from pyomo_sip.program.centring import centred
 from pyomo_sip.program.program import Family, Kernel, Program
 from pyomo_sip.program.statement import Column, Linear, Row, Statement
 

@@ -104,10 +104,11 @@ class Family:
             in_kernel = ONE in self.owners and sizes.max() < tols.POLE
             worst = ONE if in_kernel or len(sizes) == 1 else self.basis.functions[1 + sizes[1:].argmax()]
             name = self.owners.get(worst, name)
-        error = NotFiniteError(
-            f"A coefficient of {name} is not finite{self.place(point)}: it overflows, has a pole or is "
-            "undefined there. Shrink the domain, rescale, or give the limit with Expr_if."
+        cause = self.basis.outside_spline(point) or (
+            "it overflows, has a pole or is undefined there. Shrink the domain, rescale, or give the limit "
+            "with Expr_if."
         )
+        error = NotFiniteError(f"A coefficient of {name} is not finite{self.place(point)}: {cause}")
         error.point = point
         return error
 

@@ -11,7 +11,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.cones import NONNEGATIVE
-from pyomo_sip.functions import RANGES, Basis, Enclosure, Field, Form, Graph, constant, scale, span
+from pyomo_sip.functions import RANGES, Basis, BSplines, Enclosure, Field, Form, Graph, constant, scale, span
 from pyomo_sip.program import Family
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.proof import Budget, Prover, bisect
@@ -22,13 +22,14 @@ _POLE_BOXES = 32  # So many boxes are followed at a time, since one pole is enou
 
 
 def require_defined(family: Family, scan: Scan, budget: Budget) -> None:
-    """Refuse the family if a root, logarithm or arc function is found to get an argument outside its range.
+    """Refuse the family if a root, logarithm, arc function or spline gets an argument outside its range.
 
     Affine arguments are seen at the corners.
     """
     graph, limits = Graph(), []
     for node in family.basis.nodes:
         ends = RANGES.get(node.op, (0.0, None) if node.op == "pow" and not node.param.is_integer() else ())
+        ends = node.param.range if isinstance(node.param, BSplines) else ends
         if ends and any(inner is not None and inner.op != "input" for inner in node.args[0]):
             for sign, end in zip((1.0, -1.0), ends, strict=True):
                 if end is not None:

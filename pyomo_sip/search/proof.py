@@ -11,7 +11,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
-from pyomo_sip.functions import Enclosure, Field, collapse, enclose
+from pyomo_sip.functions import Enclosure, Field, collapse, enclose, summed_splines
 from pyomo_sip.functions.growth import Asymptote
 from pyomo_sip.functions.tape import jet_size, multiply, pairs
 from pyomo_sip.search.bounds import lower_bound
@@ -58,10 +58,10 @@ def provable(margin: Margin, piece: Piece) -> bool:
 def tightened(margin: Margin, piece: Piece, deadline: float) -> Margin:
     """The same margin, in the form that intervals handle best on this piece."""
     first, *rest = margin.field.terms
-    if len(piece.lower) > 1 or not piece.bounded:
-        return margin
-    errors = first.roundoff * first.magnitudes[:, :, 0]
-    found = collapse(first.basis, first.weights[:, :, 0], errors, piece.lower[0], piece.upper[0], deadline)
+    own = first.basis, first.weights[:, :, 0], first.roundoff * first.magnitudes[:, :, 0]
+    found = summed_splines(*own)
+    if found is None and len(piece.lower) == 1 and piece.bounded:
+        found = collapse(*own, piece.lower[0], piece.upper[0], deadline)
     return margin if found is None else replace(margin, field=Field([*Field.of(*found).terms, *rest]))
 
 
@@ -111,7 +111,7 @@ class Prover:
         lower, upper = self.piece.lower, self.piece.upper
         if self.d > 1:
             return lower[None], upper[None], np.zeros(1, int)
-        kinks = self.margin.families[0].basis.breaks(lower[0], upper[0]).kinks
+        kinks = self.margin.families[0].basis.breaks(lower[0], upper[0], smooth=True).kinks
         count = min(64 + 4 * len(self.margin.families[0].basis), 4096)
         edges = axis(lower[0], upper[0], count, 0.5) if scan.whole.bounded else scan.points[:, 0]
         edges = np.unique(np.clip(np.concatenate([edges, lower, upper, kinks]), lower, upper))

@@ -1,0 +1,1 @@
+"""Derivatives and integrals of forms in the coordinates of an index."""

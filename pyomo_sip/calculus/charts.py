@@ -1,0 +1,108 @@
+"""The sets that can be integrated over, each as boxes in coordinates that suit Gauss's rule."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
+from pyomo_sip.calculus.exact import edges
+from pyomo_sip.calculus.quadrature import Boxes
+from pyomo_sip.convex.algebra import Substitution, Symbolic, apply, total
+from pyomo_sip.domains.base import coordinates
+from pyomo_sip.functions import JUMPS, ONE, Basis, Form, Graph, Node, constant
+from pyomo_sip.functions.operations import KINKS
+
+_DOUBLINGS = 2.0 ** np.arange(200)
+_BLIND_CELLS = 32  # Intervals cannot look into a black box, so its first boxes are small.
+
+
+class Oval(NamedTuple):
+    """The points center + matrix @ s with |s| <= 1."""
+
+    center: Array
+    matrix: Array
+
+
+Shape = Oval | Array
+"""An array holds the bounds (2, D) of a box. That of one side may be endless."""
+
+
+class Chart(NamedTuple):
+    """A shape as the box `bounds` (2, D) of new `inputs`, in which its volume has a `density`."""
+
+    inputs: tuple[Node, ...]
+    bounds: Array
+    places: Substitution
+    density: Form | None = None
+
+
+def chart(graph: Graph, shape: Shape, inputs: Sequence[Node]) -> Chart:
+    new = coordinates(len(inputs))
+    if not isinstance(shape, Oval):
+        # Measured from a corner, a box far from 0 has floats where the rule wants its points.
+        nearest = np.abs(shape).min(0)
+        is_far = (np.sign(shape[0]) == np.sign(shape[1])) & (np.abs(shape).max(0) <= 2 * nearest)
+        corner = np.where(is_far, shape[0], 0.0)
+        if not is_far.any():
+            return Chart(tuple(inputs), shape, Substitution(graph, {}))
+        places = [{s: 1.0} | constant(c) for s, c in zip(new, corner.tolist(), strict=True)]
+        return Chart(new, shape - corner, Substitution(graph, dict(zip(inputs, places, strict=True))))
+    rest, *angles = (Symbolic(graph, {variable: 1.0}) for variable in new)
+    density, spherical = Symbolic(graph, constant(abs(float(np.linalg.det(shape.matrix))))), []
+    for angle in angles:
+        spherical.append(rest * apply("cos", angle))
+        rest, density = rest * apply("sin", angle), density * rest
+    rows = zip(shape.center.tolist(), shape.matrix.tolist(), strict=True)
+    places = [(total([s * w for s, w in zip([*spherical, rest], row, strict=True)]) + c).form for c, row in rows]
+    bounds = np.array([np.zeros(len(new)), [1.0, *[math.pi] * (len(new) - 2), 2 * math.pi]])
+    return Chart(new, bounds, Substitution(graph, dict(zip(inputs, places, strict=True))), density.form)
+
+
+def first_boxes(basis: Basis, bounds: Array, parameters: Array, curved: bool = False) -> Boxes:
+    """The box cut at every known break, once for each row of `parameters`, the basis' further inputs."""
+    d = bounds.shape[1]
+    sides = [_cuts(basis, k, *bounds[:, k].tolist(), parameters, curved) for k in range(d)]
+    if d == 1 and parameters.size:
+        lines = np.hstack([np.tile(sides[0], (len(parameters), 1)), _moving_breaks(basis, parameters)])
+        lines = np.sort(np.clip(lines, sides[0][0], sides[0][-1]))
+        owner, cell = np.nonzero(np.diff(lines) > tols.NOISE * np.abs(lines[:, 1:]))
+        lo, hi = lines[owner, cell, None], lines[owner, cell + 1, None]
+    else:
+        owner, *cells = np.indices([len(parameters), *(len(side) - 1 for side in sides)]).reshape(d + 1, -1)
+        lo, hi = (np.column_stack([side[i + k] for side, i in zip(sides, cells, strict=True)]) for k in (0, 1))
+    return Boxes(np.hstack([lo, parameters[owner]]), np.hstack([hi, parameters[owner]]), owner)
+
+
+def _cuts(basis: Basis, axis: int, lower: float, upper: float, parameters: Array, curved: bool) -> Array:
+    if math.isinf(upper - lower):
+        middle = min(max(0.0, lower), upper)
+        even = np.append(middle, [_ladder(basis, middle, end, parameters) for end in (lower, upper)])
+    else:
+        blind = round(_BLIND_CELLS ** (1 / (len(basis.inputs) - parameters.shape[1])))
+        count = max(math.ceil((upper - lower) / 1.6) if curved else 1, 1 if basis.enclosable else blind)
+        even = np.linspace(lower, upper, count + 1)
+    return np.union1d(even, edges(basis.nodes, basis.inputs[axis], float(even.min()), float(even.max())))
+
+
+def _ladder(basis: Basis, start: float, end: float, parameters: Array) -> Array:
+    """Places at doubling distances from the start towards an end, but none after a function overflows."""
+    if math.isfinite(end):
+        return np.full(len(_DOUBLINGS), end)
+    places = start + math.copysign(1.0, end) * _DOUBLINGS
+    points = np.column_stack([np.repeat(places, len(parameters)), np.tile(parameters, (len(places), 1))])
+    usable = (np.abs(basis.values(points)) < tols.OVERFLOW).reshape(len(basis), len(places), -1).all((0, 2))
+    return places[np.minimum(np.arange(len(places)), max(np.flatnonzero(usable).max(initial=0), 1))]
+
+
+def _moving_breaks(basis: Basis, parameters: Array) -> Array:
+    """(len(parameters), K): where the tests that are affine in the first input and the parameters are 0."""
+    found = [np.zeros((len(parameters), 0))]
+    for node in basis.nodes:
+        test = node.args[0] if node.op in (JUMPS[0], *KINKS) else {}
+        if basis.inputs[0] in test and test.keys() <= {ONE, *basis.inputs}:
+            slope, *others = (test.get(variable, 0.0) for variable in basis.inputs)
+            found.append(-(parameters @ others + test.get(ONE, 0.0))[:, None] / slope)
+    return np.hstack(found)

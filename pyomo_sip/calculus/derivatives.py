@@ -1,0 +1,172 @@
+"""Exact derivatives of forms. At a kink they are one-sided, and all parts of a form take the same side."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.convex.algebra import Symbolic, apply
+from pyomo_sip.errors import UnsupportedError
+from pyomo_sip.functions import (
+    ONE,
+    UNARY,
+    BlackBox,
+    BSplines,
+    Form,
+    Graph,
+    Node,
+    Polynomials,
+    Summand,
+    ancestors,
+    constant,
+    number,
+    scale,
+)
+from pyomo_sip.functions.weights import plus, quotient
+from pyomo_sip.program.locality import line_of
+
+_NAMES = {rule.value: name for name, rule in UNARY.items()}
+
+
+class Side(NamedTuple):
+    """From the right if `sign` is 1, and from the left if it is -1; but at a domain's `end` from within."""
+
+    sign: float = 1.0
+    end: float | None = None
+
+
+class _Argument(Symbolic):
+    """Answers the NumPy functions in which the rules of `UNARY` are written."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any) -> Symbolic:  # type: ignore[override]
+        return apply(_NAMES[ufunc], self)
+
+
+@dataclass(frozen=True)
+class _Partial:
+    """The derivative of a black box in one of its scalar arguments, as a callable of them all."""
+
+    box: BlackBox
+    position: int
+
+    def __call__(self, points: Array) -> Array:
+        outputs = np.repeat(np.eye(self.box.size)[:, :, None], len(points), 2)
+        return np.stack([self.box.pullback(points.T, weights)[self.position] for weights in outputs], 1)
+
+
+class Differentiator:
+    """Differentiates in one input. Jumps are passed over, so the caller must know that there are none.
+
+    `kinked` is set once a result may depend on the side.
+    """
+
+    def __init__(self, graph: Graph, variable: Node, side: Side = Side()) -> None:  # noqa: B008
+        self._graph, self._variable, self._side = graph, variable, side
+        self._known: dict[Summand, Form] = {ONE: {}, variable: {ONE: 1.0}}
+        self._calls: dict[tuple[Summand, int], Node] = {}
+        self.kinked = False
+
+    def __call__(self, form: Form) -> Form:
+        for node in ancestors([node for node in form if node not in self._known]):
+            if node not in self._known:
+                self._known[node] = self._node(node)
+        return self._form(form)
+
+    def _form(self, form: Form) -> Form:
+        return self._graph.add([scale(self._known[node], weight) for node, weight in form.items()])
+
+    def _node(self, node: Node) -> Form:
+        graph = self._graph
+        if node.op == "output":
+            (call,) = node.args[0]
+            assert call is not None
+            slopes = enumerate(map(self._form, call.args))
+            return graph.add([graph.multiply(self._output(call, node.param, k), s) for k, s in slopes if s])
+        if node.op in ("call", "floor", "ceil") or not any(changes := list(map(self._form, node.args))):
+            return {}
+        arg, change = node.args[0], changes[0]
+        match node.op:
+            case "mul":
+                return graph.add(map(graph.multiply, changes, node.args[::-1]))
+            case "pow":
+                return graph.multiply(scale(graph.power(arg, node.param - 1), node.param), change)
+            case "where":
+                return self._branch(arg, node.param, changes[1], changes[2])
+            case "abs" | "relu":
+                below = constant(-1.0 if node.op == "abs" else 0.0)
+                return graph.multiply(self._branch(arg, "<", below, constant(1.0)), change)
+        return graph.multiply(UNARY[node.op].first(_Argument(graph, arg)).form, change)
+
+    def _branch(self, test: Form, relation: str, then: Form, otherwise: Form) -> Form:
+        """The branch that is taken just beside each point, on our side of it."""
+        graph, slope = self._graph, self._form(test)
+        if not slope or then == otherwise:
+            return graph.where(test, relation, then, otherwise)
+        self.kinked = True
+        heading = graph.multiply(self._direction(test), slope)
+        if number(heading) is None:  # Where the test only touches 0, its curvature decides.
+            heading = graph.where(heading, "==", self._curvature(slope), heading)
+        at_zero = graph.where(heading, relation, then, otherwise)
+        if relation == "==":
+            return otherwise if at_zero == otherwise else graph.where(test, "==", at_zero, otherwise)
+        if at_zero in (then, otherwise):
+            return graph.where(test, "<=" if at_zero == then else "<", then, otherwise)
+        return graph.where(test, "<", then, graph.where(test, "<=", at_zero, otherwise))
+
+    def _curvature(self, slope: Form) -> Form:
+        """Of a test with this slope. It counts as 0 if that takes another choice of branch, or a black box."""
+        return self(slope) if all(n.op not in ("where", "abs", "relu", "call") for n in ancestors(slope)) else {}
+
+    def _direction(self, test: Form) -> Form:
+        """1 or -1, for the side that is taken where the test is 0."""
+        graph, (sign, end) = self._graph, self._side
+        if end is None:
+            return constant(sign)
+        line = line_of(test)
+        place = {self._variable: 1.0} if line is None else constant(quotient(-line[2], line[1]))
+        # The float nearest to a root stands for it, as it does when the test is evaluated.
+        place = place if line is None else constant(number(place) or 0.0)
+        return graph.where(scale(graph.subtract(constant(end), place), sign), "<=", constant(-sign), constant(sign))
+
+    def _output(self, call: Node, entry: int, position: int) -> Form:
+        """The derivative of an output of a call in one of the arguments."""
+        graph, function = self._graph, call.param
+        if isinstance(function, Polynomials):
+            lower = [{ONE: 1.0}, *(graph.output(call, k) for k in range(1, entry))]
+            return graph.add(map(scale, lower, function.slopes[entry].tolist()))
+        if isinstance(function, BSplines):
+            return self._spline(call, entry)
+        if not function.differentiable:
+            raise UnsupportedError(
+                f"takes a derivative of Function '{function.name}', which has none. Give it a `jacobian`, or "
+                "write it in torch; either gives the first derivative only."
+            )
+        if (call, position) not in self._calls:
+            name, widths = f"derivative of {function.name}", (len(call.args),)
+            box = BlackBox(name, _Partial(function, position), widths, function.size, tensors=False)
+            self._calls[call, position] = graph.call(box, call.args)
+        return graph.output(self._calls[call, position], entry)
+
+    def _spline(self, call: Node, entry: int) -> Form:
+        """A difference of two B-splines of one degree less."""
+        splines, parts = call.param, []
+        for k, sign in ((entry - 1, 1.0), (entry, -1.0)):
+            if 0 <= k < splines.size - 1:
+                width = plus(float(splines.knots[k + splines.degree + 1]), -float(splines.knots[k + 1]))
+                parts.append(scale(self._lower_spline(call, k), quotient(sign * splines.degree, width)))
+        return self._graph.add(parts)
+
+    def _lower_spline(self, call: Node, k: int) -> Form:
+        graph, splines = self._graph, call.param
+        breaks, degree = splines.breaks, splines.degree - 1
+        if (call, 0) not in self._calls:
+            lower = BSplines(breaks if degree else breaks[[0, -1]], degree, splines.origin)
+            self._calls[call, 0] = graph.call(lower, call.args)
+        if degree:
+            return graph.output(self._calls[call, 0], k)
+        # That of degree 0 is 1 on piece k. At the ends, that 1 is undefined beyond the spline's domain.
+        found = graph.output(self._calls[call, 0], 0) if k in (0, len(breaks) - 2) else {ONE: 1.0}
+        start, end = (graph.subtract(call.args[0], constant(float(place))) for place in breaks[k : k + 2])
+        found = self._branch(end, "<", found, {}) if k < len(breaks) - 2 else found
+        return self._branch(start, "<", {}, found) if k else found

@@ -1,0 +1,264 @@
+"""Integrals over an index: exact where the integrand is a piecewise polynomial, and else by quadrature."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import integrate
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS, Array
+from pyomo_sip.calculus import exact
+from pyomo_sip.calculus.charts import Chart, Oval, Shape, chart, first_boxes
+from pyomo_sip.calculus.quadrature import POINTS, Boxes, Quadrature, Rule, UndefinedError
+from pyomo_sip.errors import SipError, UnsupportedError
+from pyomo_sip.functions import ONE, Basis, BlackBox, Field, Form, Graph, Node, Summand, ancestors, constant, scale, span
+from pyomo_sip.program.locality import patches, supports
+from pyomo_sip.rewrites.compression import factor, is_tall
+
+_NO_PARAMETERS = np.zeros((1, 0))
+_OWNERS = 64  # So many integrals with parameters are refined together.
+
+
+class Sums(NamedTuple):
+    """For each function and owner: the integral, that of the magnitude, and an estimate of the error."""
+
+    values: Array
+    masses: Array
+    errors: Array
+
+
+class Roots(NamedTuple):
+    """On a part of the set, the integral of (z . forms[members]) ** 2 is the squared length of table @ z.
+
+    That length is off by at most the share `error` of its terms.
+    """
+
+    members: Array
+    table: Array
+    error: float
+
+
+def _beyond(rule: Rule, bounds: Array, whole: Boxes) -> Array:
+    """(F, B): what may lie past the last boxes of an endless line, judged by what lies in those."""
+    lo, hi, (first, last) = rule.boxes.lo[:, 0], rule.boxes.hi[:, 0], bounds[:, 0]
+    outer = np.isinf(first) & (hi <= whole.lo[:, 0].min() / 2) | np.isinf(last) & (lo >= whole.hi[:, 0].max() / 2)
+    return 20.0 * outer * np.ones(rule.errors.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _Problem:
+    """The functions of a basis over a box of a chart. Its further inputs are parameters."""
+
+    basis: Basis
+    bounds: Array
+    density: Field | None
+    name: str
+
+    def rules(self, power: int, parameters: Array, degree: float = math.inf) -> Iterator[Rule]:
+        d = self.bounds.shape[1]
+        if d not in POINTS:
+            raise UnsupportedError(
+                f"has '{self.name}', which takes quadrature in {d} dimensions. The limit is {max(POINTS)}, "
+                "except for polynomials."
+            )
+        quadrature = Quadrature(self.basis, d, power, self.density)
+        boxes = first_boxes(self.basis, self.bounds, parameters, curved=self.density is not None)
+        try:
+            for rule in quadrature.adaptive(boxes) if math.isinf(degree) else quadrature.exact(boxes, int(degree)):
+                beyond = _beyond(rule, self.bounds, boxes) * (np.abs(rule.values) ** power * rule.weights).sum(2)
+                yield rule._replace(errors=rule.errors + beyond, resolved=rule.resolved & (beyond == 0))
+        except UndefinedError as error:
+            cause = self.basis.outside_spline(error.args[0]) or "it overflows, has a pole or is undefined."
+            raise UnsupportedError(f"has '{self.name}', whose integrand is not finite everywhere: {cause}") from None
+
+    def sums(self, parameters: Array) -> Sums:
+        found = np.zeros((3, len(parameters), len(self.basis)))
+        for rule in self.rules(1, parameters):
+            parts = (rule.values * rule.weights).sum(2), (np.abs(rule.values) * rule.weights).sum(2), rule.errors
+            for total, part in zip(found, parts, strict=True):
+                np.add.at(total, rule.boxes.owner, part.T)
+        values, masses, errors = found.transpose(0, 2, 1)
+        self.require_convergence(masses, errors)
+        for k, owner in np.argwhere(errors > tols.CONVERGED * masses)[1:] if len(self.bounds.T) == 1 else ():
+            value, error = self._extrapolated(self.basis.functions[k], parameters[owner])
+            if abs(value - values[k, owner]) <= errors[k, owner] and error < errors[k, owner]:
+                values[k, owner], errors[k, owner] = value, error
+        return Sums(values, masses, errors)
+
+    def require_convergence(self, masses: Array, errors: Array) -> None:
+        """The first function is the constant 1, which need not be integrable."""
+        if not (errors <= tols.DIVERGENT * masses + tols.UNDERFLOW)[1:].all():
+            raise self.divergence()
+
+    def divergence(self) -> UnsupportedError:
+        return UnsupportedError(
+            f"has '{self.name}', which diverges, or converges too slowly for quadrature. Each of its terms "
+            "must be absolutely integrable."
+        )
+
+    def _extrapolated(self, function: Summand, parameters: Array) -> tuple[float, float]:
+        """Floats run out beside a singularity away from 0. QUADPACK goes on from the trend before that."""
+        basis = Basis([function], self.basis.inputs)
+
+        def value(t: float) -> float:
+            return float(basis.values(np.append(t, parameters)[None])[1, 0])
+
+        boxes = first_boxes(basis, self.bounds, parameters[None])
+        ends = zip(boxes.lo[:, 0], boxes.hi[:, 0], strict=True) if np.isfinite(self.bounds).all() else self.bounds.T
+        found = [integrate.quad(value, a, b, epsabs=0, epsrel=tols.CONVERGED, full_output=1)[:2] for a, b in ends]
+        return math.fsum(part for part, _ in found), sum(error for _, error in found)
+
+
+@dataclass(frozen=True, eq=False)
+class _OfParameters:
+    """Integrals that depend on other indices, as a callable of those."""
+
+    problem: _Problem
+    chosen: Array
+
+    def __call__(self, points: Array) -> Array:
+        found = []
+        try:
+            with np.errstate(all="ignore"):
+                for start in range(0, len(points), _OWNERS):
+                    values, masses, errors = self.problem.sums(points[start : start + _OWNERS])
+                    if (errors > tols.STRICT_MARGIN * masses + tols.UNDERFLOW)[self.chosen].any():
+                        raise self.problem.divergence()
+                    found.append(values[self.chosen].T)
+        except UnsupportedError as error:
+            raise SipError(f"The model {error}") from None
+        return np.concatenate(found)
+
+
+class Integrator:
+    """Over some `shapes` that do not overlap, in these `inputs`. `name` is the integral's, for messages.
+
+    `error` stays None while every result is exact. After that, it is the greatest share by which a
+    coefficient may be off; errors near the rounding of a function's values count as 0.
+    """
+
+    def __init__(self, graph: Graph, inputs: Sequence[Node], shapes: Sequence[Shape], name: str) -> None:
+        self.graph, self.inputs, self.shapes, self.name = graph, tuple(inputs), shapes, name
+        self.error: float | None = None
+
+    def _note(self, error: float) -> None:
+        self.error = max(self.error or 0.0, error)
+
+    def others(self, forms: Sequence[Form]) -> list[Node]:
+        """The inputs that these forms hold, apart from ours."""
+        nodes = ancestors(node for form in forms for node in form)
+        return [node for node in nodes if node.op == "input" and node not in self.inputs]
+
+    def integrals(self, forms: Sequence[Form]) -> list[Form]:
+        parts = [self._over(shape, forms) for shape in self.shapes]
+        return [self.graph.add(part[k] for part in parts) for k in range(len(forms))]
+
+    def _over(self, shape: Shape, forms: Sequence[Form]) -> list[Form]:
+        graph, nodes = self.graph, list(dict.fromkeys(node for form in forms for node in form))
+        degrees = _degrees(nodes, self.inputs, shape)
+        known = self._exactly(shape, [node for node in nodes if degrees[node] < math.inf])
+        rest = [node for node in nodes if node not in known]
+        moving = {node for node in rest if self.others([{node: 1.0}])}
+        own = chart(graph, shape, self.inputs)
+        known |= self._as_black_box(own, [node for node in rest if node in moving])
+        sums = dict(self._numerically(own, [node for node in rest if node not in moving]))
+        known |= {node: constant(found[0]) for node, found in sums.items()}
+        results = [graph.add([scale(known[node], weight) for node, weight in form.items()]) for form in forms]
+        for form, result in zip(forms, results, strict=True):
+            if parts := [abs(weight) * sums[node] for node, weight in form.items() if node in sums]:
+                (_, mass, error), size = np.sum(parts, 0), abs(result.get(ONE, 0.0))
+                self._note(error / max(size, error) if error > tols.CONVERGED * mass + tols.UNDERFLOW else 0.0)
+                if size <= min(error, tols.CONVERGED * mass):  # That of a sine over its period must be 0.
+                    results[forms.index(form)] = {node: w for node, w in result.items() if node is not ONE}
+        return results
+
+    def _exactly(self, shape: Shape, nodes: list[Summand]) -> dict[Summand, Form]:
+        if isinstance(shape, Oval):
+            found = exact.over_ellipsoid(self.graph, nodes, self.inputs, *shape)
+        else:
+            found = exact.over_box(self.graph, nodes, self.inputs, shape) if nodes else []
+        if undefined := [n for n, form in zip(nodes, found, strict=True) if not math.isfinite(sum(form.values()))]:
+            self._require_defined(shape, undefined)
+        return dict(zip(nodes, found, strict=True))
+
+    def _require_defined(self, shape: Shape, nodes: list[Summand]) -> None:
+        basis = Basis(nodes, self.inputs)
+        for corner in () if isinstance(shape, Oval) or self.others([dict.fromkeys(nodes, 1.0)]) else shape:
+            if cause := basis.outside_spline(corner):
+                raise UnsupportedError(f"has '{self.name}', whose integrand is not finite everywhere: {cause}")
+
+    def _problems(self, own: Chart, forms: list[Form]) -> Iterator[tuple[_Problem, Array, Array]]:
+        """For each patch of a chart: the forms that matter there, and their weights in its basis."""
+        density = own.density and Field.of(*span([own.density], own.inputs))
+        forms = list(map(own.places, forms))
+        for lower, upper, members in patches(supports(forms, own.inputs), *own.bounds):
+            if len(members):
+                basis, weights = span([forms[k] for k in members], own.inputs)
+                problem = _Problem(basis, np.array([lower, upper]), density or None, self.name)
+                if np.isinf(problem.bounds).any() and weights[:, 0].any():
+                    raise problem.divergence()
+                yield problem, members, weights
+
+    def _numerically(self, own: Chart, nodes: list[Summand]) -> Iterator[tuple[Summand, Array]]:
+        """Each node's integral, that of its magnitude, and an estimate of the error."""
+        found = np.zeros((len(nodes), 3))
+        for problem, members, weights in self._problems(own, [{node: 1.0} for node in nodes]):
+            values, masses, errors = (part[:, 0] for part in problem.sums(_NO_PARAMETERS))
+            errors = errors + 4 * EPS * masses
+            found[members] += np.column_stack([weights @ values, abs(weights) @ masses, abs(weights) @ errors])
+        return zip(nodes, found, strict=True)
+
+    def _as_black_box(self, own: Chart, nodes: list[Summand]) -> dict[Summand, Form]:
+        if not nodes:
+            return {}
+        self._note(0.0)
+        graph, others = self.graph, self.others([dict.fromkeys(nodes, 1.0)])
+        forms = [own.places({node: 1.0}) for node in nodes]
+        basis = Basis({node for form in forms for node in form}, (*own.inputs, *others))
+        density = own.density and Field.of(*span([own.density], basis.inputs))
+        used = list(dict.fromkeys(node for form in forms for node in form))
+        problem = _Problem(basis, own.bounds, density or None, self.name)
+        function = _OfParameters(problem, np.array([basis.position[node] for node in used]))
+        box = BlackBox(self.name, function, (len(others),), len(used), tensors=False)
+        call = graph.call(box, [{variable: 1.0} for variable in others])
+        outputs = {node: graph.output(call, k) for k, node in enumerate(used)}
+        sums = (graph.add([scale(outputs[node], weight) for node, weight in form.items()]) for form in forms)
+        return dict(zip(nodes, sums, strict=True))
+
+    def roots(self, forms: list[Form]) -> Iterator[Roots]:
+        """For forms of our inputs alone, in parts whose squares add up."""
+        for shape in self.shapes:
+            own = chart(self.graph, shape, self.inputs)
+            for problem, members, weights in self._problems(own, forms):
+                functions, curved = problem.basis.functions, isinstance(shape, Oval)
+                degree = math.inf if curved else max(_degrees(functions, own.inputs, problem.bounds).values())
+                yield Roots(members, *self._table(problem, weights, degree))
+
+    def _table(self, problem: _Problem, weights: Array, degree: float) -> tuple[Array, float]:
+        table, rounding = np.zeros((0, len(weights))), 0.0
+        masses, missed, hidden = np.zeros((3, len(problem.basis)))
+        for rule in problem.rules(2, _NO_PARAMETERS, degree):
+            rooted = (rule.values * np.sqrt(rule.weights)).reshape(len(masses), -1)
+            table, masses = np.vstack([table, (weights @ rooted).T]), masses + (rooted**2).sum(1)
+            missed += (rule.errors * rule.resolved).sum(1)
+            hidden += (rule.errors * ~rule.resolved).sum(1)
+            if is_tall(*table.shape, np.count_nonzero(table)) and len(table) > 20 * len(weights):
+                _, table, error = factor(table)
+                rounding = math.hypot(rounding, error)
+        problem.require_convergence(masses, hidden)
+        lengths = np.linalg.norm(table, axis=0) + tols.TINY
+        if math.isinf(degree):
+            share = float(((np.abs(weights) @ np.sqrt(hidden) / lengths) ** 2).max())
+            self._note(share if share > tols.CONVERGED else 0.0)
+        return table, rounding + float((np.abs(weights) @ np.sqrt(missed) / lengths).max())
+
+
+def _degrees(nodes: Sequence[Summand], inputs: Sequence[Node], shape: Shape) -> dict[Summand, float]:
+    """Infinite for each node that cannot be integrated exactly over the shape."""
+    if isinstance(shape, Oval) or np.isfinite(shape).all():
+        found = exact.degrees(nodes, inputs, None if isinstance(shape, Oval) else shape)
+        return {node: found[node] for node in nodes}
+    return dict.fromkeys(nodes, math.inf)

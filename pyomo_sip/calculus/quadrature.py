@@ -1,0 +1,185 @@
+"""Gauss's rule on boxes, which are halved until a polynomial of the rule's degree matches every function.
+
+A box is judged by the last Legendre coefficients of the values at its points. Where intervals allow far more
+curvature than those values show, a spike or a jump may lie between the points, and the box is halved too.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS, Array, finite_or_zero
+from pyomo_sip.functions import Basis, Enclosure, Field, around, pairs
+from pyomo_sip.search.proof import bisect
+
+POINTS = {1: 16, 2: 16, 3: 12, 4: 10}
+"""Per axis of a box, by its dimension."""
+_MAX_POINTS = 3_000_000  # Of one integral, after its first boxes.
+_MAX_VALUES = 60_000_000
+_BATCH_VALUES = 2_000_000
+_UNSEEN = 10.0  # What a box that was never resolved may hide, in units of what its points show.
+_SHARP = 4.0  # Of a function's size: the curvature, across a box, that its points cannot miss.
+
+
+class UndefinedError(Exception):
+    """The one argument is a point at which a function has no finite value."""
+
+
+class Boxes(NamedTuple):
+    """Corners (B, D). Only the first `Quadrature.dimension` sides have a width, and the others are parameters.
+
+    `owner` numbers the integral that each box belongs to.
+    """
+
+    lo: Array
+    hi: Array
+    owner: Array
+
+    def chosen(self, which: Array | slice) -> "Boxes":
+        return Boxes(self.lo[which], self.hi[which], self.owner[which])
+
+
+class Rule(NamedTuple):
+    """For some `boxes`: `weights` (B, N), and the `values` (F, B, N) of the functions at the same points.
+
+    `errors` (F, B) are integrals of the power of what polynomials miss. In a box that is not `resolved` (F, B),
+    that may be all there is.
+    """
+
+    boxes: Boxes
+    weights: Array
+    values: Array
+    errors: Array
+    resolved: Array
+
+    def chosen(self, which: Array) -> "Rule":
+        return Rule(self.boxes.chosen(which), self.weights[which], *(part[:, which] for part in self[2:]))
+
+
+@cache
+def _gauss(count: int, dimension: int) -> tuple[Array, Array, Array]:
+    """Points (N, dimension) and weights of the unit cube, and the map from values to Legendre coefficients."""
+    nodes, weights = legendre.leggauss(count)
+    points = np.stack(np.meshgrid(*[(1 + nodes) / 2] * dimension, indexing="ij"), -1).reshape(-1, dimension)
+    transform = np.linalg.inv(legendre.legvander(nodes, count - 1))
+    return points, reduce(np.kron, [weights / 2] * dimension), transform
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    """For the functions of a basis, times a smooth `density`, over its first `dimension` inputs.
+
+    `power` is 1 if the functions are integrated, and 2 if their products are.
+    """
+
+    basis: Basis
+    dimension: int
+    power: int
+    density: Field | None = None
+
+    def exact(self, boxes: Boxes, degree: int) -> Iterator[Rule]:
+        """For functions that are polynomials of this degree on each box. Only rounding is left as an error."""
+        for part in self._batches(boxes, degree + 1):
+            weights, values = self._sample(part, degree + 1)
+            errors = weights.sum(1) * self._noise(part, values) ** self.power
+            yield Rule(part, weights, values, errors, np.ones(errors.shape, bool))
+
+    def adaptive(self, boxes: Boxes) -> Iterator[Rule]:
+        """Rules on parts that make up the boxes."""
+        count, owners = POINTS[self.dimension], boxes.owner.max(initial=0) + 1
+        spare = min(_MAX_POINTS, _MAX_VALUES // len(self.basis)) // count**self.dimension
+        masses, volumes = np.zeros((owners, len(self.basis))), np.zeros(owners)
+        for first in (True, *[False] * 2000):
+            rules = []
+            for part in self._batches(boxes, count):
+                weights, values = self._sample(part, count)
+                rules.append((part, weights, values, (np.abs(values) ** self.power * weights).sum(2)))
+            totals = masses.copy()
+            for part, weights, _, own in rules:
+                np.add.at(totals, part.owner, own.T)
+                np.add.at(volumes, part.owner, first * weights.sum(1))
+            judged = [self._judge(*rule, totals[rule[0].owner].T, volumes[rule[0].owner]) for rule in rules]
+            pending = sum(np.count_nonzero(urges.any(1)) for _, urges in judged)
+            times = 3 if pending < 40 and self.dimension == 1 else 1  # A pass costs more than a few boxes.
+            spare, children = spare - pending * 2**times, []
+            for (rule, urges), (*_, own) in zip(judged, rules, strict=True):
+                cut = urges.any(1) & (spare >= 0)
+                np.add.at(masses, rule.boxes.owner[~cut], own.T[~cut])
+                yield rule.chosen(~cut)
+                lo, hi, parent = bisect(rule.boxes.lo[cut], rule.boxes.hi[cut], urges[cut], times)
+                children.append((lo, hi, rule.boxes.owner[cut][parent]))
+            if not pending or spare < 0:
+                return
+            boxes = Boxes(*map(np.concatenate, zip(*children, strict=True)))
+
+    def _batches(self, boxes: Boxes, count: int) -> Iterator[Boxes]:
+        size = _BATCH_VALUES // (len(self.basis) * count**self.dimension) + 1
+        return (boxes.chosen(slice(start, start + size)) for start in range(0, len(boxes.lo), size))
+
+    def _sample(self, boxes: Boxes, count: int) -> tuple[Array, Array]:
+        d, widths = self.dimension, boxes.hi - boxes.lo
+        shares, weights, _ = _gauss(count, d)
+        points = np.repeat(boxes.lo[:, None], len(shares), 1)
+        points[:, :, :d] += widths[:, None, :d] * shares
+        points, weights = points.reshape(-1, widths.shape[1]), widths[:, :d].prod(1)[:, None] * weights
+        values = self.basis.values(points)
+        if not (finite := np.isfinite(np.abs(values) ** self.power).all(0)).all():
+            raise UndefinedError(points[finite.argmin()])
+        if self.density is not None:
+            weights = weights * self.density.values(points).reshape(weights.shape)
+        return weights, values.reshape(len(values), *weights.shape)
+
+    def _noise(self, boxes: Boxes, values: Array) -> Array:
+        """(F, B): about how far rounding moves the values, that of their points included."""
+        least = EPS * np.abs(values).max(2)
+        if not self.basis.enclosable:
+            return 16 * least
+        found = [
+            self.basis.jets(around(boxes.lo + share * (boxes.hi - boxes.lo), 0.0), 0, 0)[:, 0]
+            for share in (0.31, 0.58)  # One of two odd places may be at a jump, but hardly both.
+        ]
+        return np.maximum(finite_or_zero(np.minimum(*(part.hi - part.lo for part in found))) / 8, least)
+
+    def _misses(self, values: Array) -> Array:
+        """(F, B, dimension): what the rule does not see, along each axis."""
+        d, count = self.dimension, POINTS[self.dimension]
+        table, found = values.reshape(*values.shape[:2], *[count] * d), []
+        for k in range(d):
+            terms = np.abs(np.tensordot(table, _gauss(count, d)[2], (2 + k, 1)))
+            terms = terms.reshape(*values.shape[:2], -1, count).max(2)
+            last, middle = terms[:, :, -2:].max(2), terms[:, :, count // 2 - 1 : count // 2 + 1].max(2)
+            # Alone, a function is integrated to twice the degree, so half of the further decay is counted on.
+            found.append(last * np.fmin(100 * last / middle, 1.0) if self.power == 1 else last)
+        return np.stack(found, 2)
+
+    def _judge(
+        self, boxes: Boxes, weights: Array, values: Array, masses: Array, totals: Array, whole: Array
+    ) -> tuple[Rule, Array]:
+        """The rule, and (B, D) weights of the sides that each box should be cut across; all 0 if it is done."""
+        d, power, (lo, hi, _) = self.dimension, self.power, boxes
+        volumes, sizes, widths = weights.sum(1), np.abs(values).max(2), (hi - lo)[:, :d]
+        misses, noise = self._misses(values), self._noise(boxes, values)
+        allowed = np.maximum(tols.QUADRATURE * (totals / volumes) ** (1 / power), 16 * noise)
+        excess, heights = misses / (allowed + tols.TINY)[:, :, None], sizes
+        resolved = (excess <= 1).all(2)
+        if self.basis.enclosable:
+            inset = 8 * np.spacing(np.maximum(np.abs(lo), np.abs(hi))) * (hi - lo > 0)  # A side may be a break.
+            inset = np.minimum(inset, (hi - lo) / 4)
+            jets, (rows, columns) = self.basis.jets(Enclosure(lo + inset, hi - inset), d, 2), pairs(d)
+            bends = jets[:, 1 + d + np.flatnonzero(rows == columns)].magnitude().transpose(0, 2, 1) * widths**2
+            usual, heights = np.maximum(sizes, (totals / whole) ** (1 / power)), jets[:, 0].magnitude()
+            sharp = np.fmin(bends / (_SHARP * usual + tols.TINY)[:, :, None], 2.0)
+            excess = np.maximum(excess, sharp * (jets.hi[:, 0] - jets.lo[:, 0] > allowed)[:, :, None])
+        matters = _UNSEEN * volumes * heights**power > tols.SMALL_SHARE * tols.QUADRATURE * totals + tols.UNDERFLOW
+        urges = ((excess > 1) * matters[:, :, None] * np.fmin(excess, tols.HUGE)).max(0)
+        # Among sides that seem equally bad, the longest in terms of floats goes first.
+        floats = widths / np.maximum(np.spacing(np.maximum(np.abs(lo), np.abs(hi)))[:, :d], tols.LEAST_CELL)
+        urges *= (floats > 2**14) * (1 + np.log(floats + 1) * tols.SMALL_SHARE)
+        errors = volumes * np.maximum(misses.max(2), noise) ** power
+        errors = np.where(resolved, errors, _UNSEEN * np.where(urges.any(1), errors, np.maximum(errors, masses)))
+        return Rule(boxes, weights, values, errors, resolved), np.pad(urges, ((0, 0), (0, lo.shape[1] - d)))
