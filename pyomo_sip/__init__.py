@@ -12,6 +12,7 @@ from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_slack
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
 from pyomo_sip.interface.verifying import check_duality, verify
+from pyomo_sip.modeling.complex_numbers import Complex, cis
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.function import Function, chebyshev, legendre
 from pyomo_sip.modeling.index import Index
@@ -30,6 +31,7 @@ __all__ = [
     "Atoms",
     "Ball",
     "Box",
+    "Complex",
     "Domain",
     "Ellipsoid",
     "Exchange",
@@ -49,6 +51,7 @@ __all__ = [
     "Union",
     "chebyshev",
     "check_duality",
+    "cis",
     "dual_component",
     "dualize",
     "integral",

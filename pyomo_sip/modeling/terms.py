@@ -11,7 +11,8 @@ from pyomo.core.expr import sqrt
 from pyomo.core.expr.numvalue import is_potentially_variable
 
 from pyomo_sip.domains.base import held
-from pyomo_sip.errors import SipError
+from pyomo_sip.errors import SipError, brief
+from pyomo_sip.modeling.complex_numbers import REAL_PARTS, is_complex, parts, scalar
 from pyomo_sip.modeling.nodes import LogDeterminant, MinEigenvalue, Norm, TraceOfInverse
 
 
@@ -25,21 +26,35 @@ def listed(entries: Any, what: str, dimensions: int) -> Any:
 def _expressions(entries: Any, name: str, dimensions: int) -> Any:
     found = listed(entries, f"The argument of sip.{name}", dimensions)
     for entry in found.ravel():
+        if is_complex(entry):
+            raise SipError(f"sip.{name} cannot take the complex entry '{brief(entry)}'. {REAL_PARTS}")
         if not (isinstance(entry, numbers.Real) or getattr(entry, "is_numeric_type", bool)()):
             raise SipError(f"sip.{name} takes numbers and expressions, not '{entry}'.")
     return found
 
 
+def _with_same_norm(entries: Any, name: str, p: float) -> Any:
+    """Real entries with the same p-norm: a complex one gives its magnitude, or both its parts for p = 2."""
+    found = listed(entries, f"The argument of sip.{name}", 1)
+    if any(map(is_complex, found)):
+        split = parts if p == 2 else lambda entry: [abs(scalar(entry))]
+        found = [part for entry in found for part in (split(entry) if is_complex(entry) else [entry])]
+    return _expressions(found, name, 1)
+
+
 def sum_squares(entries: Any) -> Any:
-    """The sum of the squares of a list or array of expressions, which is convex in linear ones."""
-    return sum(entry**2 for entry in _expressions(entries, "sum_squares", 1))
+    """The sum of the squared magnitudes of a list or array of expressions, which is convex in linear ones."""
+    return sum(entry**2 for entry in _with_same_norm(entries, "sum_squares", 2))
 
 
 def norm(entries: Any, p: float = 2) -> Any:
-    """The p-norm of a list or array of expressions, which is convex in linear ones. p may be `math.inf`."""
-    entries = _expressions(entries, "norm", 1)
+    """The p-norm of a list or array of expressions, which is convex in linear ones.
+
+    p may be `math.inf`. A complex entry counts by its magnitude.
+    """
     if not isinstance(p, numbers.Real) or not p >= 1:
         raise SipError(f"The `p` of sip.norm must be a number of at least 1, or math.inf, not {p}.")
+    entries = _with_same_norm(entries, "norm", p)
     if any(map(is_potentially_variable, entries)):
         return Norm(entries, None if p == 2 else float(p))
     if p == math.inf:
