@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.base.constraint import Constraint
-from pyomo.core.expr import cos, exp, sin, sqrt
+from pyomo.core.expr import cos, cosh, exp, sin, sinh, sqrt
 from pyomo.core.expr.numeric_expr import ARG_TYPE, register_arg_type
 from pyomo.core.expr.numvalue import NumericValue, is_potentially_variable, value
 
@@ -105,7 +105,8 @@ def _quotient(a: "Complex", b: "Complex") -> "Complex":
 
 
 def _divided(z: "Complex", divisor: Any) -> "Complex":
-    return _pair(z.real / divisor, z.imag / divisor)
+    real, imag = (0 if _is_zero(part) and not _is_zero(divisor) else part / divisor for part in parts(z))
+    return _pair(real, imag)
 
 
 def _power(base: "Complex", exponent: "Complex") -> "Complex":
@@ -221,8 +222,18 @@ class Complex:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return _ndarrays().apply_ufunc(ufunc, method, *inputs, **options)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return _ndarrays().apply_function(function, args, options)
+
+    def _op(self, function: Callable[[float], float], *unused: Any) -> Any:
+        return _ndarrays().apply_pyomo_function(function, self)
+
+    def nargs(self) -> int:
+        """`pyo.quicksum` returns its total as it is if that has several arguments."""
+        return 2
+
     def __call__(self, *block: Any, exception: bool = True) -> complex | None:
-        """The present value, for `pyo.value`. A component takes any callable for a rule, and passes a block."""
+        """The present value, for `pyo.value`. A component mistakes this for a rule, and passes a block."""
         if block:
             self._not_real()
         real, imag = value(self.real, exception=exception), value(self.imag, exception=exception)
@@ -239,18 +250,40 @@ class Complex:
     def _not_real(self, *unused: Any) -> NoReturn:
         raise SipError(
             f"'{brief(self)}' is complex, but an objective, a bound, a named Expression and the argument of "
-            f"a real function must be real. {REAL_PARTS} For the exponential, use numpy.exp or sip.cis."
+            f"a real function must be real. {REAL_PARTS}"
         )
 
     # Pyomo asks these of whatever it is about to store or to evaluate as a real expression.
-    __float__ = is_numeric_type = is_potentially_variable = _not_real
+    __float__ = is_numeric_type = is_expression_type = is_potentially_variable = _not_real
 
     def __repr__(self) -> str:
         return f"Complex({self.real}, {self.imag})" if self._angle is None else f"cis({self._angle})"
 
 
-# Pyomo's operators then return NotImplemented for a Complex, and Python turns to the methods above.
+class Refused(Complex):
+    """A result that raises `error` at its first use, for where Pyomo would swallow the error itself."""
+
+    __slots__ = ("_error",)
+    _error: Exception
+
+    @staticmethod
+    def of(error: Exception) -> "Refused":
+        made = object.__new__(Refused)
+        made._error, made._angle = error, None
+        return made
+
+    @property
+    def real(self) -> NoReturn:
+        raise self._error
+
+    @property
+    def imag(self) -> NoReturn:
+        raise self._error
+
+
+# Pyomo's operators then return NotImplemented for these, and Python turns to their own methods.
 register_arg_type(Complex, ARG_TYPE.INVALID)
+register_arg_type(Refused, ARG_TYPE.INVALID)
 
 
 class Magnitude(Norm):
@@ -304,6 +337,26 @@ def _on_circle(angle: Any) -> Complex:
 def exponential(z: Complex) -> Complex:
     turn = _on_circle(z.imag)
     return turn if _is_zero(z.real) else exp(z.real) * turn
+
+
+def _sine(z: Complex) -> Complex:
+    return _pair(_times(sin(z.real), cosh(z.imag)), _times(cos(z.real), sinh(z.imag)))
+
+
+def _cosine(z: Complex) -> Complex:
+    return _pair(_times(cos(z.real), cosh(z.imag)), -_times(sin(z.real), sinh(z.imag)))
+
+
+OF_COMPLEX: dict[str, Callable[[Complex], Complex]] = {
+    "exp": exponential,
+    "sin": _sine,
+    "cos": _cosine,
+    "tan": lambda z: _sine(z) / _cosine(z),
+    "sinh": lambda z: -1j * _sine(1j * z),
+    "cosh": lambda z: _cosine(1j * z),
+    "tanh": lambda z: -1j * _sine(1j * z) / _cosine(1j * z),
+}
+"""The elementary functions that have one value at a complex number, with no branch to choose."""
 
 
 def cis(angle: Any) -> Any:

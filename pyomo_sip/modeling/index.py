@@ -7,6 +7,7 @@ variable or a constant in every other solver and writer.
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.base.component import ComponentData, ModelComponentFactory
 from pyomo.core.base.global_set import UnindexedComponent_index
 from pyomo.core.base.indexed_component import IndexedComponent, IndexedComponent_NDArrayMixin
@@ -16,11 +17,13 @@ from pyomo.core.expr.relational_expr import EqualityExpression, InequalityExpres
 from pyomo_sip.domains.base import Domain
 from pyomo_sip.domains.shapes import Box, Interval
 from pyomo_sip.errors import SipError
+from pyomo_sip.modeling.complex_numbers import Complex, is_array, is_complex
+from pyomo_sip.modeling.ndarrays import ArrayOperators, apply_ufunc, expression_array
 
 MAX_DIMENSION = 20_000
 SYMBOLIC = (
     "An index stands for all its values at once. Use Pyomo's functions, such as pyo.sin, in place of "
-    "those of math and NumPy, pyo.Expr_if in place of `if`, or wrap a vectorised callable in sip.Function."
+    "those of math, pyo.Expr_if in place of `if`, or wrap a vectorised callable in sip.Function."
 )
 
 
@@ -51,6 +54,21 @@ def _explained(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         return relation
 
     return explained
+
+
+def _widened(name: str) -> Callable[[Any, Any], Any]:
+    """Pyomo's operator of this name, such that the other operand may also be complex or an array."""
+    of_reals, of_complex, of_arrays = (getattr(cls, name) for cls in (NumericValue, Complex, ArrayOperators))
+
+    def widened(index: Any, other: Any) -> Any:
+        if other.__class__ not in native_numeric_types:
+            if is_complex(other):
+                return of_complex(Complex(index), other)
+            if is_array(other):
+                return of_arrays(index, other)
+        return of_reals(index, other)
+
+    return widened
 
 
 class IndexData(ComponentData, NumericValue):
@@ -91,13 +109,18 @@ class IndexData(ComponentData, NumericValue):
     __int__ = __bool__ = __float__
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if len(inputs) == 1 and ufunc.__name__ not in ("negative", "positive", "absolute", "square"):
-            raise SipError(f"numpy.{ufunc.__name__} cannot take the index '{self.name}'. {SYMBOLIC}")
-        return NumericValue.__array_ufunc__(self, ufunc, method, *inputs, **options)
+        return apply_ufunc(ufunc, method, *inputs, **options)
 
-    __eq__ = _explained(NumericValue.__eq__)
-    __lt__, __le__ = _explained(NumericValue.__lt__), _explained(NumericValue.__le__)
-    __gt__, __ge__ = _explained(NumericValue.__gt__), _explained(NumericValue.__ge__)
+    __add__, __radd__ = _widened("__add__"), _widened("__radd__")
+    __sub__, __rsub__ = _widened("__sub__"), _widened("__rsub__")
+    __mul__, __rmul__ = _widened("__mul__"), _widened("__rmul__")
+    __truediv__, __rtruediv__ = _widened("__truediv__"), _widened("__rtruediv__")
+    __pow__, __rpow__ = _widened("__pow__"), _widened("__rpow__")
+    __matmul__, __rmatmul__ = ArrayOperators.__matmul__, ArrayOperators.__rmatmul__
+    __isub__ = __sub__  # Pyomo's would negate the other operand, which a list or an indexed Var refuses.
+    __eq__ = _explained(_widened("__eq__"))
+    __lt__, __le__ = _explained(_widened("__lt__")), _explained(_widened("__le__"))
+    __gt__, __ge__ = _explained(_widened("__gt__")), _explained(_widened("__ge__"))
 
 
 @ModelComponentFactory.register("A symbol that ranges over a domain.")
@@ -164,7 +187,26 @@ class ScalarIndex(IndexData, Index):
         self._index = UnindexedComponent_index
 
 
-class VectorIndex(Index):
+class VectorIndex(ArrayOperators, Index):
+    """In arithmetic and in comparisons it is the array of its coordinates."""
+
+    __hash__ = Index.__hash__  # type: ignore[assignment]
+
+    def __eq__(self, other: Any) -> Any:
+        # Among indices it stays a component, which can be looked up in a list.
+        return self is other if isinstance(other, VectorIndex) else super().__eq__(other)
+
+    def __ne__(self, other: Any) -> bool:
+        return self is not other
+
+    def __radd__(self, other: Any) -> Any:
+        # `some_list += m.u` comes here first, and must go on to extend the list by the coordinates.
+        return NotImplemented if isinstance(other, list) else super().__radd__(other)
+
+    def as_numeric(self) -> Any:
+        """What Pyomo's operators put in its place. They then decline, and Python turns to this class."""
+        return expression_array(self, len(self))
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice) or (isinstance(key, int) and key < 0):
             return list(self)[key]

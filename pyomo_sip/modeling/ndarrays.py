@@ -10,7 +10,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from pyomo.core import expr as pyomo_expr
@@ -18,9 +18,10 @@ from pyomo.core.expr.ndarray import NumericNDArray
 
 from pyomo_sip.errors import SipError, brief
 from pyomo_sip.modeling.complex_numbers import (
+    OF_COMPLEX,
     REAL_PARTS,
     Complex,
-    exponential,
+    Refused,
     is_array,
     is_complex,
     is_scalar,
@@ -30,7 +31,7 @@ from pyomo_sip.modeling.complex_numbers import (
 from pyomo_sip.modeling.terms import maximum, minimum
 
 
-def expression_array(entries: Iterable[Any], shape: int | tuple[int, ...]) -> "ExpressionArray":
+def expression_array(entries: Iterable[Any], shape: int | tuple[int, ...]) -> Any:
     """An array of this shape, from a flat sequence of expressions in row-major order."""
     return np.fromiter(entries, object).reshape(shape).view(ExpressionArray)
 
@@ -45,8 +46,9 @@ def entrywise(function: Callable[[Any], Any], expr: Any) -> Any:
 
 def as_objects(item: Any, convert: Callable[[Any], Any] = scalar) -> np.ndarray:
     """A plain array of the entries, each converted. A single number or expression has the shape ()."""
+    entries: Iterable[Any]
     if isinstance(item, np.ndarray):
-        shape, entries = item.shape, item.ravel().tolist() if type(item) is not np.matrix else item.flat
+        shape, entries = item.shape, item.flat
     elif isinstance(item, (list, tuple, range)):
         if any(map(is_array, item)):
             rows = [as_objects(row, convert) for row in item]
@@ -84,19 +86,25 @@ def _members(component: Any) -> tuple[tuple[int, ...], list[Any]]:
     return shape, [component[key] for key in itertools.product(*axes)]
 
 
-def _real_function(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _extended(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of real entries, which also takes a complex one or says why not."""
+
     def checked(*entries: Any) -> Any:
-        for entry in filter(is_complex, entries):
-            raise SipError(f"numpy.{name} cannot take the complex expression '{brief(entry)}'. {REAL_PARTS}")
-        return function(*entries)
+        found = next(filter(is_complex, entries), None)
+        if found is None:
+            return function(*entries)
+        if name not in OF_COMPLEX:
+            raise SipError(f"The function {name} cannot take the complex '{brief(found)}'. {REAL_PARTS}")
+        return OF_COMPLEX[name](found)
 
     return checked
 
 
-_SAME_NAME = "sin cos tan sinh cosh tanh log log10 sqrt floor ceil"
+_ANGULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_SAME_NAME = (*_ANGULAR, "exp", "log", "log10", "sqrt", "floor", "ceil")
 _OF_REALS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(pyomo_expr, name) for name in _SAME_NAME.split()},
-    **{f"arc{name}": getattr(pyomo_expr, f"a{name}") for name in _SAME_NAME.split()[:6]},
+    **{name: getattr(pyomo_expr, name) for name in _SAME_NAME},
+    **{f"arc{name}": getattr(pyomo_expr, f"a{name}") for name in _ANGULAR},
     "log2": lambda x: pyomo_expr.log(x) / math.log(2),
     "exp2": lambda x: 2**x,
     "deg2rad": lambda x: x * (math.pi / 180),
@@ -109,7 +117,7 @@ _OF_REALS: dict[str, Callable[..., Any]] = {
     "minimum": minimum,
 }
 _OF_ENTRIES: dict[str, Callable[..., Any]] = {
-    **{name: _real_function(name, function) for name, function in _OF_REALS.items()},
+    **{name: _extended(name, function) for name, function in _OF_REALS.items()},
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -121,7 +129,6 @@ _OF_ENTRIES: dict[str, Callable[..., Any]] = {
     "square": lambda x: x**2,
     "reciprocal": lambda x: 1 / x,
     "conjugate": lambda x: x.conjugate() if is_complex(x) else x,
-    "exp": lambda x: exponential(x) if is_complex(x) else pyomo_expr.exp(x),
     "equal": operator.eq,
     "less": operator.lt,
     "less_equal": operator.le,
@@ -221,6 +228,36 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
     return out
 
 
+def apply_function(function: Any, args: Any, options: Any) -> Any:
+    """NumPy's `__array_function__`, for operands that hold expressions."""
+    if not all(map(_holds_only_numbers, args[:2])):
+        if function is np.linalg.norm:
+            raise SipError("numpy.linalg.norm cannot take expressions. Use sip.norm.")
+        if function is np.angle:
+            raise SipError(
+                "numpy.angle cannot take expressions. Bound z.imag by a multiple of z.real instead."
+            )
+        if function is np.vdot:
+            left, right = (as_objects(side).ravel() for side in args)
+            return _product(np.dot, call(np.conjugate, left), right)
+        if function in (np.dot, np.inner, np.outer, np.kron) and len(args) == 2 and not options:
+            return _viewed(_product(function, *args))
+    # An empty array stands in as the receiver, so that this also serves what is no array itself.
+    return _viewed(np.empty(0).__array_function__(function, (np.ndarray,), args, options))
+
+
+def apply_pyomo_function(function: Callable[[float], float], operand: Any) -> Any:
+    """What pyo.cos and its relatives give for an operand that Pyomo does not know.
+
+    They pass the function of `math` to the operand's method `_op`, and turn any error into NotImplemented.
+    """
+    name = function.__name__
+    try:
+        return call(getattr(np, name if name in _SAME_NAME else f"arc{name[1:]}"), operand)
+    except (SipError, ValueError, ArithmeticError) as error:
+        return Refused.of(error)
+
+
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Any:
     def method(self: Any, other: Any) -> Any:
         if not (is_array(other) or is_scalar(other)):
@@ -262,19 +299,10 @@ class ArrayOperators:
         return apply_ufunc(ufunc, method, *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if not all(map(_holds_only_numbers, args[:2])):
-            if function is np.linalg.norm:
-                raise SipError("numpy.linalg.norm cannot take expressions. Use sip.norm.")
-            if function is np.vdot:
-                return _product(
-                    np.dot,
-                    np.ravel(np.conjugate(as_objects(args[0]).view(ExpressionArray))),
-                    as_objects(args[1]).ravel(),
-                )
-            if function in (np.dot, np.inner, np.outer, np.kron) and len(args) == 2 and not options:
-                return _viewed(_product(function, *args))
-        # An empty array stands in as the receiver, so that this serves a vector index too.
-        return _viewed(np.empty(0).__array_function__(function, (np.ndarray,), args, options))
+        return apply_function(function, args, options)
+
+    def _op(self, function: Callable[[float], float], *unused: Any) -> Any:
+        return apply_pyomo_function(function, self)
 
 
 class ExpressionArray(ArrayOperators, NumericNDArray):
@@ -299,10 +327,21 @@ class ExpressionArray(ArrayOperators, NumericNDArray):
     def dot(self, other: Any) -> Any:
         return np.dot(self, other)
 
+    def nargs(self) -> int:
+        """`pyo.quicksum` returns its total as it is if that has several arguments."""
+        return 2
+
+    def is_expression_type(self, expression_system: Any = None) -> NoReturn:
+        """Pyomo asks this of whatever it is about to store as one expression or one row."""
+        raise SipError(
+            f"An array of shape {self.shape} stands where only one expression or relation fits. Take one "
+            "entry. For a row per entry, use sip.ForAll, or pyo.Constraint(range(n), rule=list(array.flat))."
+        )
+
     def __float__(self) -> float:
         if self.size == 1 and isinstance(self.item(), numbers.Real):
             return float(self.item())
         raise SipError(
-            f"An array of expressions, of shape {self.shape}, is not one number. Pyomo's functions take one "
-            "entry, and NumPy's take the array: write numpy.cos in place of pyo.cos."
+            f"An array of expressions, of shape {self.shape}, is not one number. Use NumPy's functions in "
+            "place of those of math, or take one entry."
         )
