@@ -8,11 +8,13 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.array_exchange import Exchange
 from pyomo_sip.interface import plugins as _plugins  # noqa: F401
 from pyomo_sip.interface.dualizing import dual_component, dualize, primal_component
-from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_slack
+from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_function, plot_slack
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
 from pyomo_sip.interface.verifying import check_duality, verify
 from pyomo_sip.modeling.complex_numbers import Complex, cis
+from pyomo_sip.modeling.calculus import at, derivative
+from pyomo_sip.modeling.unknown_functions import Polynomial, Spline
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.function import Function, chebyshev, legendre
 from pyomo_sip.modeling.index import Index
@@ -48,7 +50,12 @@ __all__ = [
     "Simplex",
     "SipError",
     "Status",
+    "Spline",
+    "Polynomial",
     "Union",
+    "at",
+    "derivative",
+    "plot_function",
     "chebyshev",
     "check_duality",
     "cis",

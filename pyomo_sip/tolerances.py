@@ -75,7 +75,9 @@ BOX_REACHES = (1e2, 1e6, 1e12)  # Of the variables' sizes: the boxes tried for a
 PAST_SPLINE = 1e-15  # Of the ends' size: how far past an end rounding may put a spline's argument.
 QUADRATURE = 2e-15  # Of the integral of a function's magnitude: the error at which a box is not cut further.
 CONVERGED = 1e-12  # Of the same: a total error that rounding and a few hundred boxes explain.
-DIVERGENT = 1e-3  # Of the same: an integral that still errs by this much is taken not to exist.
+DIVERGENT = 1e-2  # Of the same: an integral that still errs by this much is taken not to exist.
+QUADRATURE_SHARE = 0.1  # Of `tol`: the most that an integral may be off by, if the bracket is to stand.
+LEAST_CELL = 1e-254  # Absolute: beside 0 no box is cut finer, so that its volume does not underflow.
 JUMP = 1e-13  # Of a function's terms: a step that the rounding of a user's constants does not explain.
 
 # Scaling a master.

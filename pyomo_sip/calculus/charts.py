@@ -26,7 +26,14 @@ class Oval(NamedTuple):
     matrix: Array
 
 
-Shape = Oval | Array
+class Wedge(NamedTuple):
+    """The simplex of the points corner + matrix @ s with s >= 0 and sum(s) <= 1."""
+
+    corner: Array
+    matrix: Array
+
+
+Shape = Oval | Wedge | Array
 """An array holds the bounds (2, D) of a box. That of one side may be endless."""
 
 
@@ -41,7 +48,7 @@ class Chart(NamedTuple):
 
 def chart(graph: Graph, shape: Shape, inputs: Sequence[Node]) -> Chart:
     new = coordinates(len(inputs))
-    if not isinstance(shape, Oval):
+    if isinstance(shape, np.ndarray):
         # Measured from a corner, a box far from 0 has floats where the rule wants its points.
         nearest = np.abs(shape).min(0)
         is_far = (np.sign(shape[0]) == np.sign(shape[1])) & (np.abs(shape).max(0) <= 2 * nearest)
@@ -50,15 +57,30 @@ def chart(graph: Graph, shape: Shape, inputs: Sequence[Node]) -> Chart:
             return Chart(tuple(inputs), shape, Substitution(graph, {}))
         places = [{s: 1.0} | constant(c) for s, c in zip(new, corner.tolist(), strict=True)]
         return Chart(new, shape - corner, Substitution(graph, dict(zip(inputs, places, strict=True))))
-    rest, *angles = (Symbolic(graph, {variable: 1.0}) for variable in new)
-    density, spherical = Symbolic(graph, constant(abs(float(np.linalg.det(shape.matrix))))), []
-    for angle in angles:
-        spherical.append(rest * apply("cos", angle))
-        rest, density = rest * apply("sin", angle), density * rest
-    rows = zip(shape.center.tolist(), shape.matrix.tolist(), strict=True)
-    places = [(total([s * w for s, w in zip([*spherical, rest], row, strict=True)]) + c).form for c, row in rows]
-    bounds = np.array([np.zeros(len(new)), [1.0, *[math.pi] * (len(new) - 2), 2 * math.pi]])
+    symbols, (offset, matrix) = [Symbolic(graph, {variable: 1.0}) for variable in new], shape
+    point, density, upper = (_spherical if isinstance(shape, Oval) else _collapsed)(symbols)
+    rows = zip(offset.tolist(), matrix.tolist(), strict=True)
+    places = [(total([s * w for s, w in zip(point, row, strict=True)]) + c).form for c, row in rows]
+    bounds, density = np.array([np.zeros(len(new)), upper]), density * abs(np.linalg.det(matrix))
     return Chart(new, bounds, Substitution(graph, dict(zip(inputs, places, strict=True))), density.form)
+
+
+def _spherical(symbols: list[Symbolic]) -> tuple[list[Symbolic], Symbolic, list[float]]:
+    """A point of the unit ball from a radius and angles; the density of volume; and the upper bounds."""
+    (rest, *angles), point, density = symbols, [], symbols[0] ** 0
+    for angle in angles:
+        point.append(rest * apply("cos", angle))
+        rest, density = rest * apply("sin", angle), density * rest
+    return [*point, rest], density, [1.0, *[math.pi] * (len(angles) - 1), 2 * math.pi]
+
+
+def _collapsed(symbols: list[Symbolic]) -> tuple[list[Symbolic], Symbolic, list[float]]:
+    """The same for the unit simplex, where each coordinate takes a share of what the others have left."""
+    point, rest, density = [], symbols[0] ** 0, symbols[0] ** 0
+    for share in symbols:
+        point.append(rest * share)
+        rest, density = rest * (1 - share), density * rest
+    return point, density, [1.0] * len(symbols)
 
 
 def first_boxes(basis: Basis, bounds: Array, parameters: Array, curved: bool = False) -> Boxes:

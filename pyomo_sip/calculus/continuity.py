@@ -7,11 +7,13 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
-from pyomo_sip.domains.sampling import axis
+from pyomo_sip.domains.geometry import Geometry
+from pyomo_sip.domains.sampling import axis, some_points
 from pyomo_sip.functions import JUMPS, UNARY, Basis, Field, Form, Node, ancestors, enclose
 
 _SAMPLES = 1025
 _HALVINGS = 64
+_LINES = 40
 
 
 class Lines(NamedTuple):
@@ -25,6 +27,16 @@ class Lines(NamedTuple):
     lower: float
     upper: float
     inside: Callable[[Array], Array]
+
+    @staticmethod
+    def across(geometry: Geometry, inputs: Sequence[Node], variable: Node) -> "Lines":
+        """Along one of the inputs of a domain, through points that cover it."""
+        order = np.roll(np.arange(len(inputs)), -inputs.index(variable))
+        points = np.vstack([geometry.points, *(some_points(piece, _LINES) for piece in geometry.pieces)])
+        points = points[:: len(points) // (4 * _LINES) + 1] if len(inputs) > 1 else points
+        lower, upper = geometry.hull[:, order[0]].tolist()
+        back = np.argsort(order)
+        return Lines([inputs[k] for k in order], points[:, order], lower, upper, lambda p: geometry.contains(p[:, back]))
 
 
 def may_jump(form: Form, variable: Node) -> bool:

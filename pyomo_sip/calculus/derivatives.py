@@ -123,11 +123,11 @@ class Differentiator:
         graph, (sign, end) = self._graph, self._side
         if end is None:
             return constant(sign)
-        line = line_of(test)
-        place = {self._variable: 1.0} if line is None else constant(quotient(-line[2], line[1]))
-        # The float nearest to a root stands for it, as it does when the test is evaluated.
-        place = place if line is None else constant(number(place) or 0.0)
-        return graph.where(scale(graph.subtract(constant(end), place), sign), "<=", constant(-sign), constant(sign))
+        if (line := line_of(test)) is not None:
+            # The float nearest to a root stands for it, as it does when the test is evaluated.
+            return constant(-sign if float(quotient(-line[2], line[1])) == end else sign)
+        room = scale(graph.subtract(constant(end), {self._variable: 1.0}), sign)
+        return graph.where(room, "<=", constant(-sign), constant(sign))
 
     def _output(self, call: Node, entry: int, position: int) -> Form:
         """The derivative of an output of a call in one of the arguments."""

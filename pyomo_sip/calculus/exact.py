@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -100,20 +101,25 @@ def over_box(graph: Graph, nodes: Sequence[Summand], inputs: Sequence[Node], bou
             half = product(plus(own[i + 1], -own[i]), 0.5)
             places[variable] = _affine(plus(own[i], half), {k: half})
             volume = product(volume, product(half, 2.0))
-        means = _Expansion(graph, places).means([nodes[k] for k in wanted], _mean_on_cube)
+        means = _OnCell(graph, places).means([nodes[k] for k in wanted], _mean_on_cube)
         for k, mean in zip(wanted, means, strict=True):
             parts[k].append(scale(mean, volume))
     return list(map(graph.add, parts))
 
 
-def over_ellipsoid(
-    graph: Graph, nodes: Sequence[Summand], inputs: Sequence[Node], center: Array, matrix: Array
+def over_image(
+    graph: Graph, nodes: Sequence[Summand], inputs: Sequence[Node], offset: Array, matrix: Array, of_ball: bool
 ) -> list[Form]:
-    """For polynomials, on the points center + matrix @ s with |s| <= 1. Only the volume is rounded."""
-    d, rows = len(inputs), zip(inputs, center.tolist(), matrix.tolist(), strict=True)
+    """For polynomials, on the points offset + matrix @ s, with s in the unit ball or else in the unit simplex.
+
+    Only the volume is rounded.
+    """
+    d, rows = len(inputs), zip(inputs, offset.tolist(), matrix.tolist(), strict=True)
     places = {variable: _affine(middle, dict(enumerate(row))) for variable, middle, row in rows}
-    volume = math.exp(d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1) + np.linalg.slogdet(matrix)[1])
-    return [scale(mean, volume) for mean in _Expansion(graph, places).means(nodes, lambda p: _mean_on_ball(p, d))]
+    unit = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1) if of_ball else -math.lgamma(d + 1)
+    volume = math.exp(unit + np.linalg.slogdet(matrix)[1])
+    mean = partial(_mean_on_ball if of_ball else _mean_on_simplex, d)
+    return [scale(found, volume) for found in _OnCell(graph, places).means(nodes, mean)]
 
 
 def _affine(offset: float, slopes: Mapping[int, float]) -> _Polynomial:
@@ -126,15 +132,19 @@ def _powers(monomial: int) -> bytes:
 
 
 def _mean_on_cube(powers: bytes) -> float:
-    return quotient(1.0, math.prod(power + 1 for power in powers))
+    return quotient(all(power % 2 == 0 for power in powers), math.prod(power + 1 for power in powers))
 
 
-def _mean_on_ball(powers: bytes, dimension: int) -> float:
-    top = math.prod(math.prod(range(power - 1, 0, -2)) for power in powers)
+def _mean_on_ball(dimension: int, powers: bytes) -> float:
+    top = math.prod(0 if power % 2 else math.prod(range(power - 1, 0, -2)) for power in powers)
     return quotient(top, math.prod(range(dimension + sum(powers), dimension, -2)))
 
 
-class _Expansion:
+def _mean_on_simplex(dimension: int, powers: bytes) -> float:
+    return quotient(math.prod(map(math.factorial, powers)), math.perm(dimension + sum(powers), sum(powers)))
+
+
+class _OnCell:
     """Nodes as polynomials on one cell, where the inputs are those of `places`."""
 
     def __init__(self, graph: Graph, places: Mapping[Node, _Polynomial]) -> None:
@@ -143,8 +153,8 @@ class _Expansion:
         self._known.update(places.items())
         self._varying = set[Summand](places)
 
-    def means(self, nodes: Sequence[Summand], of_even: Callable[[bytes], float]) -> Iterator[Form]:
-        """Over a cell that is symmetric in each coordinate, on which `of_even` is the mean of a monomial."""
+    def means(self, nodes: Sequence[Summand], mean: Callable[[bytes], float]) -> Iterator[Form]:
+        """Over the cell, from the `mean` of a monomial with given powers."""
         for node in ancestors(nodes):
             if any(not self._varying.isdisjoint(form) for form in node.args):
                 self._varying.add(node)
@@ -152,8 +162,7 @@ class _Expansion:
             elif node not in self._known:
                 self._known[node] = {0: {node: 1.0}}
         for wanted in nodes:
-            terms = ((_powers(monomial), form) for monomial, form in self._known[wanted].items())
-            yield self._graph.add([scale(f, of_even(p)) for p, f in terms if not any(k % 2 for k in p)])
+            yield self._graph.add([scale(form, mean(_powers(key))) for key, form in self._known[wanted].items()])
 
     def _sum(self, terms: Iterable[tuple[int, Form]]) -> _Polynomial:
         groups: dict[int, list[Form]] = {}

@@ -12,7 +12,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.calculus import exact
 from pyomo_sip.calculus.charts import Chart, Oval, Shape, chart, first_boxes
-from pyomo_sip.calculus.quadrature import POINTS, Boxes, Quadrature, Rule, UndefinedError
+from pyomo_sip.calculus.quadrature import POINTS, Boxes, Quadrature, GaussRule, UndefinedError
 from pyomo_sip.errors import SipError, UnsupportedError
 from pyomo_sip.functions import ONE, Basis, BlackBox, Field, Form, Graph, Node, Summand, ancestors, constant, scale, span
 from pyomo_sip.program.locality import patches, supports
@@ -41,7 +41,7 @@ class Roots(NamedTuple):
     error: float
 
 
-def _beyond(rule: Rule, bounds: Array, whole: Boxes) -> Array:
+def _beyond(rule: GaussRule, bounds: Array, whole: Boxes) -> Array:
     """(F, B): what may lie past the last boxes of an endless line, judged by what lies in those."""
     lo, hi, (first, last) = rule.boxes.lo[:, 0], rule.boxes.hi[:, 0], bounds[:, 0]
     outer = np.isinf(first) & (hi <= whole.lo[:, 0].min() / 2) | np.isinf(last) & (lo >= whole.hi[:, 0].max() / 2)
@@ -57,7 +57,7 @@ class _Problem:
     density: Field | None
     name: str
 
-    def rules(self, power: int, parameters: Array, degree: float = math.inf) -> Iterator[Rule]:
+    def rules(self, power: int, parameters: Array, degree: float = math.inf) -> Iterator[GaussRule]:
         d = self.bounds.shape[1]
         if d not in POINTS:
             raise UnsupportedError(
@@ -82,7 +82,8 @@ class _Problem:
                 np.add.at(total, rule.boxes.owner, part.T)
         values, masses, errors = found.transpose(0, 2, 1)
         self.require_convergence(masses, errors)
-        for k, owner in np.argwhere(errors > tols.CONVERGED * masses)[1:] if len(self.bounds.T) == 1 else ():
+        rough = np.argwhere(errors > tols.CONVERGED * masses)
+        for k, owner in rough[rough[:, 0] > 0] if len(self.bounds.T) == 1 else ():
             value, error = self._extrapolated(self.basis.functions[k], parameters[owner])
             if abs(value - values[k, owner]) <= errors[k, owner] and error < errors[k, owner]:
                 values[k, owner], errors[k, owner] = value, error
@@ -167,26 +168,26 @@ class Integrator:
         sums = dict(self._numerically(own, [node for node in rest if node not in moving]))
         known |= {node: constant(found[0]) for node, found in sums.items()}
         results = [graph.add([scale(known[node], weight) for node, weight in form.items()]) for form in forms]
-        for form, result in zip(forms, results, strict=True):
+        for k, (form, result) in enumerate(zip(forms, results, strict=True)):
             if parts := [abs(weight) * sums[node] for node, weight in form.items() if node in sums]:
                 (_, mass, error), size = np.sum(parts, 0), abs(result.get(ONE, 0.0))
                 self._note(error / max(size, error) if error > tols.CONVERGED * mass + tols.UNDERFLOW else 0.0)
                 if size <= min(error, tols.CONVERGED * mass):  # That of a sine over its period must be 0.
-                    results[forms.index(form)] = {node: w for node, w in result.items() if node is not ONE}
+                    results[k] = {node: w for node, w in result.items() if node is not ONE}
         return results
 
     def _exactly(self, shape: Shape, nodes: list[Summand]) -> dict[Summand, Form]:
-        if isinstance(shape, Oval):
-            found = exact.over_ellipsoid(self.graph, nodes, self.inputs, *shape)
-        else:
+        if isinstance(shape, np.ndarray):
             found = exact.over_box(self.graph, nodes, self.inputs, shape) if nodes else []
+        else:
+            found = exact.over_image(self.graph, nodes, self.inputs, *shape, of_ball=isinstance(shape, Oval))
         if undefined := [n for n, form in zip(nodes, found, strict=True) if not math.isfinite(sum(form.values()))]:
             self._require_defined(shape, undefined)
         return dict(zip(nodes, found, strict=True))
 
     def _require_defined(self, shape: Shape, nodes: list[Summand]) -> None:
         basis = Basis(nodes, self.inputs)
-        for corner in () if isinstance(shape, Oval) or self.others([dict.fromkeys(nodes, 1.0)]) else shape:
+        for corner in () if not isinstance(shape, np.ndarray) or self.others([dict.fromkeys(nodes, 1.0)]) else shape:
             if cause := basis.outside_spline(corner):
                 raise UnsupportedError(f"has '{self.name}', whose integrand is not finite everywhere: {cause}")
 
@@ -233,7 +234,7 @@ class Integrator:
         for shape in self.shapes:
             own = chart(self.graph, shape, self.inputs)
             for problem, members, weights in self._problems(own, forms):
-                functions, curved = problem.basis.functions, isinstance(shape, Oval)
+                functions, curved = problem.basis.functions, own.density is not None
                 degree = math.inf if curved else max(_degrees(functions, own.inputs, problem.bounds).values())
                 yield Roots(members, *self._table(problem, weights, degree))
 
@@ -258,7 +259,8 @@ class Integrator:
 
 def _degrees(nodes: Sequence[Summand], inputs: Sequence[Node], shape: Shape) -> dict[Summand, float]:
     """Infinite for each node that cannot be integrated exactly over the shape."""
-    if isinstance(shape, Oval) or np.isfinite(shape).all():
-        found = exact.degrees(nodes, inputs, None if isinstance(shape, Oval) else shape)
+    bounds = shape if isinstance(shape, np.ndarray) else None
+    if bounds is None or np.isfinite(bounds).all():
+        found = exact.degrees(nodes, inputs, bounds)
         return {node: found[node] for node in nodes}
     return dict.fromkeys(nodes, math.inf)

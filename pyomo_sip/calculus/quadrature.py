@@ -44,7 +44,7 @@ class Boxes(NamedTuple):
         return Boxes(self.lo[which], self.hi[which], self.owner[which])
 
 
-class Rule(NamedTuple):
+class GaussRule(NamedTuple):
     """For some `boxes`: `weights` (B, N), and the `values` (F, B, N) of the functions at the same points.
 
     `errors` (F, B) are integrals of the power of what polynomials miss. In a box that is not `resolved` (F, B),
@@ -57,8 +57,8 @@ class Rule(NamedTuple):
     errors: Array
     resolved: Array
 
-    def chosen(self, which: Array) -> "Rule":
-        return Rule(self.boxes.chosen(which), self.weights[which], *(part[:, which] for part in self[2:]))
+    def chosen(self, which: Array) -> "GaussRule":
+        return GaussRule(self.boxes.chosen(which), self.weights[which], *(part[:, which] for part in self[2:]))
 
 
 @cache
@@ -82,14 +82,14 @@ class Quadrature:
     power: int
     density: Field | None = None
 
-    def exact(self, boxes: Boxes, degree: int) -> Iterator[Rule]:
+    def exact(self, boxes: Boxes, degree: int) -> Iterator[GaussRule]:
         """For functions that are polynomials of this degree on each box. Only rounding is left as an error."""
         for part in self._batches(boxes, degree + 1):
             weights, values = self._sample(part, degree + 1)
             errors = weights.sum(1) * self._noise(part, values) ** self.power
-            yield Rule(part, weights, values, errors, np.ones(errors.shape, bool))
+            yield GaussRule(part, weights, values, errors, np.ones(errors.shape, bool))
 
-    def adaptive(self, boxes: Boxes) -> Iterator[Rule]:
+    def adaptive(self, boxes: Boxes) -> Iterator[GaussRule]:
         """Rules on parts that make up the boxes."""
         count, owners = POINTS[self.dimension], boxes.owner.max(initial=0) + 1
         spare = min(_MAX_POINTS, _MAX_VALUES // len(self.basis)) // count**self.dimension
@@ -159,7 +159,7 @@ class Quadrature:
 
     def _judge(
         self, boxes: Boxes, weights: Array, values: Array, masses: Array, totals: Array, whole: Array
-    ) -> tuple[Rule, Array]:
+    ) -> tuple[GaussRule, Array]:
         """The rule, and (B, D) weights of the sides that each box should be cut across; all 0 if it is done."""
         d, power, (lo, hi, _) = self.dimension, self.power, boxes
         volumes, sizes, widths = weights.sum(1), np.abs(values).max(2), (hi - lo)[:, :d]
@@ -182,4 +182,4 @@ class Quadrature:
         urges *= (floats > 2**14) * (1 + np.log(floats + 1) * tols.SMALL_SHARE)
         errors = volumes * np.maximum(misses.max(2), noise) ** power
         errors = np.where(resolved, errors, _UNSEEN * np.where(urges.any(1), errors, np.maximum(errors, masses)))
-        return Rule(boxes, weights, values, errors, resolved), np.pad(urges, ((0, 0), (0, lo.shape[1] - d)))
+        return GaussRule(boxes, weights, values, errors, resolved), np.pad(urges, ((0, 0), (0, lo.shape[1] - d)))

@@ -41,6 +41,9 @@ class Symbolic:
     def __sub__(self, other: Any) -> "Symbolic":
         return self + -other
 
+    def __rsub__(self, other: Any) -> "Symbolic":
+        return -self + other
+
     def __abs__(self) -> "Symbolic":
         return apply("abs", self)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from pyomo_sip import tolerances as tols
@@ -19,7 +20,7 @@ UNIT: Form = {ONE: 1.0}
 def as_product(term: ConvexTerm, weight: Form) -> Bilinear | None:
     """A square, or a product of two affine expressions."""
     if isinstance(term.kind, Pow) and term.kind.degree == 2:
-        return Bilinear(weight, term.args[0], term.args[0], term.origin)
+        return Bilinear(weight, term.args[0], term.args[0], term.origin, term.error)
     if isinstance(term.kind, Products) and not any(map(has_terms, term.args)):
         return Bilinear(weight, term.args[0], term.args[1], term.origin)
     return None
@@ -82,7 +83,7 @@ def _over(top: Linear, reciprocal: ConvexTerm, origin: Any) -> Linear | None:
             and (square := as_product(key, weight))
             and square.left is square.right
         ):
-            found[ConvexTerm(SquareOver(), [square.left, reciprocal.args[0]], origin)] = weight
+            found[ConvexTerm(SquareOver(), [square.left, reciprocal.args[0]], origin, error=key.error)] = weight
         else:
             return None
     return found
@@ -123,13 +124,14 @@ def as_norm(
     if not powers or exponent < 1:
         return None
     weights = [form for key, form in arg.items() if key is not ONE]
+    error = max(key.error for key in terms_of(arg))
     if len(weights) == len(powers) and all(p and p[1] == q for p in powers):
         bases = [p[0] for p in powers if p] + [{ONE: UNIT}] * bool(arg.get(ONE))
         weights += [arg[ONE]] if arg.get(ONE) else []
         if all(map(nonnegative, weights)):
             roots = (graph.power(graph.apply("abs", weight), 1 / q) for weight in weights)
             entries = [weighted(graph, base, root) for base, root in zip(bases, roots, strict=True)]
-            return ConvexTerm(PNorm(q), entries, term.origin), exponent
+            return ConvexTerm(PNorm(q), entries, term.origin, error=error), exponent
     products = [as_product(key, arg[key]) for key in terms_of(arg)]
     if q != 2 or not all(p and not has_terms(p.left) for p in products):
         return None
@@ -138,7 +140,7 @@ def as_norm(
     weight, matrix = quadratic.common_weight() or ({}, None)
     if weight != UNIT or matrix is None or (found := quadratic.factored(matrix)) is None:
         return None
-    return ConvexTerm(PNorm(2.0, found.error), found.roots or [{}], term.origin), exponent
+    return ConvexTerm(PNorm(2.0, found.error), found.roots or [{}], term.origin, error=error), exponent
 
 
 def _as_even_power(term: ConvexTerm) -> tuple[Linear, float] | None:
@@ -154,7 +156,7 @@ def _as_even_power(term: ConvexTerm) -> tuple[Linear, float] | None:
 def power_of_magnitude(term: ConvexTerm) -> ConvexTerm | None:
     """An even power, or a power of an absolute value, as one term."""
     found = _as_even_power(term)
-    return found and ConvexTerm(Pow(found[1], even=True), [found[0]], term.origin)
+    return found and replace(term, kind=Pow(found[1], even=True), args=[found[0]])
 
 
 def hyperbolic_cosine(arg: Linear, origin: Any) -> Linear:

@@ -47,12 +47,13 @@ class Products(Kind):
 
 
 class Bilinear(NamedTuple):
-    """weight * left * right. For a square, `left` is `right`."""
+    """weight * left * right. For a square, `left` is `right`. `error` is that of a `ConvexTerm`."""
 
     weight: Form
     left: Linear
     right: Linear
     origin: Any = None
+    error: float = 0.0
 
 
 class Factored(NamedTuple):
@@ -78,7 +79,7 @@ class Quadratic:
         centres = _centres(side for product in products for side in (product.left, product.right))
         places: dict[Any, int] = {(ONE, ONE): 0}
         parts: dict[tuple[int, int], list[Form]] = {}
-        for weight, left, right, _ in products:
+        for weight, left, right, *_ in products:
             seconds = _by_unknown(_about(graph, right, centres), places)
             for i, first in _by_unknown(_about(graph, left, centres), places):
                 first = graph.multiply(weight, first)
@@ -184,4 +185,4 @@ def compressed(term: ConvexTerm) -> ConvexTerm:
         return term
     _, triangle, error = factor(dense(matrix(rows, columns, values, (len(term.args), len(places)))))
     args = [{key: constant(w) for key, w in zip(places, row, strict=True) if w} for row in triangle.tolist()]
-    return replace(term, args=args, error=error)
+    return replace(term, args=args, error=term.error + error)

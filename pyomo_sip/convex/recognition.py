@@ -179,7 +179,8 @@ class _Rules:
         for product in affine:
             self._made(ConvexTerm(Products(), [product.left, product.right], product.origin))
         quadratic, rest = Quadratic.of(self.graph, affine).split()
-        found = [self._by_matrix(quadratic, wanted, others[0].origin)] if quadratic.entries else []
+        whole = ConvexTerm(Products(), [], others[0].origin, error=max((p.error for p in affine), default=0.0))
+        found = [self._by_matrix(quadratic, wanted, whole)] if quadratic.entries else []
         return [rest, *found, *self._sums_of_squares([p for p in products if has_terms(p.left)], wanted)]
 
     def _sums_of_squares(self, squares: list[Bilinear], wanted: int) -> list[Linear]:
@@ -193,11 +194,13 @@ class _Rules:
         for (_, varies), members in groups.items():
             (first, _), unit = members[0], normalised(members[0][0].weight)[0]
             args = [times(arg, (normalised(square.weight)[0] / unit) ** 0.5) for square, arg in members]
-            found.append({compressed(ConvexTerm(Squares(), args, first.origin, varies)): first.weight})
+            error = max(square.error for square, _ in members)
+            term = ConvexTerm(Squares(), args, first.origin, varies, error)
+            found.append({compressed(term): first.weight})
         return found
 
-    def _by_matrix(self, quadratic: Quadratic, wanted: int, origin: Any) -> Linear:
-        term = ConvexTerm(Products(), [], origin)
+    def _by_matrix(self, quadratic: Quadratic, wanted: int, term: ConvexTerm) -> Linear:
+        """`term` stands for the whole quadratic, and has no arguments yet."""
         if wanted == _AFFINE:
             raise term.refusal("is not linear, and stands in an equality or where only a linear term may")
         refusal = term.refusal(
@@ -208,7 +211,8 @@ class _Rules:
             sign = wanted * self._sign(weight, term)
             if (found := quadratic.factored(sign * matrix)) is None:
                 raise refusal
-            return {self._made(ConvexTerm(Squares(found.error), found.roots, origin)): scale(weight, sign)}
+            squares = replace(term, kind=Squares(found.error), args=found.roots)
+            return {self._made(squares): scale(weight, sign)}
         convex = replace(quadratic, entries={k: scale(f, wanted) for k, f in quadratic.entries.items()})
         cone = Semidefinite.of_length(len(convex.unknowns) - 1)
         halves = (0.5 * cone.factors + 0.5 * cone.center).tolist()
@@ -216,4 +220,4 @@ class _Rules:
         entries = [scale(convex.entries.get(p, {}), half) for p, half in zip(places, halves, strict=True)]
         if not self.ranges.signs.semidefinite(cone, entries, self.row):
             raise refusal
-        return {ConvexTerm(Products(), convex.gradients(), origin, True): {ONE: float(wanted)}}
+        return {replace(term, args=convex.gradients(), varies=True): {ONE: float(wanted)}}

@@ -136,10 +136,15 @@ class Geometry:
         return all(piece.bounded for piece in self.pieces)
 
     @cached_property
+    def hull(self) -> Array:
+        """The lower and upper corner (2, d) of a box around it."""
+        ends = np.vstack([self.points, *(end for piece in self.pieces for end in (piece.lower, piece.upper))])
+        return np.array([ends.min(0), ends.max(0)])
+
+    @cached_property
     def far_centre(self) -> Array:
         """For each coordinate: the middle of a narrow range far from 0, the end of a half-line, or else 0."""
-        ends = np.vstack([self.points, *(end for piece in self.pieces for end in (piece.lower, piece.upper))])
-        lower, upper = ends.min(0), ends.max(0)
+        lower, upper = self.hull
         with np.errstate(all="ignore"):
             middle = finite_or_zero(lower / 2 + upper / 2)
             narrow = (upper > lower) & (upper - lower < tols.NARROW * np.abs(middle))

@@ -23,11 +23,15 @@ class Polynomials:
     degree: int
 
     @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
     def size(self) -> int:
         return self.degree + 1
 
     @cached_property
-    def _derivative(self) -> Array:
+    def slopes(self) -> Array:
         """The matrix D, of whole numbers, with p' = D p."""
         k, j = np.ogrid[: self.degree + 1, : self.degree + 1]
         weights = np.where(j == 0, k, 2 * k) if self.kind == "chebyshev" else 2 * j + 1
@@ -39,14 +43,14 @@ class Polynomials:
         return vander(arguments[0], self.degree).T
 
     def pullback(self, arguments: Array, weights: Array) -> Array:
-        return (weights * (self._derivative @ self.values(arguments))).sum(0)[None]
+        return (weights * (self.slopes @ self.values(arguments))).sum(0)[None]
 
     def derivatives(self, x: Any) -> list[Any]:
         """Values, first and second derivatives, each (degree + 1, N), at N numbers or over N intervals."""
         if not isinstance(x, Enclosure):
             values = self.values(x[None])
-            first = self._derivative @ values
-            return [values, first, self._derivative @ first]
+            first = self.slopes @ values
+            return [values, first, self.slopes @ first]
         centre, radius = x.middle()
         k = np.arange(self.degree + 1.0)[:, None]
         reach = x.magnitude()
@@ -60,14 +64,18 @@ class Polynomials:
             markov = markov * np.maximum(k**2 - (order - 1) ** 2, 0.0) / (2 * order - 1)
             bernstein = (k * np.sqrt(order / room)) ** order
             result.append(at_centre + around(0.0, radius * size * np.fmin(markov, bernstein)))
-            at_centre = self._derivative @ at_centre
+            at_centre = self.slopes @ at_centre
         result[0] = Enclosure(np.maximum(result[0].lo, -size), np.minimum(result[0].hi, size))
         return result
+
+    def step(self, k: int) -> tuple[int, int, int]:
+        """The a, b and c of the recurrence p[k + 1] = (a x p[k] + b p[k - 1]) / c."""
+        return (2, -1, 1) if self.kind == "chebyshev" else (2 * k + 1, -k, k + 1)
 
     def recurrence(self, x: Any, one: Any) -> list[Any]:
         """The polynomials of x, in any algebra whose numbers are intervals, such as a Taylor series."""
         terms = [one, x]
         for k in range(1, self.degree):
-            a, b, divisor = (2, -1, 1) if self.kind == "chebyshev" else (2 * k + 1, -k, k + 1)
+            a, b, divisor = self.step(k)
             terms.append(x * terms[-1] * around(a / divisor, 0.0) + terms[-2] * around(b / divisor, 0.0))
         return terms

@@ -82,6 +82,8 @@ class BSplines:
     Breaks and arguments are measured from `origin`, which only messages need.
     """
 
+    name = "bspline"
+
     def __init__(self, breaks: Array, degree: int, origin: float = 0.0) -> None:
         self.breaks, self.degree, self.origin = breaks, degree, origin
         self.size = len(breaks) - 1 + degree
@@ -125,6 +127,10 @@ class BSplines:
         pieces = np.searchsorted(self.breaks[1:-1], x, "right")[:, None]
         numbers = pieces + (np.arange(self.degree + 1) - pieces) % (self.degree + 1)
         return numbers, self._combs(np.clip(x, self.breaks[0], self.breaks[-1]), order)
+
+    def at(self, x: float) -> dict[int, float]:
+        """The values of the functions in use at one number, by their numbers."""
+        return dict(zip(*(part[0].tolist() for part in self.local(np.array([x]))), strict=True))
 
     def _at(self, x: Array, outputs: Array, order: int) -> Array:
         (numbers, values), comb = self.local(x, order), outputs % (self.degree + 1)

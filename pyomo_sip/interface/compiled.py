@@ -1,6 +1,7 @@
 """A program, with the record of which model component each of its parts came from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -19,12 +20,18 @@ class Source:
     """Where a finite row or a family came from: a constraint, or the variable that it bounds.
 
     `side` tells the two rows of a range or of a variable's bounds apart. The multiplier of the row, times
-    `sign`, is Pyomo's dual.
+    `sign`, is Pyomo's dual. A for-all with a derivative at a kink may have a second row `from_left`.
     """
 
     component: Any
     side: Literal["", "lower", "upper", "terms", "negative"]
     sign: float
+    from_left: bool = False
+
+    @property
+    def label(self) -> str:
+        """Tells the rows of one component apart."""
+        return "_".join(filter(None, [self.side, "left" * self.from_left]))
 
     @property
     def is_bound(self) -> bool:
@@ -54,6 +61,8 @@ class Compiled:
     families: list[Source]
     statement: Statement | None = None
     """The model, if it has convex terms. The program then holds only the linear part of each row."""
+    quadratures: Mapping[str, float] = field(default_factory=dict)
+    """For each integral over an index that was not exact, the share by which a coefficient may be off."""
 
     @cached_property
     def places(self) -> dict[int, list[Place]]:

@@ -26,6 +26,9 @@ from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
+from pyomo_sip.modeling.nodes import subexpressions
+from pyomo_sip.modeling.operators import has_kink
+from pyomo_sip.modeling.unknown_functions import FunctionData
 from pyomo_sip.modeling.resolve import ModelReader
 from pyomo_sip.modeling.splitting import Splitter
 from pyomo_sip.program import Program
@@ -90,14 +93,22 @@ class _Compiler:
         variables, measures = self.translator.variables, self.translator.measures
         for measure in found[Measure]:
             self.translator.position(measure, measures)
+        self._complete_functions()
         statement = self._statement(Row("objective", objective, FINITE, NONNEGATIVE, [cost]))
         convex = any(map(has_terms, statement.sums))
         program = assemble(linear_part(statement) if convex else statement)
         integer = np.array([not variable.is_continuous() for variable in variables], bool)
         unknowns, sources = (variables, integer, measures, self._caps()), (self.finite, self.families)
-        return Compiled(
-            self.model, program, self.sense, objective, *unknowns, *sources, statement if convex else None
-        )
+        rest = statement if convex else None, self.translator.findings.quadratures
+        return Compiled(self.model, program, self.sense, objective, *unknowns, *sources, *rest)
+
+    def _complete_functions(self) -> None:
+        """A function that is used at all gets a value for each coefficient, so that it can be evaluated."""
+        variables = self.translator.variables
+        for component in {id(own): own for own in (v.parent_component() for v in variables)}.values():
+            if isinstance(component.parent_block(), FunctionData):
+                for coefficient in component.values():
+                    self.translator.linear(coefficient)
 
     def _statement(self, objective: Row) -> Statement:
         translator, seconds = self.translator, self.reader.deadline - time.perf_counter()
@@ -131,9 +142,9 @@ class _Compiler:
                 "deactivate it."
             )
 
-    def _sides(self, constraint: Any) -> Iterator[tuple[Linear, bool, Source]]:
+    def _sides(self, constraint: Any, translator: Splitter) -> Iterator[tuple[Linear, bool, Source]]:
         """Each slack that must be >= 0, or == 0. Signs follow Pyomo's choice of body."""
-        linear, sense = self.translator.linear, self.sense
+        linear, sense = translator.linear, self.sense
 
         def minus(a: Any, b: Any) -> Linear:
             return summed(self.translator.graph, (linear(a), times(linear(b), -1.0)))
@@ -168,7 +179,11 @@ class _Compiler:
     def _constraint(self, constraint: Any) -> None:
         parent = constraint.parent_component()
         scope = self._scope(parent.indices) if isinstance(parent, ForAll) else FINITE
-        for slack, equal, source in self._sides(constraint):
+        sides = list(self._sides(constraint, self.translator))
+        if scope is not FINITE and _needs_both_sides(self.translator, constraint.expr, scope):
+            others = self._sides(constraint, self.translator.mirror)
+            sides += [(slack, equal, replace(source, from_left=True)) for slack, equal, source in others]
+        for slack, equal, source in sides:
             row = Row("constraint", constraint, scope, ZERO if equal else NONNEGATIVE, [slack])
             if not equal and (term := _plain_cone(slack)):
                 self._add_cone(source, row, term)
@@ -241,6 +256,19 @@ class _Compiler:
                         raise UnsupportedError(f"must be a positive number, not {cap}.")
                 caps[j] = found
         return caps
+
+
+def _needs_both_sides(translator: Splitter, relation: Any, scope: Scope) -> bool:
+    """Whether a for-all needs a second row, with derivatives from the left.
+
+    On boxes, and without jumps of its own, that row is the first one's limit at each kink.
+    """
+    if not has_kink(translator, relation):
+        return False
+    pieces = scope.geometry.pieces
+    is_box = len(pieces) == 1 and not pieces[0].conditions and (pieces[0].lower < pieces[0].upper).all()
+    names = (e.getname() for e in subexpressions(relation))
+    return not is_box or len(scope.geometry.points) > 0 or any(name in ("Expr_if", "floor", "ceil") for name in names)
 
 
 def _plain_cone(slack: Linear) -> ConvexTerm | None:

@@ -16,6 +16,7 @@ from pyomo_sip.errors import SipError, translating
 from pyomo_sip.interface.compiled import Compiled, Place, Source
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.writer import TermWriter, in_cone, relation, unscaled
+from pyomo_sip.modeling.nodes import Operation, subexpressions
 from pyomo_sip.program import Family, Sample
 from pyomo_sip.program.statement import Statement
 
@@ -26,6 +27,10 @@ _OBJECTIVE = -1
 def _linear(weights: Array, unknowns: Sequence[Any]) -> Any:
     terms = [w * unknown for w, unknown in zip(weights.tolist(), unknowns, strict=True) if w]
     return LinearExpression(terms) if terms else 0
+
+
+def _holds_calculus(component: Any) -> bool:
+    return any(isinstance(e, Operation) for e in subexpressions(getattr(component, "expr", None)))
 
 
 def _sample(family: Family, points: int | Sequence[int]) -> Sample:
@@ -55,7 +60,7 @@ def discretize(model: Any, points: int | Sequence[int] = 1000) -> None:
     """In place, at the present values of the Params. What is replaced is deactivated.
 
     A ForAll `c` gives the constraints `c_grid[k]`, and a Measure `mu` the masses `mu_grid[k]`. Both have
-    the grid as `.points`. An objective or a constraint with an integral is rewritten as `name_grid`.
+    the grid as `.points`. An objective or a constraint with an integral or an `at` is rewritten as `name_grid`.
     """
     compiled = compile_model(model)
     for j in compiled.caps:
@@ -96,6 +101,7 @@ class _GridWriter:
             counts[row.is_family] += row is not statement.objective
             # The objective is rewritten whenever the model has a measure.
             rewritten = bool(self.masses) if row is statement.objective else row.is_family
+            rewritten = rewritten or _holds_calculus(row.owner)
             if has_terms(slack := row.entries[0]) and (rewritten or tuple in map(type, unknowns_of(slack))):
                 points = self.cuts[place.position].points if row.is_family else np.zeros((1, 0))
                 with translating(row.what, row.owner):
@@ -123,7 +129,7 @@ class _GridWriter:
     def _write_family(self, i: int) -> None:
         source, family = self.compiled.families[i], self.compiled.program.rows[i]
         coupled, table, cone = [j for row, j in self.kernels if row == i], self.tables[family], family.cone
-        if not family.geometry.dimension and not coupled:
+        if not (family.geometry.dimension or coupled or _holds_calculus(source.component)):
             return
         unknowns = [self.compiled.variables[j] for j in family.support]
         unknowns += [mass for j in coupled for mass in self.masses[j].values()]
@@ -135,14 +141,15 @@ class _GridWriter:
         else:
             rows = _in_cones([_linear(a, unknowns) + b for a, b in lines], cone)
         component = pyo.Constraint(range(len(rows)), rule=dict(enumerate(rows)))
-        _beside(source.component, f"{source.side}_grid".lstrip("_"), component, family, self.cuts[i])
+        _beside(source.component, f"{source.label}_grid".lstrip("_"), component, family, self.cuts[i])
         source.component.deactivate()
 
     def _write_integrals(self) -> None:
-        """The finite rows, and the objective, that hold a measure."""
+        """The finite rows, and the objective, that hold a measure or an operation on an index."""
         compiled, program = self.compiled, self.compiled.program
+        owners = {_OBJECTIVE: compiled.objective} | {k: s.component for k, s in enumerate(compiled.finite)}
         integrals: dict[int, list[tuple[Array, Any]]] = {
-            k: [] for is_family, k in self.terms if not is_family
+            k: [] for k, owner in owners.items() if Place(False, k) in self.terms or _holds_calculus(owner)
         }
         for family, masses in zip(program.columns, self.masses, strict=True):
             for row, weights in zip([*family.support.tolist(), _OBJECTIVE], self.tables[family], strict=True):
@@ -157,7 +164,7 @@ class _GridWriter:
                 holds = self._relation(
                     source, weights, unknowns, float(program.rhs[row]), program.equal[row], terms
                 )
-                _beside(source.component, f"{source.side}_grid".lstrip("_"), pyo.Constraint(expr=holds))
+                _beside(source.component, f"{source.label}_grid".lstrip("_"), pyo.Constraint(expr=holds))
                 source.component.deactivate()
             elif compiled.objective is not None:
                 goal = _linear(compiled.sense * weights, unknowns) + compiled.sense * program.offset

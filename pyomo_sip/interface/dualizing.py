@@ -76,7 +76,7 @@ class _DualWriter:
         """
         groups: dict[Any, list[int]] = {}
         for k, source in enumerate(sources):
-            key = id(source.component.parent_component()), source.side, kinds[k] if kinds else None
+            key = id(source.component.parent_component()), source.label, kinds[k] if kinds else None
             groups.setdefault(key, []).append(k)
         members: dict[int, Any] = {}
         for (_, side, _), group in groups.items():

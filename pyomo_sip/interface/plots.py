@@ -1,5 +1,6 @@
 """Figures of a result. Each function draws on `ax`, or on new axes, and returns them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from pyomo_sip.domains.sampling import axis, mesh
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.result import Result
 from pyomo_sip.modeling.measure import Atoms
+from pyomo_sip.modeling.nodes import leaves
+from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.modeling.unknown_functions import FunctionData
 
 
 def _axes(ax: Any) -> Any:
@@ -41,15 +45,7 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
             margins = [program.rows[k].cone.margin(program.field(k, point).values(points).T) for k in rows]
             return np.where(geometry.contains(points), np.min(margins, 0), np.nan)
 
-    # An unbounded side is shown as far as the contact points suggest.
-    reach = 3 * max(np.abs(contacts[np.abs(contacts) < tols.SAMPLED_REACH]).max(initial=0.0), 3.0)
-    boxes = [
-        (
-            np.where(np.isinf(p.lower), np.minimum(p.upper, 0) - reach, p.lower),
-            np.where(np.isinf(p.upper), np.maximum(p.lower, 0) + reach, p.upper),
-        )
-        for p in geometry.pieces
-    ]
+    boxes = [_window(piece.lower, piece.upper, contacts) for piece in geometry.pieces]
     contacts = contacts[(np.abs(contacts) < tols.SAMPLED_REACH).all(1)] if not geometry.bounded else contacts
     if geometry.dimension == 1:
         for lower, upper in boxes:
@@ -62,9 +58,7 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
         ax.set(xlabel=family.variable, ylabel="slack")
     else:
         corners = np.vstack([geometry.points, *boxes])
-        sides = [axis(lo, hi, 201) for lo, hi in zip(corners.min(0), corners.max(0), strict=True)]
-        image = ax.pcolormesh(*sides, slack(mesh(sides)).reshape(len(sides[0]), -1).T, shading="nearest")
-        ax.figure.colorbar(image, ax=ax, label="slack")
+        _image(ax, np.array([corners.min(0), corners.max(0)]), slack, "slack")
         marks = contacts[:, 0], contacts[:, 1]
         ax.set(xlabel=f"{family.variable}[0]", ylabel=f"{family.variable}[1]")
     ax.plot(*marks, "o", color="C3", clip_on=False, label="contact points")
@@ -104,3 +98,86 @@ def plot_bracket(result: Result, ax: Any = None) -> Any:
     ax.set(xlabel="round (the last point is the result)", ylabel="objective")
     ax.legend()
     return ax
+
+
+def plot_function(function: Any, result: Result | None = None, data: Any = None, ax: Any = None) -> Any:
+    """A solved Polynomial or Spline of one or two coordinates.
+
+    result: marks the points at which the ForAlls that hold the function bind.
+    data: the pair (points, values) that it was fitted to.
+    """
+    if not isinstance(function, FunctionData):
+        raise SipError(f"plot_function needs one Polynomial or Spline, such as m.f or m.f[i], not '{function}'.")
+    indices, solution = function.parent_component().indices, function.solution
+    geometry, names = ModelReader().geometry(indices), [c.name for index in indices for c in index]
+    if len(names) > 2:
+        raise SipError(f"plot_function draws in one or two dimensions, and '{function.name}' has {len(names)}.")
+    points, values = _observed(data, len(names))
+    contacts = {} if result is None else _contacts(result, function)
+    shown = _window(*geometry.hull, np.vstack([points, *contacts.values()]))
+    ax = _axes(ax)
+
+    def heights(places: Array) -> Array:
+        return np.where(geometry.contains(places), solution(places[:, 0] if geometry.scalar else places), np.nan)
+
+    if len(names) == 1:
+        if data is not None:
+            ax.plot(points[:, 0], values, ".", color="0.65", label="data")
+        line = axis(*shown[:, 0], max(2001, 10 * len(function.coefficients)))
+        ax.plot(line, heights(line[:, None]), color="C0", label=function.name)
+        ax.set(xlabel=names[0])
+    else:
+        image = _image(ax, shown, heights, function.name)
+        if data is not None:
+            ax.scatter(*points.T, c=values, norm=image.norm, edgecolors="white", label="data")
+        ax.set(xlabel=names[0], ylabel=names[1])
+    for k, (name, own) in enumerate(contacts.items()):
+        marks = own[:, 0], heights(own) if len(names) == 1 else own[:, 1]
+        ax.plot(*marks, "osD^v"[k % 5], color=f"C{1 + k % 9}", clip_on=False, label=f"{name} binds")
+    if handles := [artist for artist in (*ax.lines, *ax.collections) if not artist.get_label().startswith("_")]:
+        for text in ax.legend(handles=handles).get_texts():
+            text.set_parse_math(False)  # A name may hold dollar signs.
+    return ax
+
+
+def _observed(data: Any, dimension: int) -> tuple[Array, Array]:
+    """Points (N, dimension) and their N values."""
+    try:
+        points, values = (np.asarray(part, float) for part in (([], []) if data is None else data))
+        return points.reshape(len(values), dimension), values.reshape(len(points))
+    except (TypeError, ValueError):
+        raise SipError(
+            "The `data` of plot_function must be a pair (points, values), with one value for each point."
+        ) from None
+
+
+def _contacts(result: Result, function: FunctionData) -> dict[str, Array]:
+    """By name, the contact points of the ForAlls that hold the function and range over as many coordinates."""
+    readout, found = result._readout, dict[str, Array]()
+    compiled, dimension = readout.compiled, sum(map(len, function.parent_component().indices))
+    for k, source in enumerate(compiled.families if readout.multipliers else ()):
+        row, family = source.component, compiled.program.rows[k]
+        if family.geometry.dimension == dimension and readout.multipliers and _holds(row, function):
+            atoms = readout.multipliers.measures[k]
+            points = atoms.points[atoms.sizes > tols.SIGNIFICANT * atoms.sizes.max(initial=0.0)]
+            if len(points) and not family.cone.equality:
+                found[row.name] = np.vstack([found.get(row.name, points[:0]), points])
+    return found
+
+
+def _holds(row: Any, function: FunctionData) -> bool:
+    return any(leaf.parent_block() is function for leaf in leaves([row.expr]) if leaf.is_variable_type())
+
+
+def _window(lower: Array, upper: Array, marks: Array) -> Array:
+    """The bounds (2, d) to show. An unbounded side goes as far as the marked points suggest."""
+    reach = 3 * max(np.abs(marks[np.abs(marks) < tols.SAMPLED_REACH]).max(initial=0.0), 3.0)
+    start = np.where(np.isinf(lower), np.minimum(upper, 0) - reach, lower)
+    return np.array([start, np.where(np.isinf(upper), np.maximum(lower, 0) + reach, upper)])
+
+
+def _image(ax: Any, bounds: Array, function: Callable[[Array], Array], label: str) -> Any:
+    sides = [axis(lo, hi, 201) for lo, hi in bounds.T]
+    image = ax.pcolormesh(*sides, function(mesh(sides)).reshape(len(sides[0]), -1).T, shading="nearest")
+    ax.figure.colorbar(image, ax=ax, label=label)
+    return image

@@ -88,7 +88,7 @@ def solve(
     settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
     seconds -= time.perf_counter() - start
     context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
-    outcome = pipeline.solve(_task(compiled, executor), context)
+    outcome = _with_quadrature(compiled, pipeline.solve(_task(compiled, executor), context), tol)
     if not compiled.caps:
         warm_start.remember(compiled, outcome)
     result = _result(compiled, outcome, context, start)
@@ -148,6 +148,22 @@ def _task(compiled: Compiled, executor: Executor | None) -> Task:
     return replace(task, statement=compiled.statement)
 
 
+def _with_quadrature(compiled: Compiled, outcome: Outcome, tol: float) -> Outcome:
+    """The outcome is about the integrals as they were computed. This is what it says about the true ones."""
+    if not compiled.quadratures:
+        return outcome
+    name, error = max(compiled.quadratures.items(), key=lambda item: item[1])
+    primal, dual = (replace(side, proved=False) for side in (outcome.primal, outcome.dual))
+    if error <= tols.QUADRATURE_SHARE * tol:
+        return replace(outcome, primal=primal, dual=dual)
+    trouble = (
+        f"the quadrature of '{name}' may be off by {error:.1g} of its value, which is too much for `tol`. "
+        "Remove what is singular in the integrand, or pass a larger tol"
+    )
+    primal, dual = (replace(side, value=math.inf, ray=None) for side in (primal, dual))
+    return Outcome(primal, dual, trouble=trouble, densities=outcome.densities, reduced_costs=outcome.reduced_costs)
+
+
 def _verdict(outcome: Outcome) -> tuple[Status, str]:
     if outcome.refuted:
         how = "the weights in `certificate` add constraints up to a contradiction"
@@ -165,6 +181,8 @@ def _why_unproved(compiled: Compiled, outcome: Outcome) -> str:
     program = compiled.program
     if compiled.caps:
         return "a capped density is integrated numerically"
+    if compiled.quadratures:
+        return f"'{next(iter(compiled.quadratures))}' is integrated numerically"
     if compiled.statement is not None and not compiled.statement.proved:
         return "the sign of a weight or an argument of a convex term was only searched for"
     families = program.rows + program.columns

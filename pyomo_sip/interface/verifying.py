@@ -58,7 +58,8 @@ def verify(
         rows = Violations.at(compiled, point, context)
         objective, every = rows.objective, rows.each() + _of_unknowns(compiled, point)
         found = sorted((violation for violation in every if violation.amount), key=lambda v: v.slack)
-    return Verification(objective, found[0].amount if found else 0.0, tuple(found), rows.proved, rows)
+    proved = rows.proved and not compiled.quadratures
+    return Verification(objective, found[0].amount if found else 0.0, tuple(found), proved, rows)
 
 
 def _of_unknowns(compiled: Compiled, point: Point) -> list[Violation]:

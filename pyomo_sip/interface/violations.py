@@ -14,6 +14,7 @@ from pyomo_sip.exchange import Context, Oracle
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.program import Minima, Point, Program, editing
 from pyomo_sip.program.statement import Row, Statement
+from pyomo_sip.rewrites.patches import patched
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Violations:
             program, own = _with_terms(program, compiled.statement, point, context)
         linear = [i for i in range(len(program.rows)) if i not in own]
         rest = editing.with_families(program, linear, range(len(program.columns))) if own else program
-        found = worst_points(Oracle(rest, context), point)
+        found = _worst_points(rest, point, context)
         minima = dict(zip(linear, found.minima, strict=True)) | {i: w.minima[0] for i, w in own.items()}
         proved = all(worst.proved for worst in (found, *own.values()))
         return Violations(
@@ -99,6 +100,12 @@ class Violations:
         return min(found, key=lambda violation: violation.slack, default=Violation(None, np.inf))
 
 
+def _worst_points(program: Program, point: Point, context: Context) -> WorstPoints:
+    cut = patched(program)
+    found = worst_points(Oracle(cut.program if cut else program, context), point)
+    return found._replace(minima=cut.minima(found.minima)) if cut else found
+
+
 def _with_terms(
     linear: Program, statement: Statement, point: Point, context: Context
 ) -> tuple[Program, dict[int, WorstPoints]]:
@@ -119,7 +126,7 @@ def _with_terms(
             place, program = probes(row.scope, 1)[:1], frozen(statement, row, point)
             try:
                 if program is not None:
-                    families[i], worst[i] = program.rows[0], worst_points(Oracle(program, context), NO_POINT)
+                    families[i], worst[i] = program.rows[0], _worst_points(program, NO_POINT, context)
                     continue
             except NotFiniteError as error:
                 place = error.point[None]

@@ -16,7 +16,7 @@ _contacts: "weakref.WeakKeyDictionary[Any, dict[tuple[int, str], Sample]]" = wea
 
 
 def _keys(compiled: Compiled) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
-    return [(id(s.component), s.side) for s in compiled.families], [(id(m), "") for m in compiled.measures]
+    return [(id(s.component), s.label) for s in compiled.families], [(id(m), "") for m in compiled.measures]
 
 
 def remember(compiled: Compiled, outcome: Outcome) -> None:

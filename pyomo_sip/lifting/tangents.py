@@ -8,17 +8,14 @@ sequential quadratic programming, and converges quadratically where the rows are
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pyomo_sip.calculus.derivatives import Differentiator
 from pyomo_sip.convex.algebra import Substitution, Symbolic
 from pyomo_sip.convex.terms import ConvexTerm, terms_of
 from pyomo_sip.convex.values import Fixing, at_place
-from pyomo_sip.functions import ONE, Form, Graph, Node, Summand, ancestors, constant, scale
+from pyomo_sip.functions import ONE, Graph, Node, constant, scale
 from pyomo_sip.lifting.for_alls import slack_at, varying_terms
 from pyomo_sip.program import Point, Sample
 from pyomo_sip.program.statement import Linear, Statement, summed, times, weighted
-
-
-class NoTangentError(Exception):
-    """A term has no formula for its slope."""
 
 
 def newton_step(
@@ -51,38 +48,6 @@ def _tangent(graph: Graph, linear: Linear, fixing: Fixing) -> Linear:
         plane: list[Linear] = [{ONE: at_point(value)}]
         for symbol, arg, now in zip(symbols, term.args, args, strict=True):
             change = summed(graph, (_tangent(graph, arg, fixing), {ONE: scale(now, -1.0)}))
-            plane.append(weighted(graph, change, at_point(_derivative(graph, value, symbol))))
+            plane.append(weighted(graph, change, at_point(Differentiator(graph, symbol)(value))))
         parts.append(weighted(graph, summed(graph, plane), linear[term]))
     return summed(graph, parts)
-
-
-def _derivative(graph: Graph, form: Form, variable: Node) -> Form:
-    """For the operations that terms are made of. At a kink it is the slope on one side."""
-    slopes: dict[Summand, Form] = {variable: {ONE: 1.0}}
-
-    def of(form: Form) -> Form:
-        return graph.add([scale(slopes[node], weight) for node, weight in form.items() if node in slopes])
-
-    for node in ancestors(form):
-        changes = list(map(of, node.args))
-        if node.op == "mul":
-            slopes[node] = graph.add(map(graph.multiply, changes, node.args[::-1]))
-        elif any(changes):
-            slopes[node] = graph.multiply(changes[0], _slope(graph, node))
-    return of(form)
-
-
-def _slope(graph: Graph, node: Node) -> Form:
-    arg = node.args[0]
-    match node.op:
-        case "exp":
-            return {node: 1.0}
-        case "log":
-            return graph.power(arg, -1.0)
-        case "sqrt":
-            return scale(graph.power(arg, -0.5), 0.5)
-        case "pow":
-            return scale(graph.power(arg, node.param - 1), node.param)
-        case "abs" | "relu":
-            return graph.where(arg, "<", constant(-1.0 if node.op == "abs" else 0.0), constant(1.0))
-    raise NoTangentError

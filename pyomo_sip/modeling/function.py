@@ -14,6 +14,7 @@ from pyomo_sip.domains.shapes import Box
 from pyomo_sip.errors import SipError, translating
 from pyomo_sip.functions import BlackBox, Polynomials, black_box
 from pyomo_sip.modeling.index import IndexData
+from pyomo_sip.modeling.ndarrays import ArrayOperators
 from pyomo_sip.modeling.nodes import Output, leaves
 from pyomo_sip.modeling.resolve import ModelReader, evaluate, ordinary_points
 
@@ -129,6 +130,12 @@ class Function:
         ) from errors[0]
 
 
+class _Vector(list[Any]):
+    """A list that also takes part in `@`."""
+
+    __matmul__, __rmatmul__ = ArrayOperators.__matmul__, ArrayOperators.__rmatmul__
+
+
 def _polynomials(kind: str, t: Any, degree: int, interval: tuple[Any, Any] | None) -> list[Any]:
     if not isinstance(degree, (int, np.integer)) or degree < 0:
         raise SipError(f"The degree of sip.{kind} must be a whole number, at least 0, not {degree!r}.")
@@ -136,13 +143,11 @@ def _polynomials(kind: str, t: Any, degree: int, interval: tuple[Any, Any] | Non
     _indices_in([t], f"sip.{kind}")
     if interval is None and isinstance(t, IndexData):
         index, k = t.parent_component(), t.index() or 0
-        geometry = ModelReader().geometry([index])
-        ends = np.concatenate([geometry.points[:, k], *([p.lower[k], p.upper[k]] for p in geometry.pieces)])
-        if not 0 < np.ptp(ends) < np.inf:
+        hull = tuple(ModelReader().geometry([index]).hull[:, k].tolist())
+        if not 0 < hull[1] - hull[0] < np.inf:
             raise SipError(
                 f"The range of '{t.name}' is not a bounded interval. Pass `interval` to sip.{kind}."
             )
-        hull = float(ends.min()), float(ends.max())
         interval = tuple(index.domain.sides[k]) if isinstance(index.domain, Box) else hull
     what = f"The `interval` of sip.{kind}"
     ends = held((-1, 1) if interval is None else interval, what, 1)
@@ -152,7 +157,7 @@ def _polynomials(kind: str, t: Any, degree: int, interval: tuple[Any, Any] | Non
         raise SipError(f"{what} must be a pair of different, finite numbers, not {interval!r}.")
     lo, hi = ends
     arguments, function = ((2 * t - (lo + hi)) / (hi - lo),), Polynomials(kind, int(degree))
-    return [1, *(Output(arguments, (function, k)) for k in range(1, degree + 1))]
+    return _Vector([1, *(Output(arguments, (function, k)) for k in range(1, degree + 1))])
 
 
 def chebyshev(t: Any, degree: int, interval: tuple[Any, Any] | None = None) -> list[Any]:

@@ -16,6 +16,8 @@ from pyomo.core.expr.visitor import replace_expressions
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones import BY_NAME, NONNEGATIVE, ZERO, Cone
 from pyomo_sip.errors import SipError, translating
+from pyomo_sip.modeling.calculus import over_indices, whole_indices
+from pyomo_sip.modeling.ndarrays import entrywise
 from pyomo_sip.modeling.index import IndexData, split_arguments, starts_construction
 from pyomo_sip.modeling.nodes import IntegralNode, TotalVariation, leaves
 from pyomo_sip.modeling.resolve import evaluate
@@ -216,17 +218,24 @@ def _integral(entries: Any, measure: MeasureData) -> Integral:
 
 
 def integral(expr: Any, measure: Any) -> Any:
-    """The integral of a function of indices, or of a number, with respect to a measure.
+    """The integral of an expression, or of each entry of an array, with respect to a Measure or an Index.
 
-    For a cone-valued measure, `expr` is a list or a symmetric matrix, and the product is the inner one.
+    For a Measure, `expr` holds no unknown. If that is cone-valued, `expr` is a list or a symmetric matrix,
+    and the product is the inner one.
+
+    For an Index, or a list of them, it is over the domain, by length, area or volume. `expr` is then linear
+    in measures, and linear or quadratic in variables.
     """
+    if indices := whole_indices(measure):
+        return over_indices(expr, indices)
     if not isinstance(measure, MeasureData):
         raise SipError(
-            f"sip.integral takes an expression and then one Measure, such as m.mu or m.mu[i], not {measure}."
+            "sip.integral takes an expression and then one Measure, such as m.mu or m.mu[i], or a whole "
+            f"Index; not {measure}."
         )
     shape = measure.parent_component().shape
-    if not shape and hasattr(expr, "args"):
-        return _integral([expr], measure)
+    if not shape:
+        return entrywise(lambda entry: _integral([entry], measure), expr)
     entries = listed(expr, f"The integrand for '{measure.name}'", len(shape))
     if entries.shape != shape:
         raise SipError(

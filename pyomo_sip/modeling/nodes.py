@@ -1,18 +1,20 @@
 """The library's nodes in Pyomo's expression trees."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from pyomo.core.expr.numeric_expr import NumericExpression
+from pyomo.core.expr.numvalue import polynomial_degree
 
 from pyomo_sip.cones import Semidefinite
 from pyomo_sip.convex.algebra import greatest, total
 from pyomo_sip.convex.matrices import ConeMargin, LogDet, TraceInverse
 from pyomo_sip.convex.norms import PNorm
 from pyomo_sip.convex.terms import Kind
-from pyomo_sip.functions import Polynomials
+from pyomo_sip.errors import SipError
+from pyomo_sip.functions import BSplines
 from pyomo_sip.program import Sample
 
 
@@ -48,8 +50,7 @@ class Output(_Expression):
         return False
 
     def getname(self, *args: Any, **options: Any) -> str:
-        function = self.detail[0]
-        return function.kind if isinstance(function, Polynomials) else function.name
+        return self.detail[0].name
 
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
         shown = ", ".join(values if len(values) <= 4 else [values[0], "...", values[-1]])
@@ -57,6 +58,8 @@ class Output(_Expression):
 
     def _apply_operation(self, values: Any) -> float:
         function, entry = self.detail
+        if isinstance(function, BSplines) and function.outside(values[0]):
+            raise SipError(f"An expression {function.complaint(values[0])}")
         return float(function.values(np.array([[float(value)] for value in values]))[entry, 0])
 
 
@@ -201,6 +204,41 @@ class IntegralNode(_Expression):
         return f"integral({_nested(np.reshape(entries, shape))}, {self.args[0].name})"
 
 
+class Operation(_Expression):
+    """A derivative in an index, a value at one of its points, or an integral over it.
+
+    `detail` is an `Operator`, which holds the operand. As for an `IntegralNode`, the arguments are only the
+    leaves that the result depends on.
+    """
+
+    __slots__ = ()
+
+    def getname(self, *args: Any, **options: Any) -> str:
+        return self.detail.name
+
+    def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
+        return str(self.detail)
+
+    def create_node_with_local_data(self, args: Any, classtype: Any = None) -> Any:
+        changes = {id(old): new for old, new in zip(self.args, args, strict=True) if new is not old}
+        return self.detail.replaced(changes).node()
+
+    def _compute_polynomial_degree(self, values: Any) -> int | None:
+        return polynomial_degree(self.detail.operand)
+
+    def _apply_operation(self, values: Any) -> float:
+        return self.detail.value({id(leaf): found for leaf, found in zip(self.args, values, strict=True)})
+
+
+class OperationOnData(Operation):
+    """One whose operand holds no unknown."""
+
+    __slots__ = ()
+
+    def is_potentially_variable(self) -> bool:
+        return False
+
+
 def _nested(texts: Any) -> str:
     return f"[{', '.join(map(_nested, texts))}]" if np.ndim(texts) else str(texts)
 
@@ -218,3 +256,14 @@ def leaves(expressions: Any) -> list[Any]:
         elif not item.is_constant():
             found.append(item)
     return found
+
+
+def subexpressions(expression: Any) -> Iterator[Any]:
+    """Each node of an expression once, those within its operations included."""
+    seen, pending = set(), [expression]
+    while pending:
+        item = pending.pop()
+        if id(item) not in seen and getattr(item, "is_expression_type", bool)():
+            seen.add(id(item))
+            pending.extend([item.detail.operand] if isinstance(item, Operation) else item.args)
+            yield item

@@ -21,7 +21,7 @@ from pyomo_sip.convex.terms import ConvexTerm, Kind
 from pyomo_sip.errors import UnsupportedError, brief
 from pyomo_sip.functions import ONE, constant, number
 from pyomo_sip.functions.weights import logarithm, quotient
-from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, TotalVariation, VectorMargin
+from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, Operation, TotalVariation, VectorMargin
 from pyomo_sip.modeling.translate import RECURSION, Translator, is_node
 from pyomo_sip.program.statement import Linear, summed, times, weighted
 
@@ -38,6 +38,10 @@ class Splitter(Translator):
         self._positions: dict[int, int] = {}
         self._linear: dict[int, Linear] = {}
         self._terms: dict[Any, ConvexTerm] = {}
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._linear = {}
 
     def position(self, item: Any, among: list[Any]) -> int:
         found = self._positions.get(id(item))
@@ -77,6 +81,8 @@ class Splitter(Translator):
             return {key: self.graph.divide(form, divisor[ONE]) for key, form in linear(args[0]).items()}
         if isinstance(e, (IntegralNode, TotalVariation)):
             return self._of_measure(e)
+        if isinstance(e, Operation):
+            return e.detail.translated(self, linear(e.detail.operand))
         if isinstance(e, numeric.Expr_ifExpression):
             then, otherwise = (self._where_chosen(args[0], linear(args[k]), k == 1) for k in (1, 2))
             return {k: self._choose(args[0], then.get(k, {}), otherwise.get(k, {})) for k in then | otherwise}

@@ -1,8 +1,10 @@
 """Pyomo expressions of indices and Params, as forms."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.expr import numeric_expr as numeric
@@ -11,14 +13,27 @@ from pyomo.core.expr.numvalue import value
 
 from pyomo_sip.convex.algebra import Symbolic
 from pyomo_sip.errors import MAX_DEPTH, UnsupportedError, brief
-from pyomo_sip.functions import ONE, UNARY, Form, Graph, Node, constant, number, scale
+from pyomo_sip.functions import ONE, UNARY, BSplines, Form, Graph, Node, constant, number, scale
 from pyomo_sip.functions.weights import logarithm, plus, product
 from pyomo_sip.modeling.index import Index, IndexData
-from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, Output, TotalVariation
+from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, Operation, Output, TotalVariation
+from pyomo_sip.program.statement import Linear
 
 RECURSION = 50  # Below this depth an expression is read from the leaves up, as Python's stack is short.
 
 _SCALED = (numeric.NPV_ProductExpression, numeric.ProductExpression, numeric.MonomialTermExpression)
+
+
+@dataclass
+class Findings:
+    """What derivatives and integrals over an index have met, in all the translators of one model."""
+
+    kinked: set[int] = field(default_factory=set)
+    """The ids of the derivatives that may depend on the side from which they are taken."""
+    quadratures: dict[str, float] = field(default_factory=dict)
+    """For each integral that was not exact, the share by which one of its coefficients may be off."""
+    reader: Any = None
+    """Reads the domains, once one is needed."""
 
 
 class Translator:
@@ -34,6 +49,15 @@ class Translator:
         self.owners: dict[Node, Index] = {} if outer is None else outer.owners
         self.numbers: dict[int, Any] = {} if outer is None else outer.numbers
         """The value of each Param and fixed variable that was read, by id."""
+        self.siblings: dict[Node, tuple[Node, ...]] = {} if outer is None else outer.siblings
+        """For each input, those of all the coordinates of its index."""
+        self.findings: Findings = Findings() if outer is None else outer.findings
+        self.side = 1.0
+        """At a kink, derivatives are taken from the right if this is 1, and from the left if it is -1."""
+        self.memo: dict[Any, Any] = {}
+        """For operators, which may share work on one operand."""
+        self._mirror: Self | None = None
+        self._given: dict[int, Form] = {}
         self._inputs: dict[int, tuple[Node, ...]] = {}
         self._forms: dict[int, Any] = {}
         self._inner: dict[tuple[int, ...], Translator] = {}
@@ -44,13 +68,29 @@ class Translator:
         """The nodes that stand for an index here."""
         if id(index) not in self._inputs:
             self._inputs[id(index)] = inputs = inputs or tuple(Node("input") for _ in range(len(index)))
-            for node, coordinate in zip(inputs, index, strict=True):
-                self._forms[id(coordinate)], self.owners[node] = {node: 1.0}, index
+            for node in inputs:
+                self.owners[node], self.siblings[node] = index, inputs
         return self._inputs[id(index)]
+
+    def nodes_of(self, index: Any) -> tuple[Node, ...]:
+        """As `bind`, but an integrand leaves the indices that are not its own to the translator around it."""
+        return (self if id(index) in self._inputs else self.outer or self).bind(index)
 
     def substitute(self, numbers: dict[int, Any]) -> None:
         """Read the leaves with these ids as these numbers."""
-        self._forms.update({key: constant(float(found)) for key, found in numbers.items()})
+        self._given.update({key: constant(float(found)) for key, found in numbers.items()})
+
+    @property
+    def mirror(self) -> Self:
+        """The translator with the same nodes and unknowns that takes derivatives from the other side."""
+        if self._mirror is None:
+            self._mirror = other = copy.copy(self)
+            other.side, other._mirror = -self.side, self
+            other._forget()
+        return self._mirror
+
+    def _forget(self) -> None:
+        self._forms, self.memo, self._depth = {}, {}, 0
 
     def inputs(self, indices: Sequence[Index]) -> tuple[Node, ...]:
         return sum((self.bind(index) for index in indices), ())
@@ -62,6 +102,9 @@ class Translator:
             self._inner[key] = Translator(self)
             self._inner[key].inputs(indices)
         return self._inner[key]
+
+    def linear(self, e: Any) -> Linear:
+        return {ONE: self.function(e)}
 
     def function(self, e: Any) -> Form:
         """An expression that holds no free variable."""
@@ -109,10 +152,10 @@ class Translator:
         return [term for run in reversed(runs) for term in run]
 
     def _leaf(self, e: Any) -> Form:
+        if id(e) in self._given:
+            return self._given[id(e)]
         if isinstance(e, IndexData):
-            owner = self.outer or self
-            owner.bind(e.parent_component())
-            return owner._forms[id(e)]
+            return {self.nodes_of(e.parent_component())[e.index() or 0]: 1.0}
         if getattr(e, "is_variable_type", bool)() and not e.fixed:
             raise UnsupportedError(
                 f"is not linear in the variable '{e.name}', which stands where only indices and Params may."
@@ -149,12 +192,9 @@ class Translator:
         elif isinstance(e, numeric.DivisionExpression):
             return graph.divide(function(args[0]), function(args[1]))
         elif isinstance(e, Output):
-            if id(args) not in self._forms:  # The entries of one call share their tuple of arguments.
-                self._forms[id(args)] = [function(argument) for argument in args], {}
-            arguments, calls = self._forms[id(args)]
-            if e.detail[0] not in calls:
-                calls[e.detail[0]] = graph.call(e.detail[0], arguments)
-            return graph.output(calls[e.detail[0]], e.detail[1])
+            return self._output(args, *e.detail)
+        elif isinstance(e, Operation):
+            return e.detail.translated(self, {ONE: function(e.detail.operand)})[ONE]
         elif isinstance(e, numeric.Expr_ifExpression):
             return self._choose(args[0], function(args[1]), function(args[2]))
         elif isinstance(e, (numeric.MaxExpression, numeric.MinExpression)):
@@ -172,6 +212,19 @@ class Translator:
         elif e.is_named_expression_type():
             return function(args[0])
         raise UnsupportedError(f"holds '{brief(e)}', which is not supported. Wrap it in sip.Function.")
+
+    def _output(self, args: tuple[Any, ...], function: Any, entry: int) -> Form:
+        if id(args) not in self._forms:  # The entries of one call share their tuple of arguments.
+            self._forms[id(args)] = [self.function(argument) for argument in args], {}
+        arguments, calls = self._forms[id(args)]
+        if function not in calls:
+            place = number(arguments[0]) if isinstance(function, BSplines) else None
+            if place is not None and function.outside(place):
+                raise UnsupportedError(function.complaint(place))
+            # At a Param, most B-splines are 0. As numbers they drop out.
+            calls[function] = self.graph.call(function, arguments) if place is None else function.at(place)
+        call = calls[function]
+        return self.graph.output(call, entry) if isinstance(call, Node) else constant(call.get(entry, 0.0))
 
     def _sum(self, e: Any) -> Form:
         forms, total = self._forms, dict[Any, float]()

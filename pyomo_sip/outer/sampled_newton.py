@@ -10,7 +10,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.errors import SipError
 from pyomo_sip.lifting.lifter import Lifted, lift
 from pyomo_sip.lifting.readback import read_back
-from pyomo_sip.lifting.tangents import NoTangentError, newton_step
+from pyomo_sip.lifting.tangents import newton_step
 from pyomo_sip.outer.lifts import Lifts
 from pyomo_sip.outer.sampled_rows import SampledRow, by_row
 from pyomo_sip.program import Outcome, Point, Program, Sample, Task, editing
@@ -38,7 +38,7 @@ def polish(
             lifted = lift(step, lifts.guide.moved_to(point, lifts.guide.contacts), {})
             program = lifts.program(lifted, integers_at=lifts.guide.point)
             found = yield Task(program, rough=tols.SOLVE_NOISE)
-        except (NoTangentError, SipError):  # A slope may be infinite, as that of a root is at 0.
+        except SipError:  # A slope may be infinite, as that of a root is at 0.
             return None
         own = read_back(step, lifted, found)
         if own.primal.point is None or own.dual.point is None or lifts.context.control.limit:

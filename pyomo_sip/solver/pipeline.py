@@ -18,6 +18,7 @@ from pyomo_sip.rewrites.balance import balance
 from pyomo_sip.rewrites.blocks import Blocks, split
 from pyomo_sip.rewrites.compression import compress
 from pyomo_sip.rewrites.pairing import paired
+from pyomo_sip.rewrites.patches import patched
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds
 from pyomo_sip.solver.rounds import Attempt, narrow_bracket, sketch, vouch
@@ -32,6 +33,8 @@ def _pipeline(task: Task, context: Context) -> Outcome:
         return without_edge_bounds(task, vouch(task, context), context)
     if short := compress(task.program):
         return short.map_back(solve(replace(task, program=short.program, seeds=None), context))
+    if cut := patched(task.program):
+        return cut.map_back(solve(replace(task, program=cut.program, seeds=cut.seeds(task.seeds)), context))
     if task.rough:
         return sketch(task, context)
     if task.caps:

@@ -18,8 +18,8 @@ ROOT = Path(__file__).parents[2]
 LAYER, SMOOTHING = ROOT / "pyomo_sip", ROOT / "models" / "optimal_smoothing"
 # Each package's folders and top-level files. An import may only point further down its list.
 _ORDERS = {
-    LAYER: "__init__ _released interface modeling duality solver outer lifting convex certify exchange "
-    "rewrites search backends program domains cones functions arrays tolerances errors",
+    LAYER: "__init__ _released interface modeling duality solver outer lifting calculus convex certify "
+    "exchange rewrites search backends program domains cones functions arrays tolerances errors",
     SMOOTHING: "cli __init__ fitting scheme paper masses classifier modules exported checks "
     "tolerances errors",
 }

@@ -1,0 +1,226 @@
+"""What `derivative`, `at` and `integral` over an index do to their operand, once that is split into forms.
+
+They act when the model is read, not when it is written, and so follow its Params and named expressions.
+"""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pyomo.core.expr.numvalue import is_potentially_variable, value
+from pyomo.core.expr.visitor import replace_expressions
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.calculus.continuity import Lines, find_jump, may_jump
+from pyomo_sip.calculus.derivatives import Differentiator, Side
+from pyomo_sip.calculus.integrands import forms_of, holds, integrated, mapped
+from pyomo_sip.calculus.integrator import Integrator
+from pyomo_sip.calculus.regions import factors
+from pyomo_sip.calculus.restriction import Restriction, same_sums
+from pyomo_sip.convex.algebra import Substitution
+from pyomo_sip.convex.terms import terms_of
+from pyomo_sip.domains.composite import product
+from pyomo_sip.errors import SipError, UnsupportedError, brief
+from pyomo_sip.functions import ONE, Form, Node, ancestors, constant, number, scale
+from pyomo_sip.modeling.index import IndexData
+from pyomo_sip.modeling.nodes import IntegralNode, Operation, OperationOnData, leaves, subexpressions
+from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.modeling.translate import Translator
+from pyomo_sip.program.statement import Linear
+
+_logger = logging.getLogger("pyomo_sip")
+
+
+@dataclass(frozen=True, eq=False)
+class Operator(ABC):
+    operand: Any
+    coordinates: tuple[IndexData, ...]
+
+    name: ClassVar[str]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, [self.operand, *self._shown()]))})"
+
+    def _shown(self) -> list[Any]:
+        return [coordinate.name for coordinate in self.coordinates]
+
+    def _free_leaves(self) -> list[Any]:
+        bound = set(map(id, self.coordinates))
+        return [leaf for leaf in leaves([self.operand]) if id(leaf) not in bound]
+
+    def node(self) -> Any:
+        kind = Operation if is_potentially_variable(self.operand) else OperationOnData
+        return kind(self._free_leaves(), self)
+
+    def replaced(self, changes: dict[int, Any]) -> Self:
+        """With other expressions for some free leaves, by id."""
+        inner = {key: new for key, new in changes.items() if key not in map(id, self.coordinates)}
+        return replace(self, operand=replace_expressions(self.operand, inner))
+
+    @abstractmethod
+    def translated(self, translator: Translator, operand: Linear) -> Linear: ...
+
+    def value(self, numbers: dict[int, Any]) -> float:
+        """For these values of the free leaves, by id."""
+        translator = _Evaluator()
+        translator.substitute({key: found for key, found in numbers.items() if np.isscalar(found)})
+        try:
+            with np.errstate(all="ignore"):
+                result = Substitution(translator.graph, {})(self.translated(translator, translator.linear(self.operand))[ONE])
+        except UnsupportedError as error:
+            raise SipError(f"The expression {error}") from None
+        if (found := number(result)) is None:
+            raise SipError(f"'{brief(self)}' holds an index, and so has no single value.")
+        return found
+
+    def _inputs(self, translator: Translator) -> tuple[Node, ...]:
+        return tuple(translator.nodes_of(c.parent_component())[c.index() or 0] for c in self.coordinates)
+
+
+class _Evaluator(Translator):
+    """Reads each variable and measure as its present value."""
+
+    def _leaf(self, e: Any) -> Form:
+        is_unread = getattr(e, "is_variable_type", bool)() and id(e) not in self._given
+        return constant(value(e)) if is_unread else super()._leaf(e)
+
+    def _apply(self, e: Any) -> Form:
+        if not isinstance(e, IntegralNode):
+            return super()._apply(e)
+        indices, atoms = e.args[0].parent_component().indices, e.args[0]._known_atoms()
+        inner, parts = self.inside(indices), []
+        inputs, integrands = inner.inputs(indices), list(map(inner.function, e.detail))
+        for point, masses in zip(atoms.points, atoms.masses, strict=True):
+            there = Substitution(self.graph, dict(zip(inputs, map(constant, np.ravel(point).tolist()), strict=True)))
+            parts += map(scale, map(there, integrands), np.ravel(masses).tolist())
+        return self.graph.add(parts)
+
+
+def _reader(translator: Translator) -> ModelReader:
+    translator.findings.reader = translator.findings.reader or ModelReader()
+    return translator.findings.reader
+
+
+def has_kink(translator: Translator, expression: Any) -> bool:
+    """Whether an expression that was read holds a derivative that may depend on the side."""
+    kinked = translator.findings.kinked
+    found = (e.detail for e in subexpressions(expression) if isinstance(e, Operation)) if kinked else ()
+    return any(id(operator) in kinked for operator in found)
+
+
+@dataclass(frozen=True, eq=False)
+class Differentiation(Operator):
+    order: int
+
+    name = "derivative"
+
+    def _shown(self) -> list[Any]:
+        return super()._shown() + [self.order] * (self.order != 1)
+
+    def _free_leaves(self) -> list[Any]:
+        return [*super()._free_leaves(), *self.coordinates]
+
+    def replaced(self, changes: dict[int, Any]) -> Any:
+        (coordinate,), inner = self.coordinates, super().replaced(changes)
+        place = changes.get(id(coordinate))
+        return inner if place is None else Evaluation(inner.node(), self.coordinates, (place,))
+
+    def translated(self, translator: Translator, operand: Linear) -> Linear:
+        (variable,), (coordinate,) = self._inputs(translator), self.coordinates
+        for term in terms_of(operand):
+            if operand[term] and holds(term, (variable,)):
+                raise UnsupportedError(
+                    f"takes a derivative of '{brief(term.origin)}', which is not linear in its unknowns. "
+                    "Write it out by the chain rule."
+                )
+        ends = _reader(translator).geometry([coordinate.parent_component()]).hull[:, coordinate.index() or 0]
+        end = float(ends[int(translator.side > 0)])
+        side = Side(translator.side, end if ends[0] < ends[1] and math.isfinite(end) else None)
+        differentiate = Differentiator(translator.graph, variable, side)
+        for order in range(self.order):
+            for form in operand.values():
+                if may_jump(form, variable):
+                    self._require_continuous(translator, form, variable, order)
+            operand = {key: differentiate(form) for key, form in operand.items()}
+        if differentiate.kinked:
+            translator.findings.kinked.add(id(self))
+        return {key: form for key, form in operand.items() if form} or {ONE: {}}
+
+    def _require_continuous(self, translator: Translator, form: Form, variable: Node, order: int) -> None:
+        inputs = (node for node in ancestors(form) if node.op == "input")
+        groups = list(dict.fromkeys(translator.siblings[node] for node in (variable, *inputs)))
+        geometry = product([_reader(translator).geometry([translator.owners[own[0]]]) for own in groups])
+        if (place := find_jump(form, Lines.across(geometry, sum(groups, ()), variable))) is not None:
+            what = f"the derivative of order {order} of its operand" if order else "its operand"
+            raise UnsupportedError(
+                f"has '{brief(self)}', a derivative across a jump: {what} jumps at {self.coordinates[0].name} = "
+                f"{place + 0.0:.10g}. Make that continuous, as with a Spline of a higher degree, or give each "
+                "side an Index of its own."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation(Operator):
+    point: tuple[Any, ...]
+
+    name = "at"
+
+    def _shown(self) -> list[Any]:
+        return [f"{name}={place}" for name, place in zip(super()._shown(), self.point, strict=True)]
+
+    def _free_leaves(self) -> list[Any]:
+        return list({id(leaf): leaf for leaf in super()._free_leaves() + leaves(self.point)}.values())
+
+    def replaced(self, changes: dict[int, Any]) -> Self:
+        point = tuple(replace_expressions(place, changes) for place in self.point)
+        return replace(super().replaced(changes), point=point)
+
+    def translated(self, translator: Translator, operand: Linear) -> Linear:
+        found = self._restricted(translator, operand)
+        if has_kink(translator, self.operand) and all(number(translator.function(x)) is not None for x in self.point):
+            other = self._restricted(translator.mirror, translator.mirror.linear(self.operand))
+            if not same_sums(found, other):
+                raise UnsupportedError(
+                    f"has '{brief(self)}', a derivative at a kink, where those from the left and the right "
+                    "differ. Use a ForAll over sip.Points to ask for both."
+                )
+        return found
+
+    def _restricted(self, translator: Translator, operand: Linear) -> Linear:
+        key = (id(self.operand), *(inputs := self._inputs(translator)))
+        if key not in translator.memo:
+            translator.memo[key] = Restriction(translator.graph, operand, inputs)
+        return translator.memo[key].to(list(map(translator.function, self.point)))
+
+
+@dataclass(frozen=True, eq=False)
+class Integration(Operator):
+    """The coordinates are all those of one or more indices."""
+
+    name = "integral"
+
+    @property
+    def indices(self) -> Sequence[Any]:
+        return list({id(index): index for index in (c.parent_component() for c in self.coordinates)}.values())
+
+    def _shown(self) -> list[Any]:
+        return [index.name for index in self.indices]
+
+    def translated(self, translator: Translator, operand: Linear) -> Linear:
+        reader, inputs, name = _reader(translator), self._inputs(translator), brief(self)
+        for index in self.indices:
+            reader.geometry([index])  # This names the Index in any error.
+        for own, shapes in factors([index.domain for index in self.indices], inputs, reader):
+            integrator = Integrator(translator.graph, own, shapes, name)
+            with np.errstate(all="ignore"):
+                operand = integrated(integrator, operand)
+            if (error := integrator.error) is not None:
+                known = translator.findings.quadratures
+                if error > max(tols.GAP, known.get(name, 0.0)):
+                    _logger.warning("The quadrature of '%s' may be off by %.1g of its value.", name, error)
+                known[name] = max(known.get(name, 0.0), error)
+        return operand
