@@ -219,8 +219,18 @@ class Complex:
     __eq__ = _operator(_equality, np.equal)
     __lt__ = __le__ = __gt__ = __ge__ = _operator(_no_order, np.less_equal)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return _ndarrays().apply_ufunc(ufunc, method, *inputs, **options)
+    # An array on the left yields to this class's operators, but only if there is no `__array_ufunc__`.
+    # Otherwise Pyomo's array would make a result of its own class, whose `imag` NumPy reports as zero.
+    __array_priority__ = 1
+
+    def __array_wrap__(self, result: np.ndarray, *unused: Any) -> Any:
+        return result.item() if result.ndim == 0 else _ndarrays().viewed(result)
+
+    def __getattr__(self, name: str) -> Any:
+        """For an object, `numpy.exp` and its relatives call the method of their own name."""
+        if not isinstance(ufunc := vars(np).get(name), np.ufunc):
+            raise AttributeError(f"A complex expression has no attribute '{name}'.")
+        return lambda *others: _ndarrays().call(ufunc, self, *others)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return _ndarrays().apply_function(function, args, options)

@@ -12,7 +12,7 @@ from pyomo.common.collections import ComponentSet
 from pyomo.common.errors import PyomoException
 from pyomo.core.base.component import ModelComponentFactory
 from pyomo.core.base.constraint import Constraint, ConstraintData, IndexedConstraint, ScalarConstraint
-from pyomo.core.base.initializer import ConstantInitializer
+from pyomo.core.base.initializer import ConstantInitializer, ItemInitializer
 from pyomo.core.base.set import Set
 from pyomo.core.expr.relational_expr import RelationalExpression
 
@@ -103,6 +103,7 @@ class ForAll(Constraint):
     def construct(self, data: Any = None) -> None:
         if self._constructed:
             return
+        self._check_positions()
         several = self._several = {}
         try:
             super().construct(data)
@@ -116,6 +117,19 @@ class ForAll(Constraint):
             del self._several
         if several:
             self._index_by_position(several)
+
+    def _check_positions(self) -> None:
+        """Given sets and an array, Pyomo takes the array's positions for members of the sets."""
+        if not (self.is_indexed() and isinstance(self._rule, ItemInitializer)):
+            return
+        for member in self._anonymous_sets or ():
+            member.construct()
+        for key in self._rule.indices():
+            if key not in self.index_set():
+                raise SipError(
+                    f"ForAll '{self.name}' got a row for {key}, which is not in its sets. Leave out the sets "
+                    "to index an array of rows by position, or use a rule."
+                )
 
     def _setitem_when_not_present(self, index: Any, *given: Any) -> Any:
         if given and given[0] is NotImplemented:
@@ -139,7 +153,7 @@ class ForAll(Constraint):
         rows: dict[Key, Any] = {}
         for member in filter(given.__contains__, self.index_set()) if self._data else given:
             rows.update(self._rows(given[member], () if member is None else _as_key(member)))
-        width = max(map(len, rows), default=1)
+        width = max([1, *map(len, rows)])
         keys = [key + (0,) * (width - len(key)) for key in rows]
         if isinstance(self, ScalarForAll):
             self.__class__ = _ScalarTurnedIndexed

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from pyomo.common.numeric_types import native_numeric_types
-from pyomo.core.base.component import ComponentData, ModelComponentFactory
+from pyomo.core.base.component import Component, ComponentData, ModelComponentFactory
 from pyomo.core.base.global_set import UnindexedComponent_index
 from pyomo.core.base.indexed_component import IndexedComponent, IndexedComponent_NDArrayMixin
 from pyomo.core.expr.numvalue import NumericValue
@@ -193,8 +193,8 @@ class VectorIndex(ArrayOperators, Index):
     __hash__ = Index.__hash__  # type: ignore[assignment]
 
     def __eq__(self, other: Any) -> Any:
-        # Among indices it stays a component, which can be looked up in a list.
-        return self is other if isinstance(other, VectorIndex) else super().__eq__(other)
+        # Among components it stays one, so that it can be looked up in a list of them.
+        return self is other if isinstance(other, Component) else super().__eq__(other)
 
     def __ne__(self, other: Any) -> bool:
         return self is not other

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from pyomo.core import expr as pyomo_expr
+from pyomo.core.base.component import ComponentBase
 from pyomo.core.expr.ndarray import NumericNDArray
 
 from pyomo_sip.errors import SipError, brief
@@ -152,7 +153,8 @@ def _plain(item: Any) -> Any:
     return item.view(np.ndarray) if isinstance(item, ExpressionArray) else item
 
 
-def _viewed(item: Any) -> Any:
+def viewed(item: Any) -> Any:
+    """An array of objects as an `ExpressionArray`. Anything else is kept."""
     return item.view(ExpressionArray) if isinstance(item, np.ndarray) and item.dtype == object else item
 
 
@@ -188,9 +190,19 @@ def call(ufunc: np.ufunc, *inputs: Any) -> Any:
     if all(map(_holds_only_numbers, inputs)) and not _takes_only_objects(ufunc):
         return ufunc(*map(_plain, inputs))
     if ufunc is np.matmul:
-        return _viewed(_product(ufunc, *inputs))
-    own = ufunc if _takes_only_objects(ufunc) else _for_expressions(ufunc.__name__, ufunc.nin)
-    return _viewed(own(*broadcast(map(as_objects, inputs))))
+        result = _product(ufunc, *inputs)
+    else:
+        own = ufunc if _takes_only_objects(ufunc) else _for_expressions(ufunc.__name__, ufunc.nin)
+        result = own(*broadcast(map(as_objects, inputs)))
+    return result[0] if _is_scalar_in_pyomo(result, inputs) else viewed(result)
+
+
+def _is_scalar_in_pyomo(result: Any, inputs: tuple[Any, ...]) -> bool:
+    """Pyomo gives a scalar if a Var and NumPy's array make one real entry. An index does as a Var does."""
+    if getattr(result, "shape", None) != (1,) or is_complex(result[0]):
+        return False
+    others = [type(item) for item in inputs if not isinstance(item, ComponentBase)]
+    return len(inputs) == 2 and others in ([np.ndarray], [NumericNDArray])
 
 
 def _takes_only_objects(ufunc: np.ufunc) -> bool:
@@ -210,14 +222,14 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
     elif method == "__call__":
         # A Python function may take any entry, such as a relation.
         plain = _takes_only_objects(ufunc) and all(isinstance(item, np.ndarray) for item in inputs)
-        result = _viewed(ufunc(*map(_plain, inputs))) if plain else call(ufunc, *inputs)
+        result = viewed(ufunc(*map(_plain, inputs))) if plain else call(ufunc, *inputs)
     else:
         own = ufunc if name in ("add", "multiply") else _for_expressions(name, ufunc.nin)
         operands = [
             as_objects(inputs[0]),
             *(inputs[1:] if method == "reduceat" else map(as_objects, inputs[1:])),
         ]
-        result = _viewed(getattr(own, method)(*operands, **options | {"dtype": object}))
+        result = viewed(getattr(own, method)(*operands, **options | {"dtype": object}))
     if out is None:
         return result
     if out.dtype != object and not _holds_only_numbers(result):
@@ -241,9 +253,9 @@ def apply_function(function: Any, args: Any, options: Any) -> Any:
             left, right = (as_objects(side).ravel() for side in args)
             return _product(np.dot, call(np.conjugate, left), right)
         if function in (np.dot, np.inner, np.outer, np.kron) and len(args) == 2 and not options:
-            return _viewed(_product(function, *args))
+            return viewed(_product(function, *args))
     # An empty array stands in as the receiver, so that this also serves what is no array itself.
-    return _viewed(np.empty(0).__array_function__(function, (np.ndarray,), args, options))
+    return viewed(np.empty(0).__array_function__(function, (np.ndarray,), args, options))
 
 
 def apply_pyomo_function(function: Callable[[float], float], operand: Any) -> Any:
@@ -337,6 +349,14 @@ class ExpressionArray(ArrayOperators, NumericNDArray):
             f"An array of shape {self.shape} stands where only one expression or relation fits. Take one "
             "entry. For a row per entry, use sip.ForAll, or pyo.Constraint(range(n), rule=list(array.flat))."
         )
+
+    def __bool__(self) -> bool:
+        if self.dtype == object and self.size > 1:
+            raise SipError(
+                f"An array of shape {self.shape} is neither true nor false. In place of "
+                "lower <= body <= upper, write the tuple (lower, body, upper)."
+            )
+        return super().__bool__()
 
     def __float__(self) -> float:
         if self.size == 1 and isinstance(self.item(), numbers.Real):
