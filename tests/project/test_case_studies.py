@@ -42,6 +42,19 @@ def test_filters_match_scipy_and_meet_what_remez_cannot_express(study):
     assert (whole["taps"] * 128 % 1 == 0).all()
 
 
+def test_filters_with_a_complex_response_match_a_linear_program_and_have_their_delays(study):
+    designs = study("complex_filter")
+    assert list(designs) == [5, 9.5]
+    for delay, design in designs.items():
+        result, (lower, upper) = design["result"], design["check"]
+        assert result.status == "optimal"
+        assert result.proved
+        assert lower <= result.objective <= 1.01 * lower
+        assert upper == pytest.approx(result.objective, rel=1e-5)
+        delays = signal.group_delay((design["taps"], 1), w=np.linspace(0, 0.1 * np.pi, 50))[1]
+        assert delays.mean() == pytest.approx(delay, abs=0.5)
+
+
 def test_the_robust_order_and_its_worst_distribution_are_scarfs(study):
     found = study("robust_order")
     assert_brackets(found["result"], 350 - 30 * np.sqrt(1.5 * 3.5))
