@@ -53,7 +53,8 @@ FORMULAS = """
     u + K; K - u; u * t; t * u; y * u; y - u; u / y; x * u; u - x; 2 ** u; u ** 2; -u; +u; abs(u - 0.5)
     A * u; np.outer(u, x); np.add.outer(u, K); np.dot(u, x); np.dot(1j * A, u); (x * t).dot(u); np.kron(u, K)
     np.sum(u); (A * u).sum(); (A * u).sum(axis=0); (A * u).mean(axis=1); (A * u).max(); np.prod(u)
-    np.cumsum(u); np.diff(u * x); np.concatenate([u, x * t]); np.stack([u, u]).T; np.maximum(x * t, 0); np.minimum(u, t)
+    np.cumsum(u); np.diff(u * x); np.concatenate([u, x * t]); np.stack([u, u]).T
+    np.maximum(x * t, 0); np.minimum(u, t)
     np.hypot(u, t); np.square(u); np.reciprocal(u); np.arccosh(1 + u); (x * t).real; (x * t).imag; np.conj(u)
     x * t <= K; u >= x; y <= u; y + 1 >= u; x <= t; A @ u <= [1, 9]; u == U; x * t == u; t < K; K * t > 1
 """
