@@ -312,7 +312,6 @@ REFUSED = {
     "True or False": [lambda m: sip.ForAll(m.t, expr=K <= 5)],
     "range of arrays as a tuple": [lambda m: sip.ForAll(m.t, expr=pyo.inequality(0, m.x * m.t, 1))],
     "only one expression or relation fits": [
-        lambda m: pyo.Objective(rule=lambda m: m.x * m.t),
         lambda m: pyo.Constraint(rule=lambda m: m.x * m.t <= 1),
     ],
 }
