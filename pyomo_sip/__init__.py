@@ -12,9 +12,8 @@ from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_function, p
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
 from pyomo_sip.interface.verifying import check_duality, verify
-from pyomo_sip.modeling.complex_numbers import Complex, cis
 from pyomo_sip.modeling.calculus import at, derivative
-from pyomo_sip.modeling.unknown_functions import Polynomial, Spline
+from pyomo_sip.modeling.complex_numbers import Complex, cis
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.function import Function, chebyshev, legendre
 from pyomo_sip.modeling.index import Index
@@ -28,6 +27,7 @@ from pyomo_sip.modeling.terms import (
     sum_squares,
     trace_inverse,
 )
+from pyomo_sip.modeling.unknown_functions import Polynomial, Spline
 
 __all__ = [
     "Atoms",
@@ -43,22 +43,21 @@ __all__ = [
     "Interval",
     "Measure",
     "Points",
+    "Polynomial",
     "Polytope",
     "Product",
     "Region",
     "Result",
     "Simplex",
     "SipError",
-    "Status",
     "Spline",
-    "Polynomial",
+    "Status",
     "Union",
     "at",
-    "derivative",
-    "plot_function",
     "chebyshev",
     "check_duality",
     "cis",
+    "derivative",
     "dual_component",
     "dualize",
     "integral",
@@ -70,6 +69,7 @@ __all__ = [
     "norm",
     "plot_atoms",
     "plot_bracket",
+    "plot_function",
     "plot_slack",
     "primal_component",
     "solve",

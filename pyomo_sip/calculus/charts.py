@@ -94,7 +94,9 @@ def first_boxes(basis: Basis, bounds: Array, parameters: Array, curved: bool = F
         lo, hi = lines[owner, cell, None], lines[owner, cell + 1, None]
     else:
         owner, *cells = np.indices([len(parameters), *(len(side) - 1 for side in sides)]).reshape(d + 1, -1)
-        lo, hi = (np.column_stack([side[i + k] for side, i in zip(sides, cells, strict=True)]) for k in (0, 1))
+        lo, hi = (
+            np.column_stack([side[i + k] for side, i in zip(sides, cells, strict=True)]) for k in (0, 1)
+        )
     return Boxes(np.hstack([lo, parameters[owner]]), np.hstack([hi, parameters[owner]]), owner)
 
 

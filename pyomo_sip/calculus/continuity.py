@@ -36,7 +36,13 @@ class Lines(NamedTuple):
         points = points[:: len(points) // (4 * _LINES) + 1] if len(inputs) > 1 else points
         lower, upper = geometry.hull[:, order[0]].tolist()
         back = np.argsort(order)
-        return Lines([inputs[k] for k in order], points[:, order], lower, upper, lambda p: geometry.contains(p[:, back]))
+        return Lines(
+            [inputs[k] for k in order],
+            points[:, order],
+            lower,
+            upper,
+            lambda p: geometry.contains(p[:, back]),
+        )
 
 
 def may_jump(form: Form, variable: Node) -> bool:
@@ -52,7 +58,9 @@ def find_jump(form: Form, lines: Lines) -> float | None:
         both, field = np.concatenate([before, after]), Field.of(basis, basis.weights([form]))
         (values,), (sizes,) = field.with_sizes(both)
         slopes = np.abs(field.curvature(both, np.array([lines.lower]), np.array([lines.upper]))[0, 1])
-        allowed = tols.JUMP * (sizes + slopes * np.abs(both[:, 0])) + 2 * slopes * np.tile((after - before)[:, 0], 2)
+        allowed = tols.JUMP * (sizes + slopes * np.abs(both[:, 0])) + 2 * slopes * np.tile(
+            (after - before)[:, 0], 2
+        )
         if basis.enclosable and len(both):  # Terms may cancel within a branch, too.
             branches = dict(zip(basis.jumping, basis.tests.values(both)[1:], strict=True))
             found = field.jets(enclose(both), 0, branches)[0, 0]
@@ -65,13 +73,19 @@ def find_jump(form: Form, lines: Lines) -> float | None:
 def _branches(basis: Basis, points: Array) -> Array:
     """(len(basis.jumping), N) numbers that tell the branches apart."""
     pairs = zip(basis.jumping, finite_or_zero(basis.tests.values(points)[1:]), strict=True)
-    return np.array([np.sign(test) if node.op == "where" else UNARY[node.op].value(test) for node, test in pairs])
+    return np.array(
+        [np.sign(test) if node.op == "where" else UNARY[node.op].value(test) for node, test in pairs]
+    )
 
 
 def _changes(basis: Basis, lines: Lines) -> tuple[Array, Array]:
     """Pairs of points, each (N, D), that are next to each other and yet take different branches."""
     own = lines.points[:, 0]
-    known = [basis.breaks(lines.lower, lines.upper).jumps, own, *(np.nextafter(own, way) for way in (-np.inf, np.inf))]
+    known = [
+        basis.breaks(lines.lower, lines.upper).jumps,
+        own,
+        *(np.nextafter(own, way) for way in (-np.inf, np.inf)),
+    ]
     line = np.concatenate([axis(lines.lower, lines.upper, _SAMPLES), *known], axis=None)
     line = np.unique(np.clip(line, lines.lower, lines.upper))
     others = np.unique(lines.points[:, 1:], axis=0) if len(lines.inputs) > 1 else np.zeros((1, 0))
@@ -80,7 +94,11 @@ def _changes(basis: Basis, lines: Lines) -> tuple[Array, Array]:
     before, after = points[:-1][differs], points[1:][differs]
     # A step may hold several changes, so the first and the last of each are found.
     start, end = _branches(basis, before), _branches(basis, after)
-    before, after, first = np.tile(before, (2, 1)), np.tile(after, (2, 1)), np.arange(2 * len(before)) < len(before)
+    before, after, first = (
+        np.tile(before, (2, 1)),
+        np.tile(after, (2, 1)),
+        np.arange(2 * len(before)) < len(before),
+    )
     for _ in range(_HALVINGS):
         middle = before / 2 + after / 2
         if not ((middle > before) & (middle < after)).any():

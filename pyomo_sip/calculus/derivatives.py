@@ -116,7 +116,9 @@ class Differentiator:
 
     def _curvature(self, slope: Form) -> Form:
         """Of a test with this slope. It counts as 0 if that takes another choice of branch, or a black box."""
-        return self(slope) if all(n.op not in ("where", "abs", "relu", "call") for n in ancestors(slope)) else {}
+        return (
+            self(slope) if all(n.op not in ("where", "abs", "relu", "call") for n in ancestors(slope)) else {}
+        )
 
     def _direction(self, test: Form) -> Form:
         """1 or -1, for the side that is taken where the test is 0."""

@@ -15,7 +15,19 @@ import numpy as np
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import UnsupportedError
-from pyomo_sip.functions import ONE, BSplines, Form, Graph, Node, Polynomials, Summand, ancestors, constant, number, scale
+from pyomo_sip.functions import (
+    ONE,
+    BSplines,
+    Form,
+    Graph,
+    Node,
+    Polynomials,
+    Summand,
+    ancestors,
+    constant,
+    number,
+    scale,
+)
 from pyomo_sip.functions.jumps import crossings, knots
 from pyomo_sip.functions.weights import plus, product, quotient, ratio
 from pyomo_sip.program.locality import line_of, supports
@@ -63,7 +75,9 @@ def degrees(nodes: Iterable[Summand], inputs: Sequence[Node], bounds: Array | No
             found = args[0]
         elif node.op == "where" and (not moves[0] or breaks_are_known(node)):
             found = max(args[1:])
-        elif (node.op in ("abs", "relu", "floor", "ceil") or isinstance(node.param, BSplines)) and breaks_are_known(node):
+        elif (
+            node.op in ("abs", "relu", "floor", "ceil") or isinstance(node.param, BSplines)
+        ) and breaks_are_known(node):
             found = node.op not in ("floor", "ceil")
         known[node] = found if found <= MAX_DEGREE else math.inf
     return known
@@ -108,7 +122,12 @@ def over_box(graph: Graph, nodes: Sequence[Summand], inputs: Sequence[Node], bou
 
 
 def over_image(
-    graph: Graph, nodes: Sequence[Summand], inputs: Sequence[Node], offset: Array, matrix: Array, of_ball: bool
+    graph: Graph,
+    nodes: Sequence[Summand],
+    inputs: Sequence[Node],
+    offset: Array,
+    matrix: Array,
+    of_ball: bool,
 ) -> list[Form]:
     """For polynomials, on the points offset + matrix @ s, with s in the unit ball or else in the unit simplex.
 
@@ -162,13 +181,17 @@ class _OnCell:
             elif node not in self._known:
                 self._known[node] = {0: {node: 1.0}}
         for wanted in nodes:
-            yield self._graph.add([scale(form, mean(_powers(key))) for key, form in self._known[wanted].items()])
+            yield self._graph.add(
+                [scale(form, mean(_powers(key))) for key, form in self._known[wanted].items()]
+            )
 
     def _sum(self, terms: Iterable[tuple[int, Form]]) -> _Polynomial:
         groups: dict[int, list[Form]] = {}
         for monomial, form in terms:
             groups.setdefault(monomial, []).append(form)
-        totals = ((key, self._graph.add(forms) if len(forms) > 1 else forms[0]) for key, forms in groups.items())
+        totals = (
+            (key, self._graph.add(forms) if len(forms) > 1 else forms[0]) for key, forms in groups.items()
+        )
         return {monomial: form for monomial, form in totals if form}
 
     def _combination(self, *parts: tuple[float, _Polynomial]) -> _Polynomial:
@@ -180,7 +203,9 @@ class _OnCell:
     def _times(self, left: _Polynomial, right: _Polynomial) -> _Polynomial:
         if len(left) * len(right) > _MAX_PRODUCTS:
             raise UnsupportedError(f"integrates a polynomial of more than {_MAX_PRODUCTS} terms.")
-        return self._sum((i + j, self._graph.multiply(a, b)) for i, a in left.items() for j, b in right.items())
+        return self._sum(
+            (i + j, self._graph.multiply(a, b)) for i, a in left.items() for j, b in right.items()
+        )
 
     def _node(self, node: Node) -> Any:
         if node.op == "output":
@@ -196,10 +221,14 @@ class _OnCell:
                     found = self._times(found, x)
                 return found
             case "call":
-                return (self._splines if isinstance(node.param, BSplines) else self._orthogonal)(node.param, x)
+                return (self._splines if isinstance(node.param, BSplines) else self._orthogonal)(
+                    node.param, x
+                )
             case "where":  # No break lies within the cell, so the test at its middle decides.
                 pairs = {key: (args[1].get(key, {}), args[2].get(key, {})) for key in args[1] | args[2]}
-                return {key: self._graph.where(x.get(0, {}), node.param, *pair) for key, pair in pairs.items()}
+                return {
+                    key: self._graph.where(x.get(0, {}), node.param, *pair) for key, pair in pairs.items()
+                }
             case "abs" | "relu":
                 return x if middle > 0 else self._combination((-1.0 if node.op == "abs" else 0.0, x))
         rounded = math.floor if node.op == "floor" else math.ceil

@@ -91,7 +91,9 @@ def _sign(integrator: Integrator, product: Bilinear) -> float:
         basis, weights = span([own.places(product.weight)], own.inputs)
         points = mesh([axis(*ends, round(_SIGN_POINTS ** (1 / d)))[1:-1] for ends in own.bounds.T])
         values = basis.values(points)
-        signs.update(np.sign((weights @ values)[abs(weights @ values) > tols.NOISE * abs(weights) @ abs(values)]))
+        signs.update(
+            np.sign((weights @ values)[abs(weights @ values) > tols.NOISE * abs(weights) @ abs(values)])
+        )
     return float(signs.pop()) if len(signs) == 1 else 0.0
 
 

@@ -12,9 +12,22 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.calculus import exact
 from pyomo_sip.calculus.charts import Chart, Oval, Shape, chart, first_boxes
-from pyomo_sip.calculus.quadrature import POINTS, Boxes, Quadrature, GaussRule, UndefinedError
+from pyomo_sip.calculus.quadrature import POINTS, Boxes, GaussRule, Quadrature, UndefinedError
 from pyomo_sip.errors import SipError, UnsupportedError
-from pyomo_sip.functions import ONE, Basis, BlackBox, Field, Form, Graph, Node, Summand, ancestors, constant, scale, span
+from pyomo_sip.functions import (
+    ONE,
+    Basis,
+    BlackBox,
+    Field,
+    Form,
+    Graph,
+    Node,
+    Summand,
+    ancestors,
+    constant,
+    scale,
+    span,
+)
 from pyomo_sip.program.locality import patches, supports
 from pyomo_sip.rewrites.compression import factor, is_tall
 
@@ -44,7 +57,9 @@ class Roots(NamedTuple):
 def _beyond(rule: GaussRule, bounds: Array, whole: Boxes) -> Array:
     """(F, B): what may lie past the last boxes of an endless line, judged by what lies in those."""
     lo, hi, (first, last) = rule.boxes.lo[:, 0], rule.boxes.hi[:, 0], bounds[:, 0]
-    outer = np.isinf(first) & (hi <= whole.lo[:, 0].min() / 2) | np.isinf(last) & (lo >= whole.hi[:, 0].max() / 2)
+    outer = np.isinf(first) & (hi <= whole.lo[:, 0].min() / 2) | np.isinf(last) & (
+        lo >= whole.hi[:, 0].max() / 2
+    )
     return 20.0 * outer * np.ones(rule.errors.shape)
 
 
@@ -67,17 +82,27 @@ class _Problem:
         quadrature = Quadrature(self.basis, d, power, self.density)
         boxes = first_boxes(self.basis, self.bounds, parameters, curved=self.density is not None)
         try:
-            for rule in quadrature.adaptive(boxes) if math.isinf(degree) else quadrature.exact(boxes, int(degree)):
-                beyond = _beyond(rule, self.bounds, boxes) * (np.abs(rule.values) ** power * rule.weights).sum(2)
+            for rule in (
+                quadrature.adaptive(boxes) if math.isinf(degree) else quadrature.exact(boxes, int(degree))
+            ):
+                beyond = _beyond(rule, self.bounds, boxes) * (
+                    np.abs(rule.values) ** power * rule.weights
+                ).sum(2)
                 yield rule._replace(errors=rule.errors + beyond, resolved=rule.resolved & (beyond == 0))
         except UndefinedError as error:
             cause = self.basis.outside_spline(error.args[0]) or "it overflows, has a pole or is undefined."
-            raise UnsupportedError(f"has '{self.name}', whose integrand is not finite everywhere: {cause}") from None
+            raise UnsupportedError(
+                f"has '{self.name}', whose integrand is not finite everywhere: {cause}"
+            ) from None
 
     def sums(self, parameters: Array) -> Sums:
         found = np.zeros((3, len(parameters), len(self.basis)))
         for rule in self.rules(1, parameters):
-            parts = (rule.values * rule.weights).sum(2), (np.abs(rule.values) * rule.weights).sum(2), rule.errors
+            parts = (
+                (rule.values * rule.weights).sum(2),
+                (np.abs(rule.values) * rule.weights).sum(2),
+                rule.errors,
+            )
             for total, part in zip(found, parts, strict=True):
                 np.add.at(total, rule.boxes.owner, part.T)
         values, masses, errors = found.transpose(0, 2, 1)
@@ -108,8 +133,14 @@ class _Problem:
             return float(basis.values(np.append(t, parameters)[None])[1, 0])
 
         boxes = first_boxes(basis, self.bounds, parameters[None])
-        ends = zip(boxes.lo[:, 0], boxes.hi[:, 0], strict=True) if np.isfinite(self.bounds).all() else self.bounds.T
-        found = [integrate.quad(value, a, b, epsabs=0, epsrel=tols.CONVERGED, full_output=1)[:2] for a, b in ends]
+        ends = (
+            zip(boxes.lo[:, 0], boxes.hi[:, 0], strict=True)
+            if np.isfinite(self.bounds).all()
+            else self.bounds.T
+        )
+        found = [
+            integrate.quad(value, a, b, epsabs=0, epsrel=tols.CONVERGED, full_output=1)[:2] for a, b in ends
+        ]
         return math.fsum(part for part, _ in found), sum(error for _, error in found)
 
 
@@ -171,7 +202,9 @@ class Integrator:
         for k, (form, result) in enumerate(zip(forms, results, strict=True)):
             if parts := [abs(weight) * sums[node] for node, weight in form.items() if node in sums]:
                 (_, mass, error), size = np.sum(parts, 0), abs(result.get(ONE, 0.0))
-                self._note(error / max(size, error) if error > tols.CONVERGED * mass + tols.UNDERFLOW else 0.0)
+                self._note(
+                    error / max(size, error) if error > tols.CONVERGED * mass + tols.UNDERFLOW else 0.0
+                )
                 if size <= min(error, tols.CONVERGED * mass):  # That of a sine over its period must be 0.
                     results[k] = {node: w for node, w in result.items() if node is not ONE}
         return results
@@ -181,15 +214,21 @@ class Integrator:
             found = exact.over_box(self.graph, nodes, self.inputs, shape) if nodes else []
         else:
             found = exact.over_image(self.graph, nodes, self.inputs, *shape, of_ball=isinstance(shape, Oval))
-        if undefined := [n for n, form in zip(nodes, found, strict=True) if not math.isfinite(sum(form.values()))]:
+        if undefined := [
+            n for n, form in zip(nodes, found, strict=True) if not math.isfinite(sum(form.values()))
+        ]:
             self._require_defined(shape, undefined)
         return dict(zip(nodes, found, strict=True))
 
     def _require_defined(self, shape: Shape, nodes: list[Summand]) -> None:
         basis = Basis(nodes, self.inputs)
-        for corner in () if not isinstance(shape, np.ndarray) or self.others([dict.fromkeys(nodes, 1.0)]) else shape:
+        for corner in (
+            () if not isinstance(shape, np.ndarray) or self.others([dict.fromkeys(nodes, 1.0)]) else shape
+        ):
             if cause := basis.outside_spline(corner):
-                raise UnsupportedError(f"has '{self.name}', whose integrand is not finite everywhere: {cause}")
+                raise UnsupportedError(
+                    f"has '{self.name}', whose integrand is not finite everywhere: {cause}"
+                )
 
     def _problems(self, own: Chart, forms: list[Form]) -> Iterator[tuple[_Problem, Array, Array]]:
         """For each patch of a chart: the forms that matter there, and their weights in its basis."""
@@ -209,7 +248,9 @@ class Integrator:
         for problem, members, weights in self._problems(own, [{node: 1.0} for node in nodes]):
             values, masses, errors = (part[:, 0] for part in problem.sums(_NO_PARAMETERS))
             errors = errors + 4 * EPS * masses
-            found[members] += np.column_stack([weights @ values, abs(weights) @ masses, abs(weights) @ errors])
+            found[members] += np.column_stack(
+                [weights @ values, abs(weights) @ masses, abs(weights) @ errors]
+            )
         return zip(nodes, found, strict=True)
 
     def _as_black_box(self, own: Chart, nodes: list[Summand]) -> dict[Summand, Form]:

@@ -58,7 +58,9 @@ class GaussRule(NamedTuple):
     resolved: Array
 
     def chosen(self, which: Array) -> "GaussRule":
-        return GaussRule(self.boxes.chosen(which), self.weights[which], *(part[:, which] for part in self[2:]))
+        return GaussRule(
+            self.boxes.chosen(which), self.weights[which], *(part[:, which] for part in self[2:])
+        )
 
 
 @cache
@@ -168,18 +170,28 @@ class Quadrature:
         excess, heights = misses / (allowed + tols.TINY)[:, :, None], sizes
         resolved = (excess <= 1).all(2)
         if self.basis.enclosable:
-            inset = 8 * np.spacing(np.maximum(np.abs(lo), np.abs(hi))) * (hi - lo > 0)  # A side may be a break.
+            inset = (
+                8 * np.spacing(np.maximum(np.abs(lo), np.abs(hi))) * (hi - lo > 0)
+            )  # A side may be a break.
             inset = np.minimum(inset, (hi - lo) / 4)
             jets, (rows, columns) = self.basis.jets(Enclosure(lo + inset, hi - inset), d, 2), pairs(d)
-            bends = jets[:, 1 + d + np.flatnonzero(rows == columns)].magnitude().transpose(0, 2, 1) * widths**2
+            bends = (
+                jets[:, 1 + d + np.flatnonzero(rows == columns)].magnitude().transpose(0, 2, 1) * widths**2
+            )
             usual, heights = np.maximum(sizes, (totals / whole) ** (1 / power)), jets[:, 0].magnitude()
             sharp = np.fmin(bends / (_SHARP * usual + tols.TINY)[:, :, None], 2.0)
             excess = np.maximum(excess, sharp * (jets.hi[:, 0] - jets.lo[:, 0] > allowed)[:, :, None])
-        matters = _UNSEEN * volumes * heights**power > tols.SMALL_SHARE * tols.QUADRATURE * totals + tols.UNDERFLOW
+        matters = (
+            _UNSEEN * volumes * heights**power > tols.SMALL_SHARE * tols.QUADRATURE * totals + tols.UNDERFLOW
+        )
         urges = ((excess > 1) * matters[:, :, None] * np.fmin(excess, tols.HUGE)).max(0)
         # Among sides that seem equally bad, the longest in terms of floats goes first.
         floats = widths / np.maximum(np.spacing(np.maximum(np.abs(lo), np.abs(hi)))[:, :d], tols.LEAST_CELL)
         urges *= (floats > 2**14) * (1 + np.log(floats + 1) * tols.SMALL_SHARE)
         errors = volumes * np.maximum(misses.max(2), noise) ** power
-        errors = np.where(resolved, errors, _UNSEEN * np.where(urges.any(1), errors, np.maximum(errors, masses)))
-        return GaussRule(boxes, weights, values, errors, resolved), np.pad(urges, ((0, 0), (0, lo.shape[1] - d)))
+        errors = np.where(
+            resolved, errors, _UNSEEN * np.where(urges.any(1), errors, np.maximum(errors, masses))
+        )
+        return GaussRule(boxes, weights, values, errors, resolved), np.pad(
+            urges, ((0, 0), (0, lo.shape[1] - d))
+        )

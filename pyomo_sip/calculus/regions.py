@@ -35,7 +35,9 @@ def factors(domains: Sequence[Domain], inputs: Sequence[Node], reader: Reader) -
             pairs = itertools.product(boxes.shapes, own.shapes)
             boxes = Factor(boxes.inputs + own.inputs, [np.hstack(pair) for pair in pairs])
         elif len(own.shapes) == 1:
-            found += [Factor((t,), [side[:, None]]) for t, side in zip(own.inputs, own.shapes[0].T, strict=True)]
+            found += [
+                Factor((t,), [side[:, None]]) for t, side in zip(own.inputs, own.shapes[0].T, strict=True)
+            ]
         elif domain.dimension == 1:
             found.append(own)
         else:
@@ -86,7 +88,10 @@ def _curved(domain: Domain, reader: Reader) -> list[Shape]:
             "which is none of the intervals, boxes, balls and ellipsoids, or their unions and products. "
             "Integrate over a box around it, with an Expr_if that is 0 outside",
         )
-    center, axes = reader.array(domain.center, "center"), reader.array(domain.radius, "radius") * np.eye(domain.dimension)
+    center, axes = (
+        reader.array(domain.center, "center"),
+        reader.array(domain.radius, "radius") * np.eye(domain.dimension),
+    )
     if domain.norm == 2:
         return [Oval(center, axes)]
     return [Wedge(center, axes * signs) for signs in itertools.product((1.0, -1.0), repeat=domain.dimension)]

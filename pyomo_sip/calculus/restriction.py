@@ -58,6 +58,8 @@ def _cause(linear: Linear, substitute: Substitution) -> str:
 def same_sums(first: Linear, second: Linear) -> bool:
     """Whether all their numbers agree to rounding. Forms that still hold inputs are passed over."""
     a, b = ([number(form) or 0.0 for form in forms_of(linear)] for linear in (first, second))
-    if len(a) != len(b) or [k for k in first if isinstance(k, int)] != [k for k in second if isinstance(k, int)]:
+    if len(a) != len(b) or [k for k in first if isinstance(k, int)] != [
+        k for k in second if isinstance(k, int)
+    ]:
         return False
     return bool(np.allclose(a, b, rtol=tols.JUMP, atol=0.0))

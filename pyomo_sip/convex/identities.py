@@ -83,7 +83,9 @@ def _over(top: Linear, reciprocal: ConvexTerm, origin: Any) -> Linear | None:
             and (square := as_product(key, weight))
             and square.left is square.right
         ):
-            found[ConvexTerm(SquareOver(), [square.left, reciprocal.args[0]], origin, error=key.error)] = weight
+            found[ConvexTerm(SquareOver(), [square.left, reciprocal.args[0]], origin, error=key.error)] = (
+                weight
+            )
         else:
             return None
     return found

@@ -179,7 +179,9 @@ class _Rules:
         for product in affine:
             self._made(ConvexTerm(Products(), [product.left, product.right], product.origin))
         quadratic, rest = Quadratic.of(self.graph, affine).split()
-        whole = ConvexTerm(Products(), [], others[0].origin, error=max((p.error for p in affine), default=0.0))
+        whole = ConvexTerm(
+            Products(), [], others[0].origin, error=max((p.error for p in affine), default=0.0)
+        )
         found = [self._by_matrix(quadratic, wanted, whole)] if quadratic.entries else []
         return [rest, *found, *self._sums_of_squares([p for p in products if has_terms(p.left)], wanted)]
 

@@ -133,7 +133,9 @@ def summed_splines(basis: Basis, weights: Array, errors: Array) -> tuple[Basis, 
     if not sums:
         return None
     forms = []
-    for k, (own, doubts) in enumerate(zip(basis.forms(weights * rest), basis.forms(errors * rest), strict=True)):
+    for k, (own, doubts) in enumerate(
+        zip(basis.forms(weights * rest), basis.forms(errors * rest), strict=True)
+    ):
         doubt = [graph.multiply({Node("error"): error}, {node: 1.0}) for node, error in doubts.items()]
         forms.append(graph.add([own, *doubt, *(graph.output(total, k) for total in sums)]))
     return span(forms, basis.inputs)

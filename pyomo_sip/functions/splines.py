@@ -43,7 +43,9 @@ class Piecewise:
         """Values, first and second derivatives (N, functions of a piece), on each interval's part in a piece."""
         starts = np.where(pieces > 0, self.breaks[pieces], -np.inf)
         ends = np.where(pieces < len(self.breaks) - 2, self.breaks[pieces + 1], np.inf)
-        offsets = (Enclosure(np.maximum(x.lo, starts), np.minimum(x.hi, ends)) - self.middles(pieces))[:, None]
+        offsets = (Enclosure(np.maximum(x.lo, starts), np.minimum(x.hi, ends)) - self.middles(pieces))[
+            :, None
+        ]
         table, found = self.table[pieces], []
         for order in range(3):
             total = enclose(np.zeros(table.shape[:2]))
@@ -120,7 +122,9 @@ class BSplines:
     @cached_property
     def _combs(self) -> BSpline:
         """Entry j adds up the functions whose number is j modulo degree + 1. No two of those overlap."""
-        return BSpline(self.knots, np.eye(self.degree + 1)[np.arange(self.size) % (self.degree + 1)], self.degree)
+        return BSpline(
+            self.knots, np.eye(self.degree + 1)[np.arange(self.size) % (self.degree + 1)], self.degree
+        )
 
     def local(self, x: Array, order: int = 0) -> tuple[Array, Array]:
         """For N numbers: the numbers (N, degree + 1) of the functions in use, and their derivatives."""

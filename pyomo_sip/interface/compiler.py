@@ -28,9 +28,9 @@ from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
 from pyomo_sip.modeling.nodes import subexpressions
 from pyomo_sip.modeling.operators import has_kink
-from pyomo_sip.modeling.unknown_functions import FunctionData
 from pyomo_sip.modeling.resolve import ModelReader
 from pyomo_sip.modeling.splitting import Splitter
+from pyomo_sip.modeling.unknown_functions import FunctionData, Spline
 from pyomo_sip.program import Program
 from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import FINITE, Column, Linear, Row, Scope, Statement, summed, times
@@ -93,7 +93,6 @@ class _Compiler:
         variables, measures = self.translator.variables, self.translator.measures
         for measure in found[Measure]:
             self.translator.position(measure, measures)
-        self._complete_functions()
         statement = self._statement(Row("objective", objective, FINITE, NONNEGATIVE, [cost]))
         convex = any(map(has_terms, statement.sums))
         program = assemble(linear_part(statement) if convex else statement)
@@ -102,21 +101,27 @@ class _Compiler:
         rest = statement if convex else None, self.translator.findings.quadratures
         return Compiled(self.model, program, self.sense, objective, *unknowns, *sources, *rest)
 
-    def _complete_functions(self) -> None:
-        """A function that is used at all gets a value for each coefficient, so that it can be evaluated."""
-        variables = self.translator.variables
+    def _complete_functions(self) -> dict[int, int]:
+        """Give a position to each coefficient of a function that is used at all, so that it gets a value.
+
+        Returns the `leaders` of a statement.
+        """
+        variables, leaders = self.translator.variables, {}
         for component in {id(own): own for own in (v.parent_component() for v in variables)}.values():
-            if isinstance(component.parent_block(), FunctionData):
-                for coefficient in component.values():
-                    self.translator.linear(coefficient)
+            if isinstance(function := component.parent_block(), FunctionData):
+                positions = [self.translator.position(c, variables) for c in component.values() if not c.fixed]
+                if isinstance(function.parent_component(), Spline):
+                    leaders.update(dict.fromkeys(positions, positions[0]))
+        return leaders
 
     def _statement(self, objective: Row) -> Statement:
         translator, seconds = self.translator, self.reader.deadline - time.perf_counter()
+        leaders = self._complete_functions()
         bounds = [self._bounds(j, variable) for j, variable in enumerate(translator.variables)]
         lower, upper = np.array(bounds, float).reshape(-1, 2).T
         columns = list(map(self._column, translator.measures))
         statement = Statement(
-            translator.graph, objective, self.rows, columns, lower, upper, translator.owners
+            translator.graph, objective, self.rows, columns, lower, upper, translator.owners, leaders=leaders
         )
         with np.errstate(all="ignore"):
             return recognise(statement, Context(Settings(), Control(seconds)))
@@ -268,7 +273,11 @@ def _needs_both_sides(translator: Splitter, relation: Any, scope: Scope) -> bool
     pieces = scope.geometry.pieces
     is_box = len(pieces) == 1 and not pieces[0].conditions and (pieces[0].lower < pieces[0].upper).all()
     names = (e.getname() for e in subexpressions(relation))
-    return not is_box or len(scope.geometry.points) > 0 or any(name in ("Expr_if", "floor", "ceil") for name in names)
+    return (
+        not is_box
+        or len(scope.geometry.points) > 0
+        or any(name in ("Expr_if", "floor", "ceil") for name in names)
+    )
 
 
 def _plain_cone(slack: Linear) -> ConvexTerm | None:

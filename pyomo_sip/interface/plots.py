@@ -107,18 +107,24 @@ def plot_function(function: Any, result: Result | None = None, data: Any = None,
     data: the pair (points, values) that it was fitted to.
     """
     if not isinstance(function, FunctionData):
-        raise SipError(f"plot_function needs one Polynomial or Spline, such as m.f or m.f[i], not '{function}'.")
+        raise SipError(
+            f"plot_function needs one Polynomial or Spline, such as m.f or m.f[i], not '{function}'."
+        )
     indices, solution = function.parent_component().indices, function.solution
     geometry, names = ModelReader().geometry(indices), [c.name for index in indices for c in index]
     if len(names) > 2:
-        raise SipError(f"plot_function draws in one or two dimensions, and '{function.name}' has {len(names)}.")
+        raise SipError(
+            f"plot_function draws in one or two dimensions, and '{function.name}' has {len(names)}."
+        )
     points, values = _observed(data, len(names))
     contacts = {} if result is None else _contacts(result, function)
     shown = _window(*geometry.hull, np.vstack([points, *contacts.values()]))
     ax = _axes(ax)
 
     def heights(places: Array) -> Array:
-        return np.where(geometry.contains(places), solution(places[:, 0] if geometry.scalar else places), np.nan)
+        return np.where(
+            geometry.contains(places), solution(places[:, 0] if geometry.scalar else places), np.nan
+        )
 
     if len(names) == 1:
         if data is not None:
@@ -134,7 +140,9 @@ def plot_function(function: Any, result: Result | None = None, data: Any = None,
     for k, (name, own) in enumerate(contacts.items()):
         marks = own[:, 0], heights(own) if len(names) == 1 else own[:, 1]
         ax.plot(*marks, "osD^v"[k % 5], color=f"C{1 + k % 9}", clip_on=False, label=f"{name} binds")
-    if handles := [artist for artist in (*ax.lines, *ax.collections) if not artist.get_label().startswith("_")]:
+    if handles := [
+        artist for artist in (*ax.lines, *ax.collections) if not artist.get_label().startswith("_")
+    ]:
         for text in ax.legend(handles=handles).get_texts():
             text.set_parse_math(False)  # A name may hold dollar signs.
     return ax

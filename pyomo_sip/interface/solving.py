@@ -161,7 +161,9 @@ def _with_quadrature(compiled: Compiled, outcome: Outcome, tol: float) -> Outcom
         "Remove what is singular in the integrand, or pass a larger tol"
     )
     primal, dual = (replace(side, value=math.inf, ray=None) for side in (primal, dual))
-    return Outcome(primal, dual, trouble=trouble, densities=outcome.densities, reduced_costs=outcome.reduced_costs)
+    return Outcome(
+        primal, dual, trouble=trouble, densities=outcome.densities, reduced_costs=outcome.reduced_costs
+    )
 
 
 def _verdict(outcome: Outcome) -> tuple[Status, str]:

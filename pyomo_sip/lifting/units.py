@@ -35,6 +35,7 @@ def first_guide(statement: Statement) -> Guide:
     for (_, scope, cone), size in zip(statement.columns, sizes[count:], strict=False):
         points = probes(scope, _ATOMS)
         measures.append(Sample.product(points, cone.dual.first_cuts().mean(0)[None] * size / len(points)))
+    sizes[list(statement.leaders)] = sizes[list(statement.leaders.values())]
     x = np.clip(sizes[:count], statement.lower, statement.upper)
     return Guide(Point(np.where(x, x, -sizes[:count]), tuple(measures)))
 
@@ -72,10 +73,14 @@ class _Equations:
         return self._sums[term]
 
     def _coefficients(self, entries: Sequence[Linear], scope: Scope) -> dict[Any, float]:
-        """The usual size of each key's largest coefficient, unless that is 0."""
+        """The usual size of each key's largest coefficient, unless that is 0.
+
+        A spline counts as one key, since the tail of one B-spline says nothing about its coefficient.
+        """
         sizes: dict[Any, float] = {}
         functions: dict[int | None, list[tuple[Any, Form]]] = {}
         for key, form in chain.from_iterable(map(dict.items, entries)):
+            key = self._statement.leaders.get(key, key)
             if len(form) > (ONE in form):
                 functions.setdefault(key[0] if key.__class__ is tuple else None, []).append((key, form))
             elif form and abs(form[ONE]) > sizes.get(key, 0.0):

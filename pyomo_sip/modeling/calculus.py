@@ -35,7 +35,9 @@ def derivative(expr: Any, index: Any, order: int = 1) -> Any:
             f"not in '{brief(index)}'."
         )
     if not isinstance(order, numbers.Integral) or not 0 <= order <= MAX_ORDER:
-        raise SipError(f"The `order` of sip.derivative must be a whole number from 0 to {MAX_ORDER}, not {order!r}.")
+        raise SipError(
+            f"The `order` of sip.derivative must be a whole number from 0 to {MAX_ORDER}, not {order!r}."
+        )
     return entrywise(lambda entry: Differentiation(scalar(entry), (index,), int(order)).node(), expr)
 
 
@@ -51,7 +53,9 @@ def at(expr: Any, index: Any, point: Any) -> Any:
     points = as_points([point], indices or (index,), "sip.at")
 
     def at_one(place: Any) -> Any:
-        return entrywise(lambda entry: Evaluation(scalar(entry), coordinates, tuple(place.tolist())).node(), expr)
+        return entrywise(
+            lambda entry: Evaluation(scalar(entry), coordinates, tuple(place.tolist())).node(), expr
+        )
 
     if points.ndim == 1:
         return at_one(points)
@@ -83,7 +87,9 @@ def as_points(arguments: Sequence[Any], indices: Sequence[Any], subject: str) ->
             f"{subject} takes points with {dimension} coordinate{'s' * (dimension > 1)}, but got arguments of "
             f"shape {shapes}. In an array of points, each row is one."
         )
-    columns = [c for part, width in pairs for c in ([part[..., k] for k in range(width)] if width else [part])]
+    columns = [
+        c for part, width in pairs for c in ([part[..., k] for k in range(width)] if width else [part])
+    ]
     return np.stack(broadcast(columns), -1)
 
 

@@ -75,7 +75,10 @@ class PolynomialExpansion(Expansion):
             if len(self.uses) == 1:
                 yield [(self.uses[0], total)]
             else:
-                yield from (list(Counter(c).items()) for c in itertools.combinations_with_replacement(self.uses, total))
+                yield from (
+                    list(Counter(c).items())
+                    for c in itertools.combinations_with_replacement(self.uses, total)
+                )
 
     def _is_bounded(self, k: int) -> bool:
         return bool(0 < self.hull[1, k] - self.hull[0, k] < math.inf)
@@ -103,7 +106,11 @@ class PolynomialExpansion(Expansion):
         tables, function = {}, Polynomials("chebyshev", self.degree)
         for k in self.uses:  # The first degree stays a plain expression, so that it is seen to be affine.
             args, higher = (self._scaled(k, point[k]),), range(2, self.degree + 1)
-            tables[k] = [1, *args, *(Output(args, (function, p)) if self._is_bounded(k) else args[0] ** p for p in higher)]
+            tables[k] = [
+                1,
+                *args,
+                *(Output(args, (function, p)) if self._is_bounded(k) else args[0] ** p for p in higher),
+            ]
         return (math.prod(tables[k][power] for k, power in powers) for powers in self._powers())
 
     def callable(self, coefficients: Array, scalar: bool) -> Callable[..., Any]:
@@ -111,7 +118,9 @@ class PolynomialExpansion(Expansion):
             return _PolynomialOfPoints(self, coefficients)
         if self._is_bounded(0):
             lower, upper = self.hull[:, 0]
-            return (_CentredChebyshev if _is_far(lower, upper) else polynomial.Chebyshev)(coefficients, [lower, upper])
+            return (_CentredChebyshev if _is_far(lower, upper) else polynomial.Chebyshev)(
+                coefficients, [lower, upper]
+            )
         origin = -self._scaled(0, 0.0)
         return polynomial.Polynomial(coefficients, [origin - 1, origin + 1])
 
@@ -142,7 +151,10 @@ class SplineExpansion(Expansion):
     def _sides(self) -> list[BSplines]:
         """Far from 0, a side is measured from its lower end, which changes no break."""
         origins = [float(own[0]) * _is_far(own[0], own[-1]) for own in self.breaks]
-        return [BSplines(own - origin, self.degree, origin) for own, origin in zip(self.breaks, origins, strict=True)]
+        return [
+            BSplines(own - origin, self.degree, origin)
+            for own, origin in zip(self.breaks, origins, strict=True)
+        ]
 
     @property
     def size(self) -> int:

@@ -17,8 +17,8 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.cones import BY_NAME, NONNEGATIVE, ZERO, Cone
 from pyomo_sip.errors import SipError, translating
 from pyomo_sip.modeling.calculus import over_indices, whole_indices
-from pyomo_sip.modeling.ndarrays import entrywise
 from pyomo_sip.modeling.index import IndexData, split_arguments, starts_construction
+from pyomo_sip.modeling.ndarrays import entrywise
 from pyomo_sip.modeling.nodes import IntegralNode, TotalVariation, leaves
 from pyomo_sip.modeling.resolve import evaluate
 from pyomo_sip.modeling.terms import listed

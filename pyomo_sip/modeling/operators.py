@@ -17,7 +17,7 @@ from pyomo.core.expr.visitor import replace_expressions
 from pyomo_sip import tolerances as tols
 from pyomo_sip.calculus.continuity import Lines, find_jump, may_jump
 from pyomo_sip.calculus.derivatives import Differentiator, Side
-from pyomo_sip.calculus.integrands import forms_of, holds, integrated, mapped
+from pyomo_sip.calculus.integrands import holds, integrated
 from pyomo_sip.calculus.integrator import Integrator
 from pyomo_sip.calculus.regions import factors
 from pyomo_sip.calculus.restriction import Restriction, same_sums
@@ -70,7 +70,9 @@ class Operator(ABC):
         translator.substitute({key: found for key, found in numbers.items() if np.isscalar(found)})
         try:
             with np.errstate(all="ignore"):
-                result = Substitution(translator.graph, {})(self.translated(translator, translator.linear(self.operand))[ONE])
+                result = Substitution(translator.graph, {})(
+                    self.translated(translator, translator.linear(self.operand))[ONE]
+                )
         except UnsupportedError as error:
             raise SipError(f"The expression {error}") from None
         if (found := number(result)) is None:
@@ -95,7 +97,9 @@ class _Evaluator(Translator):
         inner, parts = self.inside(indices), []
         inputs, integrands = inner.inputs(indices), list(map(inner.function, e.detail))
         for point, masses in zip(atoms.points, atoms.masses, strict=True):
-            there = Substitution(self.graph, dict(zip(inputs, map(constant, np.ravel(point).tolist()), strict=True)))
+            there = Substitution(
+                self.graph, dict(zip(inputs, map(constant, np.ravel(point).tolist()), strict=True))
+            )
             parts += map(scale, map(there, integrands), np.ravel(masses).tolist())
         return self.graph.add(parts)
 
@@ -181,7 +185,9 @@ class Evaluation(Operator):
 
     def translated(self, translator: Translator, operand: Linear) -> Linear:
         found = self._restricted(translator, operand)
-        if has_kink(translator, self.operand) and all(number(translator.function(x)) is not None for x in self.point):
+        if has_kink(translator, self.operand) and all(
+            number(translator.function(x)) is not None for x in self.point
+        ):
             other = self._restricted(translator.mirror, translator.mirror.linear(self.operand))
             if not same_sums(found, other):
                 raise UnsupportedError(

@@ -46,7 +46,9 @@ class FunctionData(BlockData):
         else:
             with translating("a call of", self):
                 used, values = (part.tolist() for part in self._expansion.at(rows))
-            pairs = [zip(own, (unknowns[k] for k in ks), strict=True) for own, ks in zip(values, used, strict=True)]
+            pairs = [
+                zip(own, (unknowns[k] for k in ks), strict=True) for own, ks in zip(values, used, strict=True)
+            ]
         found = [LinearExpression([MonomialTermExpression(pair) for pair in own]) for own in pairs]
         return found[0] if points.ndim == 1 else expression_array(found, points.shape[:-1])
 
@@ -57,7 +59,9 @@ class FunctionData(BlockData):
         if None in values:
             raise SipError(f"The function '{self.name}' has no value yet. Solve a model that uses it.")
         indices = self.parent_component().indices
-        return self._expansion.callable(np.array(values, float), len(indices) == 1 and not indices[0].is_indexed())
+        return self._expansion.callable(
+            np.array(values, float), len(indices) == 1 and not indices[0].is_indexed()
+        )
 
     def _no_number(self, *others: Any) -> Any:
         raise SipError(f"The function '{self.name}' is no number. Call it, as in m.f(m.t) or m.f(0.5).")
@@ -75,7 +79,9 @@ class _UnknownFunction(Block):
     def _setup(self, args: tuple[Any, ...], degree: Any, limit: int, options: dict[str, Any]) -> None:
         indices, sets = split_arguments(self._KIND, args)
         if not isinstance(degree, numbers.Integral) or not 0 <= degree <= limit:
-            raise SipError(f"The `degree` of a {self._KIND} must be a whole number from 0 to {limit}, not {degree!r}.")
+            raise SipError(
+                f"The `degree` of a {self._KIND} must be a whole number from 0 to {limit}, not {degree!r}."
+            )
         if unknown := sorted(options.keys() - {"name", "doc"}):
             raise SipError(f"A {self._KIND} takes no argument `{unknown[0]}`. To bound it, use a ForAll.")
         if isinstance(self, FunctionData):
@@ -131,7 +137,9 @@ class Polynomial(_UnknownFunction):
 
     def __init__(self, *args: Any, degree: int | None = None, uses: Any = None, **options: Any) -> None:
         self._setup(args, degree, MAX_POLYNOMIAL_DEGREE, options)
-        self._uses = [uses if uses is None or (callable(uses) and not hasattr(uses, "ctype")) else _listed(uses)]
+        self._uses = [
+            uses if uses is None or (callable(uses) and not hasattr(uses, "ctype")) else _listed(uses)
+        ]
 
     def _expansion_for(self, key: tuple[Any, ...]) -> Expansion:
         (uses,), hull, dimension = self._uses, self._hull, self._hull.shape[1]
@@ -144,7 +152,9 @@ class Polynomial(_UnknownFunction):
 
     def _positions(self, uses: Sequence[Any], dimension: int) -> list[int]:
         known = {id(c): k for k, c in enumerate(c for index in self.indices for c in index)}
-        found = [int(item) if isinstance(item, numbers.Integral) else known.get(id(item), -1) for item in uses]
+        found = [
+            int(item) if isinstance(item, numbers.Integral) else known.get(id(item), -1) for item in uses
+        ]
         for item, position in zip(uses, found, strict=True):
             if not 0 <= position < dimension:
                 raise UnsupportedError(
@@ -213,7 +223,11 @@ def _per_side(given: Any, one_each: bool, dimension: int, name: str) -> list[Any
 
 def _read(breakpoints: Any) -> Array:
     what = "The `breakpoints` of a Spline"
-    return np.zeros(0) if np.shape(breakpoints) == (0,) else ModelReader().array(held(breakpoints, what, 1), what)
+    return (
+        np.zeros(0)
+        if np.shape(breakpoints) == (0,)
+        else ModelReader().array(held(breakpoints, what, 1), what)
+    )
 
 
 def _with_ends(breaks: Array, lower: float, upper: float) -> Array:

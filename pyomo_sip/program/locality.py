@@ -38,14 +38,18 @@ def _preimage(form: Form, low: float, high: float) -> _Support:
 
 
 def _both(first: _Support, second: _Support) -> _Support:
-    common = {t: (max(lo, second[t][0]), min(hi, second[t][1])) for t, (lo, hi) in first.items() if t in second}
+    common = {
+        t: (max(lo, second[t][0]), min(hi, second[t][1])) for t, (lo, hi) in first.items() if t in second
+    }
     return first | second | common
 
 
 def _hull(form: Form, known: dict[Summand, _Support]) -> _Support:
     first, *others = (known[node] for node in form or [ONE])
     for other in others:
-        first = {t: (min(lo, other[t][0]), max(hi, other[t][1])) for t, (lo, hi) in first.items() if t in other}
+        first = {
+            t: (min(lo, other[t][0]), max(hi, other[t][1])) for t, (lo, hi) in first.items() if t in other
+        }
     return first
 
 
@@ -53,7 +57,11 @@ def _support(node: Node, known: dict[Summand, _Support]) -> _Support:
     if node.op == "output":
         (call,) = node.args[0]
         assert call is not None
-        return _preimage(call.args[0], *call.param.support(node.param)) if isinstance(call.param, BSplines) else {}
+        return (
+            _preimage(call.args[0], *call.param.support(node.param))
+            if isinstance(call.param, BSplines)
+            else {}
+        )
     if node.op == "mul":
         return _both(*(_hull(form, known) for form in node.args))
     if node.op == "where":
@@ -106,7 +114,9 @@ def patches(boxes: Array, lower: Array, upper: Array) -> Iterator[Patch]:
             if len(ends := ends[(ends > patch.lower[axis]) & (ends < patch.upper[axis])]):
                 below, above = patch.upper.copy(), patch.lower.copy()
                 below[axis] = above[axis] = ends[len(ends) // 2]
-                cuts.append([within(above, patch.upper, patch.members), within(patch.lower, below, patch.members)])
+                cuts.append(
+                    [within(above, patch.upper, patch.members), within(patch.lower, below, patch.members)]
+                )
         best = min(cuts, key=_size, default=None)
         if best is None or _size(best) > (1 + _MOST_SHARED) * len(patch.members):
             yield patch

@@ -96,6 +96,8 @@ class Statement:
     """Rows that keep the arguments of convex terms where those are defined."""
     proved: bool = True
     """False if the convexity of a term rests on a sign that was only searched for."""
+    leaders: Mapping[int, int] = field(default_factory=dict)
+    """For each coefficient of a spline, the position of one of them. They all have its unit."""
 
     @property
     def all_rows(self) -> list[Row]:

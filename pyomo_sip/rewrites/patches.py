@@ -34,11 +34,19 @@ class Patched:
     def seeds(self, samples: Samples | None) -> Samples | None:
         if samples is None:
             return None
-        pairs = ((sample, self.program.rows[k]) for sample, own in zip(samples.rows, self.rows, strict=True) for k in own)
-        return Samples([sample[family.geometry.contains(sample.points)] for sample, family in pairs], samples.columns)
+        pairs = (
+            (sample, self.program.rows[k])
+            for sample, own in zip(samples.rows, self.rows, strict=True)
+            for k in own
+        )
+        return Samples(
+            [sample[family.geometry.contains(sample.points)] for sample, family in pairs], samples.columns
+        )
 
     def minima(self, found: Sequence[Minima]) -> list[Minima]:
-        return [_lowest(found[own.start : own.stop], f) for own, f in zip(self.rows, self.whole.rows, strict=True)]
+        return [
+            _lowest(found[own.start : own.stop], f) for own, f in zip(self.rows, self.whole.rows, strict=True)
+        ]
 
     def map_back(self, outcome: Outcome) -> Outcome:
         primal, dual, samples = outcome.primal, outcome.dual, outcome.samples
@@ -51,7 +59,9 @@ class Patched:
 
     def _joined(self, samples: Sequence[Sample]) -> list[Sample]:
         groups = (samples[own.start : own.stop] for own in self.rows)
-        return [Sample(np.vstack([s.points for s in own]), np.vstack([s.masses for s in own])) for own in groups]
+        return [
+            Sample(np.vstack([s.points for s in own]), np.vstack([s.masses for s in own])) for own in groups
+        ]
 
     def _multipliers(self, dual: Bound) -> Bound:
         point, ray = (
@@ -79,7 +89,9 @@ def patched(program: Program) -> Patched | None:
 
 def _parts(basis: Basis, geometry: Geometry) -> list[_Part]:
     """None unless the domain is made of boxes, of which some are worth cutting."""
-    if not basis.splines or any(p.conditions or p.outer is not None or not p.bounded for p in geometry.pieces):
+    if not basis.splines or any(
+        p.conditions or p.outer is not None or not p.bounded for p in geometry.pieces
+    ):
         return []
     boxes, parts = supports([{function: 1.0} for function in basis.functions], basis.inputs), []
     for piece in geometry.pieces:
@@ -114,4 +126,6 @@ def _lowest(parts: Sequence[Minima], family: Family) -> Minima:
         for name in ("points", "margins", "sizes", "directions", "smooth")
     )
     typical, placement = max(part.typical for part in parts), max(part.placement for part in parts)
-    return Minima(points, margins, sizes, directions, family.geometry.locate(points), smooth, typical, placement)
+    return Minima(
+        points, margins, sizes, directions, family.geometry.locate(points), smooth, typical, placement
+    )

@@ -19,6 +19,7 @@ _PER_AXIS = {0: 1, 1: 257, 2: 65, 3: 21, 4: 11}
 _MAX_POINTS = 70_000
 _MAX_ENTRIES = 20_000_000
 _MAX_FEATURES = 100
+_PER_KNOT = 8
 _AROUND_FEATURE = np.array([-4, -2, -1, -0.5, 0, 0.5, 1, 2, 4])  # in its widths
 
 
@@ -138,13 +139,21 @@ class Scan:
         centres = self.exact[:, None]
         units = self.length if self.whole.bounded else np.maximum(abs(centres - self.origin), self.length)
         steps = np.minimum(units, self.piece.units(centres)) * np.array(tols.CORNER_LADDER)
-        found = [self.corners, centres + steps, centres - steps]
+        self.knots = self._family.basis.breaks(lower, upper, smooth=True).kinks if self._family.basis.splines else kinks[:0]
+        found = [self.corners, centres + steps, centres - steps, self.between_knots(_PER_KNOT)]
         if not self.whole.bounded:  # No single length need suit all that happens on a half-line.
             places, widths, _ = (part[:_MAX_FEATURES, None] for part in self._family.basis.features(0))
             found.append(places + np.where(np.isnan(widths), self.length, widths) * _AROUND_FEATURE)
             steps = self.length * np.geomspace(tols.NEGLIGIBLE, tols.NEAR_EDGE, 37)
             found += [self.origin + steps, self.origin - steps]
         self.learn(np.concatenate(found, axis=None)[:, None])
+
+    def between_knots(self, count: int) -> Array:
+        """So many even steps across each piece of a line's splines, which may differ much in width."""
+        if not len(self.knots):
+            return self.knots
+        edges = np.unique(np.clip([*self.knots, *self.piece.lower, *self.piece.upper], self.piece.lower, self.piece.upper))
+        return np.interp(np.arange((len(edges) - 1) * count + 1) / count, np.arange(len(edges)), edges)
 
     def learn(self, points: Array) -> None:
         """Add points to a line's scan."""

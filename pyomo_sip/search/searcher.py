@@ -83,6 +83,9 @@ class Searcher:
             elif not piece.bounded:
                 usable = np.flatnonzero(scan.inside)
                 found.append(scan.points[usable[np.linspace(0, len(usable) - 1, max(count, 60)).astype(int)]])
+            elif scan.is_line and len(scan.knots):
+                points = scan.between_knots(-(-count // (len(scan.knots) + 3)))
+                found.append(np.union1d(points, scan.points[scan.pinned])[:, None])
             else:
                 points = some_points(piece, count, 0.75 if scan.is_line else 0.5)
                 if scan.is_line and 2 < len(scan.corners) < count:
