@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.linalg import splu
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # an ndarray or a csr_array; both have `@`, `.T`, `abs` and row selection
 
 EPS = float(np.finfo(float).eps)
 DENSE_ENTRIES = 250_000
+_SPARSE_SHARE = 0.05
 
 
 def matrix(rows: ArrayLike, columns: ArrayLike, values: ArrayLike, shape: tuple[int, int]) -> Matrix:
@@ -78,6 +81,19 @@ def largest(block: Matrix, axis: int) -> Array:
     if isinstance(block, np.ndarray) or 0 in block.shape:
         return np.abs(dense(block)).max(axis, initial=0.0)
     return abs(block).max(axis).toarray().ravel()
+
+
+def solved(system: Array, wanted: Array) -> Array | None:
+    """The solution of a square system, which is factored as a sparse one if it is; or None if singular."""
+    if system.size > DENSE_ENTRIES / 4 and np.count_nonzero(system) < _SPARSE_SHARE * system.size:
+        try:
+            found = splu(sparse.csc_array(system)).solve(wanted)
+        except RuntimeError:
+            return None
+    else:
+        *_, found, failed = lapack.dgesv(system, wanted)
+        found = np.full(len(wanted), np.nan) if failed else found
+    return found if np.isfinite(found).all() else None
 
 
 def finite_or_zero(values: Array) -> Array:

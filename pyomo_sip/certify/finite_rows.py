@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import lsqr
+from scipy import sparse
+from scipy.sparse.linalg import lsqr, splu
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import (
@@ -25,6 +26,8 @@ from pyomo_sip.arrays import (
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Family, Point, Program, Sample, Totals
+
+_ITERATIONS = 500
 
 
 def residuals(program: Program, point: Point) -> Sized:
@@ -210,7 +213,7 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
     if isinstance(whole, np.ndarray):
         step = np.linalg.lstsq(whole, wanted, rcond=tols.SOLVE_NOISE)[0]
     else:
-        step = lsqr(whole, wanted, atol=tols.LEAST_SQUARES, btol=tols.LEAST_SQUARES, iter_lim=500)[0]
+        step = _shortest_step(whole, wanted)
     step, *parts = np.split(step, np.cumsum([len(reach), *(f.effect.shape[1] for f in freedoms)]))
     x = point.x + reach * step
     x[(np.abs(x) < tols.VANISHING * np.abs(point.x)) | (~program.free & (x < 0))] = 0.0
@@ -226,6 +229,18 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
             points = np.clip(moved, *_walls(family, measure))
         measures.append(Sample(points, family.cone.dual.project(masses)).pooled())
     return Point(x, tuple(measures))
+
+
+def _shortest_step(whole: Matrix, wanted: Array) -> Array:
+    """For a sparse system. Iterations are cheapest, but stall on long chains of rows, such as a spline's."""
+    step, _, count, *_ = lsqr(
+        whole, wanted, atol=tols.LEAST_SQUARES, btol=tols.LEAST_SQUARES, iter_lim=_ITERATIONS
+    )
+    if count < _ITERATIONS:
+        return step
+    rows, columns = (tols.SOLVE_NOISE * sparse.eye_array(size) for size in whole.shape)
+    system = sparse.block_array([[columns, whole.T], [whole, -rows]], format="csc")
+    return splu(system).solve(np.append(np.zeros(len(step)), wanted))[: len(step)]
 
 
 def _freedom(family: Family, measure: Sample, move: bool) -> _Freedom:

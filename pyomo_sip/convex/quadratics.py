@@ -1,7 +1,7 @@
 """Sums of products of affine expressions: their matrix, and its factors."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from pyomo_sip.program.statement import Linear, summed, times, weighted
 from pyomo_sip.rewrites.compression import factor, is_tall
 
 MAX_UNKNOWNS = 4000
+_BLOCK = 24
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,24 @@ def normalised(form: Form) -> tuple[float, Form]:
         return value, {ONE: 1.0}
     first = form[max(form, key=lambda node: node.serial if node else 0)]
     return float(first), {node: quotient(weight, first) for node, weight in form.items()}
+
+
+def in_blocks(term: ConvexTerm, local: Container[int]) -> list[ConvexTerm]:
+    """A sum of squares as shorter sums, each in few unknowns, if it holds many `local` ones.
+
+    A cone is treated as dense, so one for a whole spline would cost the square of its size.
+    """
+    if term.varies or len({key for arg in term.args for key in arg if key in local}) <= _BLOCK:
+        return [term]
+    room = max(_BLOCK, 4 * max(map(len, term.args)))
+    blocks, held = [list[Linear]()], set[Any]()
+    for arg in sorted(term.args, key=lambda arg: min((key for key in arg if key in local), default=-1)):
+        held.update(arg)
+        if len(held) > room:
+            blocks.append([])
+            held = set(arg)
+        blocks[-1].append(arg)
+    return [replace(term, args=args) for args in blocks]
 
 
 def compressed(term: ConvexTerm) -> ConvexTerm:

@@ -14,7 +14,7 @@ from pyomo_sip.convex.algebra import Affine
 from pyomo_sip.convex.elementary import Logarithm, Pow
 from pyomo_sip.convex.identities import UNIT
 from pyomo_sip.convex.norms import Abs, PNorm, SquareOver, Squares
-from pyomo_sip.convex.quadratics import Bilinear, Products, Quadratic, compressed, normalised
+from pyomo_sip.convex.quadratics import Bilinear, Products, Quadratic, compressed, in_blocks, normalised
 from pyomo_sip.convex.ranges import Ranges
 from pyomo_sip.convex.signs import Signs
 from pyomo_sip.convex.terms import CONCAVE, CONVEX, ConvexTerm, has_terms, packed, terms_of, without_terms
@@ -198,7 +198,8 @@ class _Rules:
             args = [times(arg, (normalised(square.weight)[0] / unit) ** 0.5) for square, arg in members]
             error = max(square.error for square, _ in members)
             term = ConvexTerm(Squares(), args, first.origin, varies, error)
-            found.append({compressed(term): first.weight})
+            parts = in_blocks(term, self.statement.leaders)
+            found += [{compressed(part): first.weight} for part in parts]
         return found
 
     def _by_matrix(self, quadratic: Quadratic, wanted: int, term: ConvexTerm) -> Linear:

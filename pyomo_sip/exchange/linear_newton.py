@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, dense, largest, reciprocal
+from pyomo_sip.arrays import Array, dense, largest, reciprocal, solved
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate
@@ -172,8 +171,7 @@ class LinearNewton:
         # The small diagonal picks the shortest step where the optimum, or its multipliers, are not unique.
         system.flat[:: len(system) + 1] += np.repeat([tols.NEWTON_DAMPING, -tols.RIDGE], [n, len(block)])
         wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
-        *_, found, failed = linalg.lapack.dgesv(system, wanted)
-        if failed or not np.isfinite(found).all():
+        if (found := solved(system, wanted)) is None:
             return np.nan
         change = scaling.values(found[:n] * size)
         self.x += change

@@ -14,10 +14,9 @@ short where rows are repeated or the optimum is not unique, and convergence is s
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import Array, solved
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
 from pyomo_sip.exchange.linear_newton import MAX_SIZE
@@ -91,8 +90,7 @@ class _Iterate:
         for slots, _, inverse, _ in self._motions:
             system[slots] = inverse @ system[slots]
             system[slots, slots] += 1.0 + weight
-        *_, change, failed = linalg.lapack.dgesv(system, -self._residuals)
-        if failed or not np.isfinite(change).all():
+        if (change := solved(system, -self._residuals)) is None:
             return None
         vector = self._vector + change * units
         for slots, piece, _, hold in self._motions:

@@ -109,7 +109,9 @@ class _Compiler:
         variables, leaders = self.translator.variables, {}
         for component in {id(own): own for own in (v.parent_component() for v in variables)}.values():
             if isinstance(function := component.parent_block(), FunctionData):
-                positions = [self.translator.position(c, variables) for c in component.values() if not c.fixed]
+                positions = [
+                    self.translator.position(c, variables) for c in component.values() if not c.fixed
+                ]
                 if isinstance(function.parent_component(), Spline):
                     leaders.update(dict.fromkeys(positions, positions[0]))
         return leaders

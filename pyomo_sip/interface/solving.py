@@ -50,7 +50,8 @@ def solve(
     method: "exchange" adds every local worst point and drops idle ones. "cutting_plane" adds each
         constraint's worst point and drops none. "grid" solves once, on about `points` points of each domain
         (or so many per axis), and then measures the answer on the whole domain.
-    backend: "highs", "clarabel" or the name of a Pyomo solver. "auto" is HiGHS, and Clarabel for cones.
+    backend: "highs", "clarabel" or the name of a Pyomo solver. "auto" is HiGHS, and Clarabel for cones and
+        splines.
     tol: the width at which the bracket counts as closed, relative to the value. For a value near 0 it
         is relative to the terms that add up to the value, or to 1 if they are larger. A constant in the
         objective never leaves it open.
@@ -112,7 +113,8 @@ def check_options(tol: float, prove: Any, time_limit: float | None) -> float:
 
 def default_backend(compiled: Compiled) -> str:
     program, statement = compiled.program, compiled.statement
-    linear = all(family.cone.linear for family in program.rows + program.columns)
+    # A few contacts leave most of a spline free. A vertex then breaks the rows elsewhere; an inner point does not.
+    linear = all(family.cone.linear and not family.basis.splines for family in program.rows + program.columns)
     return "highs" if linear and (statement is None or is_polyhedral(statement)) else "clarabel"
 
 

@@ -139,7 +139,11 @@ class Scan:
         centres = self.exact[:, None]
         units = self.length if self.whole.bounded else np.maximum(abs(centres - self.origin), self.length)
         steps = np.minimum(units, self.piece.units(centres)) * np.array(tols.CORNER_LADDER)
-        self.knots = self._family.basis.breaks(lower, upper, smooth=True).kinks if self._family.basis.splines else kinks[:0]
+        self.knots = (
+            self._family.basis.breaks(lower, upper, smooth=True).kinks
+            if self._family.basis.splines
+            else kinks[:0]
+        )
         found = [self.corners, centres + steps, centres - steps, self.between_knots(_PER_KNOT)]
         if not self.whole.bounded:  # No single length need suit all that happens on a half-line.
             places, widths, _ = (part[:_MAX_FEATURES, None] for part in self._family.basis.features(0))
@@ -152,7 +156,9 @@ class Scan:
         """So many even steps across each piece of a line's splines, which may differ much in width."""
         if not len(self.knots):
             return self.knots
-        edges = np.unique(np.clip([*self.knots, *self.piece.lower, *self.piece.upper], self.piece.lower, self.piece.upper))
+        edges = np.unique(
+            np.clip([*self.knots, *self.piece.lower, *self.piece.upper], self.piece.lower, self.piece.upper)
+        )
         return np.interp(np.arange((len(edges) - 1) * count + 1) / count, np.arange(len(edges)), edges)
 
     def learn(self, points: Array) -> None:
