@@ -78,6 +78,7 @@ class _Side:
             for f, (m, atoms) in contacts
             if f.error
         )
+        cost += program.drift_cost(multipliers) + program.dual.drift_cost(point)
         return _Incumbent(point, minima, feasible, _error(feasible, correction) + cost, multipliers)
 
     def charge(self, missed: Iterable[tuple[int, float]]) -> None:

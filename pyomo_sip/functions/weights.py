@@ -23,11 +23,13 @@ class Rounded(float):
     """The float nearest to top / bottom, a number that no float equals. `bottom` is positive.
 
     After an underflow that float is 0, and yet the weight is not: a later factor may bring it back.
+    `least` is its `least_term`.
     """
 
-    __slots__ = ("bottom", "top")
+    __slots__ = ("bottom", "least", "top")
     top: int
     bottom: int
+    least: float
 
     def __eq__(self, other: Any) -> bool:
         return other.__class__ is Rounded and self.top * other.bottom == other.top * self.bottom
@@ -42,7 +44,7 @@ class Rounded(float):
 
     def __neg__(self) -> float:
         result = Rounded(-float(self))
-        result.top, result.bottom = -self.top, self.bottom
+        result.top, result.bottom, result.least = -self.top, self.bottom, self.least
         return result
 
 
@@ -51,7 +53,12 @@ def ratio(weight: float) -> tuple[int, int]:
     return (weight.top, weight.bottom) if isinstance(weight, Rounded) else weight.as_integer_ratio()
 
 
-def _weight(top: int, bottom: int) -> float:
+def least_term(weight: float) -> float:
+    """The least magnitude among the numbers that a weight is known to be the sum of, as 0.1 in 1e20 + 0.1."""
+    return weight.least if isinstance(weight, Rounded) else abs(weight)
+
+
+def _weight(top: int, bottom: int, least: float | None = None) -> float:
     if bottom.bit_length() > 3 * _BITS:
         shift = max(_BITS + bottom.bit_length() - top.bit_length(), 0)
         top, bottom = (top << shift) // bottom, 1 << shift
@@ -63,7 +70,7 @@ def _weight(top: int, bottom: int) -> float:
     if a * bottom == b * top or bottom.bit_length() - top.bit_length() > _LEAST_EXPONENT:
         return nearest
     result = Rounded(nearest)
-    result.top, result.bottom = top, bottom
+    result.top, result.bottom, result.least = top, bottom, least or abs(nearest)
     return result
 
 
@@ -74,8 +81,8 @@ def plus(x: float, y: float) -> float:
     ):
         return total
     (a, b), (c, d) = ratio(x), ratio(y)
-    common = math.gcd(b, d)
-    return _weight(a * (d // common) + c * (b // common), b // common * d)
+    common, least = math.gcd(b, d), min(least_term(x or y), least_term(y or x))
+    return _weight(a * (d // common) + c * (b // common), b // common * d, least)
 
 
 def product(x: float, y: float) -> float:
@@ -84,7 +91,7 @@ def product(x: float, y: float) -> float:
     if not math.isfinite(x * y):
         return x * y
     (a, b), (c, d) = ratio(x), ratio(y)
-    return _weight(a * c, b * d)
+    return _weight(a * c, b * d, least_term(x) * least_term(y))
 
 
 def quotient(x: float, y: float) -> float:
@@ -92,7 +99,7 @@ def quotient(x: float, y: float) -> float:
     if not (math.isfinite(x) and math.isfinite(y)):
         return x / (float(y) or math.copysign(1.0, y))
     (a, b), (c, d) = ratio(x), ratio(y)
-    return _weight(a * d, b * c) if c > 0 else _weight(-a * d, -b * c)
+    return _weight(a * d if c > 0 else -a * d, b * abs(c), least_term(x) / (abs(y) or math.inf))
 
 
 def raised(x: float, exponent: float) -> float:
@@ -113,6 +120,13 @@ def logarithm(x: float) -> float:
 def remainder(weight: float) -> float:
     """The weight that is left once the nearest float is taken off."""
     return plus(weight, -float(weight)) if isinstance(weight, Rounded) else 0.0
+
+
+def rounded_to_odd(weight: float) -> float:
+    """A float next to the weight, whose last binary digit is 1 unless it is the weight itself."""
+    if not isinstance(weight, Rounded) or np.float64(weight).view(np.int64) % 2:
+        return float(weight)
+    return math.nextafter(weight, _side(weight) * math.inf)
 
 
 def _side(weight: float) -> int:

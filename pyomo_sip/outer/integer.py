@@ -91,6 +91,7 @@ class _Tree:
         self._open = [_Branch(self._rounded_up(relaxed.lower), next(self._serials), least, everywhere)]
         self._closed_bound, self._tol = math.inf, context.settings.tol
         self._solved: dict[bytes, Outcome] = {}
+        self._drift = 0.0  # The most that rounded rewrites were seen to move a value. The master ignores it.
 
     @property
     def outcome(self) -> Outcome:
@@ -129,7 +130,10 @@ class _Tree:
         if self._contradicted(branch, proposal):
             return self._distrust()
         fixed = partly or self._solved[values.tobytes()]
-        own, bound = math.inf if fixed.refuted else fixed.lower, self._rounded_up(proposal.bound)
+        own, bound = (
+            math.inf if fixed.refuted else fixed.lower,
+            self._rounded_up(proposal.bound - self._drift),
+        )
         # If the master, which has an assignment's cuts, still picks it at its true value, then no other is
         # better, and the lesser of their two bounds holds for the whole branch.
         agrees = abs(own - proposal.value) <= 10 * fixed.allowed and (repeated or own <= proposal.value)
@@ -177,18 +181,25 @@ class _Tree:
 
     def _rounded_up(self, bound: float) -> float:
         """The bound, raised to the next value that the objective can take."""
-        return next_value(bound, self._program.offset, self._step)
+        return next_value(bound, self._program.true_offset, self._step)
 
     def _solve_for_stepless(self, branch: _Branch, stepless: Array, values: Array) -> Method:
         """Solve with the stepless integers continuous and the others fixed, and update `values` with them."""
         places, others = np.flatnonzero(self._integer), self._integer.copy()
         others[places[stepless]] = False
         within = editing.with_bounds(self._program, places, branch.lower, branch.upper)
-        outcome = yield Task(with_whole_values(within, others, values[~stepless].round()))
+        outcome = yield from self._solve_with(within, others, values[~stepless].round())
         self._take_cuts(outcome)
         if outcome.primal.point is not None and not outcome.refuted:
             values[stepless] = outcome.primal.point.x[self._integer[~others]]
             values.clip(branch.lower, branch.upper, out=values)
+        return outcome
+
+    def _solve_with(self, program: Program, chosen: Array, values: Array) -> Method:
+        fixed = with_whole_values(program, chosen, values)
+        outcome = yield Task(fixed)
+        if outcome.dual.point is not None and math.isfinite(outcome.dual.value):
+            self._drift = max(self._drift, fixed.drift_cost(outcome.dual.point))
         return outcome
 
     def _contradicted(self, branch: _Branch, proposal: Proposal) -> bool:
@@ -213,7 +224,7 @@ class _Tree:
         """Solve the program with this assignment, and keep it if it is the best. False if it is not new."""
         if values.tobytes() in self._solved:
             return False
-        fixed = yield Task(with_whole_values(self._program, self._integer, values))
+        fixed = yield from self._solve_with(self._program, self._integer, values)
         self._solved[values.tobytes()] = fixed
         self._take_cuts(fixed)
         point, better = fixed.primal.point, fixed.upper < self._best.upper or self._best.primal.point is None

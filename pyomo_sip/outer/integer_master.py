@@ -10,6 +10,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.relaxing import Relaxing
 from pyomo_sip.exchange import Context, Discretization, Oracle
+from pyomo_sip.outer.exact import visibly_rounded
 from pyomo_sip.outer.wedges import has_wedge, hides_a_direction
 from pyomo_sip.program import Outcome, Point, Program, Sample, Samples, editing
 from pyomo_sip.rewrites.bounds import Bounded
@@ -44,7 +45,7 @@ class Relaxation:
         self._program, self._context, self._integer = program, context, integer
         self.on_grid = context.settings.method == "grid"
         self._kept = [i for i in range(len(program.rows)) if i not in program.coupled]
-        part = editing.with_families(program, self._kept, [])
+        part = editing.with_families(visibly_rounded(program), self._kept, [])
         self._part = editing.with_finite_rows(part, np.flatnonzero(~program.integral_rows))
         if program.columns:
             self._part = editing.with_variable(self._part, 1.0, free=True)

@@ -3,21 +3,31 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyomo_sip.arrays import Array, Matrix, dense, matrix, scaled
 from pyomo_sip.errors import UnsupportedError, translating
 from pyomo_sip.functions import ONE, Basis, Form, Node, ancestors, centred, number
-from pyomo_sip.functions.weights import rounded_unevenly
+from pyomo_sip.functions.weights import Rounded, rounded_unevenly
 from pyomo_sip.program.program import Family, Kernel, Program
 from pyomo_sip.program.statement import Column, Linear, Row, Statement
+from pyomo_sip.program.true_values import LAST, TrueValues
 
-_COST = -1
+_COST = LAST
 
 Inputs = tuple[Node, ...]
 _Cell = tuple[int, int, Form]  # a row of a table, an entry of the cone, and the function there
+
+
+class _Table(NamedTuple):
+    """These are as in a `Family`."""
+
+    basis: Basis
+    coefficients: Matrix
+    rounded: bool
+    true_values: TrueValues
 
 
 def assemble(statement: Statement) -> Program:
@@ -46,6 +56,7 @@ class _Assembler:
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
         self.entries: tuple[list[int], list[int], list[float]] = [], [], []
+        self.rounded: list[tuple[int, int, float]] = []  # a row, a column, and the weight there
         self.rhs: list[float] = []
         self.finite: list[Row] = []
         self.families: list[Family] = []
@@ -64,7 +75,10 @@ class _Assembler:
         finite = matrix(*self.entries, (len(self.rhs), count)), np.array(self.rhs)
         flags = np.array([row.cone.equality for row in self.finite], bool), statement.lower != 0
         columns = tuple(self._column(j, column) for j, column in enumerate(statement.columns))
-        return Program(cost, offset, *finite, *flags, tuple(self.families), columns, self.kernels)
+        true_values = TrueValues.among(*zip(*self.rounded, strict=True)) if self.rounded else TrueValues()
+        return Program(
+            cost, offset, *finite, *flags, tuple(self.families), columns, self.kernels, true_values
+        )
 
     def _numbers(self, linear: Linear, row: int) -> dict[Any, float]:
         """The coefficients of a finite row or of the objective. Its integrands are kept for the measures."""
@@ -76,6 +90,8 @@ class _Assembler:
                 self.integrands.setdefault(key[0], {}).setdefault(row, {})[key[1]] = form
             elif (found := number(form)) is not None:
                 numbers[key] = found
+                if isinstance(weight := form.get(ONE), Rounded):
+                    self.rounded.append((row, LAST if key is ONE else key, weight))
             else:  # a black box of Params alone, or else an index that nothing binds
                 basis = self._basis(form, ())
                 numbers[key] = float((basis.weights([form]) @ basis.values(np.zeros((1, 0))))[0, 0])
@@ -98,10 +114,8 @@ class _Assembler:
             bases[key] = basis
         return bases[key]
 
-    def _tabulate(
-        self, cells: list[_Cell], height: int, size: int, inputs: Inputs, centre: Array
-    ) -> tuple[Basis, Matrix, bool]:
-        """A basis, a matrix with each form's weights at its (row, entry), and `Family.rounded`."""
+    def _tabulate(self, cells: list[_Cell], height: int, size: int, inputs: Inputs, centre: Array) -> _Table:
+        """A matrix with each form's weights at its (row, entry)."""
         forms = [form for _, _, form in cells]
         if centre.any():
             far = {inputs[k]: float(centre[k]) for k in np.flatnonzero(centre)}
@@ -116,7 +130,8 @@ class _Assembler:
         values = np.fromiter(weights, float, len(weights))
         require_finite([values.sum()])
         table = matrix(rows, columns, values, (height, size * len(basis)))
-        return basis, table, rounded_unevenly(functions, weights)
+        true_values = TrueValues.among(np.where(rows == height - 1, LAST, rows), columns, weights)
+        return _Table(basis, table, rounded_unevenly(functions, weights), true_values)
 
     def _family(self, row: Row) -> None:
         scope, cone, entries = row.scope, row.cone, row.entries
@@ -130,15 +145,16 @@ class _Assembler:
                     coupled.setdefault(key[0], []).append((k, key[1], form))
                 elif form:
                     cells.append((local[key], k, form))
-        basis, table, rounded = self._tabulate(cells, len(local), cone.size, inputs, geometry.far_centre)
+        table = self._tabulate(cells, len(local), cone.size, inputs, geometry.far_centre)
         for j, parts in coupled.items():
             _, inner, masses = self.statement.columns[j]
             centre = np.append(geometry.far_centre, inner.geometry.far_centre)
-            both, weights, _ = self._tabulate(parts, cone.size, masses.size, inputs + inner.inputs, centre)
+            both, weights, *_ = self._tabulate(parts, cone.size, masses.size, inputs + inner.inputs, centre)
             weights = dense(weights).reshape(cone.size, masses.size, -1)
             self.kernels[len(self.families), j] = Kernel(both, weights, len(inputs))
-        own = basis, np.array(support, np.intp), table
-        self.families.append(Family(row.name, scope.variable, geometry, cone, *own, None, rounded, row.error))
+        own = table.basis, np.array(support, np.intp), table.coefficients
+        rounding = table.rounded, row.error, table.true_values
+        self.families.append(Family(row.name, scope.variable, geometry, cone, *own, None, *rounding))
 
     def _column(self, j: int, column: Column) -> Family:
         (measure, scope, cone), integrands = column, self.integrands.get(j, {})
@@ -146,7 +162,7 @@ class _Assembler:
         local = {row: k for k, row in enumerate([*support, _COST])}
         cells = [(local[row], k, form) for row, forms in integrands.items() for k, form in forms.items()]
         centre = scope.geometry.far_centre
-        basis, table, rounded = self._tabulate(cells, len(local), cone.size, scope.inputs, centre)
+        basis, table, rounded, _ = self._tabulate(cells, len(local), cone.size, scope.inputs, centre)
         table = scaled(table, np.append(-np.ones(len(support)), 1.0))  # the reduced cost c - y . a
         users = _some([repr(self.finite[row].owner.name) for row in support[:5]])
         name = f"measure '{measure.name}'" + f" (in {', '.join(users)})" * bool(users)

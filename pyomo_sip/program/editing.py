@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, dense, entries, matrix, scaled, stack
 from pyomo_sip.functions import Basis, Form
 from pyomo_sip.program.program import Family, Program
@@ -73,27 +72,6 @@ def with_objective_row(program: Program, sign: float, rhs: float) -> Program:
     return with_variable(program.dual, -rhs, -sign * program.cost, parts).dual
 
 
-def with_fixed(program: Program, chosen: Array, values: Array) -> Program:
-    """The program without the variables marked in `chosen`, which take these values."""
-    x, rows = np.zeros(len(chosen)), []
-    x[chosen] = values
-    for family in program.rows:
-        stay = np.flatnonzero(~chosen[family.support])
-        last = np.append(x[family.support], 1.0) @ family.coefficients
-        block = stack([family.coefficients[stay], last[None]])
-        rows.append(replace(family, support=family.support[stay], coefficients=block))
-    rhs, offset = program.rhs - program.matrix @ x, program.offset + float(program.cost @ x)
-    # What the fixed variables leave of a row may be nothing but rounding.
-    rounding = tols.ROUNDING * (abs(program.matrix) @ np.abs(x))
-    rhs[np.abs(rhs) <= rounding] = 0.0
-    for i in np.flatnonzero(rounding >= 0.5):  # Whole numbers are not rounded, so there every unit counts.
-        row = dense(program.matrix[i : i + 1])[0, chosen]
-        numbers = np.concatenate([row, x[chosen][row != 0], program.rhs[i : i + 1]])
-        if ((numbers == numbers.round()) & (np.abs(numbers) <= 2**53)).all():
-            rhs[i] = int(program.rhs[i]) - sum(int(a) * int(v) for a, v in zip(row, x[chosen], strict=True))
-    return with_variables(replace(program, offset=offset, rhs=rhs, rows=tuple(rows)), np.flatnonzero(~chosen))
-
-
 def with_families(program: Program, rows: Sequence[int], columns: Sequence[int]) -> Program:
     """The program with only these for-alls and measures, in increasing order."""
     pairs = product(enumerate(rows), enumerate(columns)) if program.kernels else ()
@@ -106,7 +84,7 @@ def with_finite_rows(program: Program, kept: Array) -> Program:
     """The program with only these finite rows, in increasing order. The others must hold no integral."""
     columns = tuple(replace(f, support=np.searchsorted(kept, f.support)) for f in program.columns)
     rest = replace(program, matrix=program.matrix[kept], rhs=program.rhs[kept], equal=program.equal[kept])
-    return replace(rest, columns=columns)
+    return replace(rest, columns=columns, true_values=program.true_values.with_rows(kept))
 
 
 def with_variables(program: Program, kept: Array) -> Program:
@@ -116,7 +94,8 @@ def with_variables(program: Program, kept: Array) -> Program:
     inside = np.append(kept, -1)[local] == where
     block = matrix(at[inside], local[inside], values[inside], (len(program.rhs), len(kept)))
     rows = tuple(replace(f, support=np.searchsorted(kept, f.support)) for f in program.rows)
-    return replace(program, cost=program.cost[kept], matrix=block, free=program.free[kept], rows=rows)
+    rest = replace(program, cost=program.cost[kept], matrix=block, free=program.free[kept], rows=rows)
+    return replace(rest, true_values=program.true_values.with_columns(kept))
 
 
 def rebased(family: Family, forms: Sequence[Form], extra: Sequence[Form] = ()) -> Family:

@@ -25,9 +25,20 @@ from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import NotFiniteError, SipError
 from pyomo_sip.functions import ONE, SUM_ERROR, Basis, Field, Node, Term
 from pyomo_sip.program.points import Point, Sample
+from pyomo_sip.program.true_values import LAST, TrueValues
 
 _FEW = 256
 _NO_POINT, _ONE = np.zeros((1, 0)), np.ones(1)
+
+
+class Drift(NamedTuple):
+    """The amount weights @ |basis(t)|, by which a family's vector may differ from the model's."""
+
+    basis: Basis
+    weights: Array
+
+    def at(self, points: Array) -> Array:
+        return np.asarray(self.weights @ np.abs(self.basis.values(points)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +62,10 @@ class Family:
     """Whether coefficients that cancel as floats may fail to cancel as the model's exact numbers."""
     error: float = 0.0
     """The share of its terms by which its vector may differ from the model's, after a rewrite that rounds."""
+    true_values: TrueValues = field(default_factory=TrueValues)
+    """Those of the `coefficients`."""
+    drift: Drift | None = None
+    """The `error` of terms that it has no longer, since their variables were fixed."""
 
     @property
     def empty(self) -> Sample:
@@ -162,15 +177,22 @@ class Program:
     rows: tuple[Family, ...] = ()
     columns: tuple[Family, ...] = ()
     kernels: Mapping[tuple[int, int], Kernel] = field(default_factory=dict)
+    true_values: TrueValues = field(default_factory=TrueValues)
+    """Those of `matrix`, with `rhs` as a last column, and `cost` and `offset` as a last row."""
 
     @cached_property
     def dual(self) -> "Program":
         """The dual, as a minimisation: its value is minus that of the usual dual."""
         kernels = {(j, i): kernel.adjoint() for (i, j), kernel in self.kernels.items()}
         finite = -self.rhs, -self.offset, -transposed(self.matrix), -self.cost, self.free, self.equal
-        other = Program(*finite, rows=self.columns, columns=self.rows, kernels=kernels)
+        other = Program(*finite, self.columns, self.rows, kernels, self.true_values.transposed)
         other.__dict__["dual"] = self
         return other
+
+    @property
+    def true_offset(self) -> float:
+        """The offset as a weight."""
+        return self.true_values.of(np.array([LAST]), np.array([LAST]), np.array([self.offset]))[0]
 
     def field(self, number: int, point: Point) -> Field:
         """Family `number` as a function of its index."""
@@ -216,6 +238,17 @@ class Program:
     def cost_terms(self, point: Point) -> float:
         """The objective's terms, without its constant."""
         return self.terms(point).objective - abs(self.offset)
+
+    def drift_cost(self, multipliers: Point) -> float:
+        """What the `drift` of the for-all rows may add to the value, at these multipliers."""
+        pairs = zip(self.rows, multipliers.measures, strict=True)
+        return float(
+            sum(
+                f.drift.at(m.points) @ np.linalg.norm(m.masses, axis=1)
+                for f, m in pairs
+                if f.drift and len(m)
+            )
+        )
 
     def origin(self) -> Point:
         return Point(np.zeros(len(self.cost)), tuple(family.empty for family in self.columns))

@@ -62,9 +62,9 @@ def _factors(program: Program, point: Point, multipliers: Point) -> list[Array]:
 
 
 def _times(family: Family, factors: Array) -> Family:
-    return replace(
-        family, coefficients=scaled(family.coefficients, None, np.repeat(factors, len(family.basis)))
-    )
+    coefficients = scaled(family.coefficients, None, np.repeat(factors, len(family.basis)))
+    drift = family.drift and family.drift._replace(weights=family.drift.weights * factors.max())
+    return replace(family, coefficients=coefficients, drift=drift)
 
 
 def _bound(bound: Bound, factors: list[Array]) -> Bound:

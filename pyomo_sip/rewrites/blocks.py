@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 
 from pyomo_sip.arrays import Array, entries
+from pyomo_sip.functions.weights import remainder
 from pyomo_sip.program import Bound, Outcome, Point, Program, Sample, Samples, Task, editing
 
 
@@ -55,19 +56,23 @@ class Blocks:
         return Outcome(
             primal if feasible else replace(primal, ray=None),
             dual,
-            floor=math.fsum(outcome.lower for outcome in outcomes) + self.whole.offset,
+            floor=self._total([outcome.lower for outcome in outcomes]),
             allowed=allowed if feasible else 0.0,
             limit=next((outcome.limit for outcome in unclosed if outcome.limit), None),
             trouble=unclosed[0].trouble if unclosed else "the values of independent blocks cancel; raise tol",
             samples=Samples(rows, columns),
         )
 
+    def _total(self, values: Sequence[float]) -> float:
+        """The parts' values and the objective's constant, which may cancel them."""
+        return math.fsum([*values, self.whole.offset, remainder(self.whole.true_offset)])
+
     def _bound(self, bounds: Sequence[Bound]) -> Bound:
         points, first_ray = [bound.point for bound in bounds], next((b for b in bounds if b.ray), None)
         pairs = zip(self.parts, bounds, strict=True)
         minima = {i: m for part, bound in pairs for i, m in zip(part.rows, bound.minima or (), strict=False)}
         return Bound(
-            math.fsum(bound.value for bound in bounds) + self.whole.offset,
+            self._total([bound.value for bound in bounds]),
             self._point(points) if all(points) else None,
             all(bound.proved for bound in bounds),
             self._point([b.ray if b is first_ray else None for b in bounds]) if first_ray else None,

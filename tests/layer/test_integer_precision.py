@@ -119,3 +119,100 @@ def test_a_big_m_leaves_an_integer_its_last_step(big, most):
     m.switch = sip.ForAll(t, expr=x[0] <= big * x[1] + t)
     m.cost = pyo.Objective(expr=10 * x[1] - x[0])
     assert_optimal(sip.solve(m), 10 - most)
+
+
+def switched_on():
+    """A free x, and a binary that must be 1."""
+    m, b, t = integers(1, pyo.Binary)
+    m.y, m.on = pyo.Var(), sip.ForAll(t, expr=b[0] >= t / 2)
+    m.cost = pyo.Objective(expr=m.y)
+    return m, m.y, b[0], t
+
+
+def assert_holds(result, value):
+    assert result.lower <= value <= result.upper, result
+
+
+BIG_M = {
+    "constant": lambda x, b, t, c, big: pyo.Constraint(expr=c <= x + big * (1 - b)),
+    "equation": lambda x, b, t, c, big: pyo.Constraint(expr=c == x + big * (1 - b)),
+    "coefficient": lambda x, b, t, c, big: pyo.Constraint(expr=c * b <= x + big * (1 - b)),
+    "quotient": lambda x, b, t, c, big: pyo.Constraint(expr=c <= x + big * (1 - b) / 3),
+    "for-all": lambda x, b, t, c, big: sip.ForAll(t, expr=c * t <= x + big * t * (1 - b)),
+    "cone": lambda x, b, t, c, big: pyo.Constraint(expr=sip.norm([x - 2 * c, 0]) <= c + big * (1 - b)),
+}
+
+
+@pytest.mark.parametrize(("big", "c"), [(1e3, 0.2), (1e9, 0.2), (1e9, 0.3), (1e12, 2e-5), (1e15, 0.25)])
+@pytest.mark.parametrize("form", [*BIG_M, "objective", "cost", "block", "measure"])
+def test_a_big_m_leaves_all_of_a_small_number(form, big, c):
+    m, x, b, t = switched_on()
+    if form in ("objective", "cost"):
+        x.setlb(0)
+        m.cost.expr = x + (c if form == "objective" else c * b) + big * (1 - b)
+    elif form == "measure":
+        m.mu = sip.Measure(t)
+        m.row = BIG_M["constant"](sip.integral(t, m.mu), b, t, c, big)
+        m.cost.expr = sip.integral(1, m.mu)
+    else:
+        m.row = BIG_M.get(form, BIG_M["constant"])(x, b, t, c, big)
+    if form == "block":
+        m.z = pyo.Var()
+        m.apart, m.cost.expr = sip.ForAll(t, expr=m.z >= -t), m.z + x
+    result = sip.solve(m)
+    assert_holds(result, c)
+    assert result.status == "optimal" and result.upper - result.lower <= 1e-8 * c
+
+
+@pytest.mark.parametrize("c", [0.2, 0.3])
+def test_a_constant_that_cancels_another_block(c):
+    m, x, b, t = switched_on()
+    m.apart, m.cost.expr = sip.ForAll(t, expr=x >= -t), x + c + 1e9 * (1 - b)
+    assert_holds(sip.solve(m), c)
+
+
+@pytest.mark.parametrize(("big", "c"), [(1e9, 0.2), (1e9, 0.3), (1e12, 0.3), (1e15, 0.3)])
+@pytest.mark.parametrize(("share", "status"), [(1 + 1e-8, "optimal"), (1 - 1e-8, "infeasible")])
+def test_a_big_m_decides_no_feasibility(share, status, big, c):
+    m, x, b, t = switched_on()
+    m.row, m.cap = BIG_M["constant"](x, b, t, c, big), pyo.Constraint(expr=x <= share * c)
+    assert sip.solve(m).status == status
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda n, p: 0.1 * n == 0.3,
+        lambda n, p: n == 0.1 * p,
+        lambda n, p: n / 10 + p / 300 == 0.4,
+        lambda n, p: 1234567.89 * n + p / 3000 == 3703703.68,
+    ],
+)
+def test_decimals_that_only_rounding_keeps_apart_still_meet(row):
+    m, n, t = integers(1)
+    m.p, m.above = pyo.Param(initialize=30, mutable=True), sip.ForAll(t, expr=n[0] >= t)
+    m.cost, m.row = pyo.Objective(expr=n[0]), pyo.Constraint(expr=row(n[0], m.p))
+    assert_optimal(sip.solve(m), 3)
+
+
+def test_the_master_allows_for_a_constant_that_is_rounded_to_a_whole_number():
+    """The binary's 0 gives -c, and its 1 gives -c / 2."""
+    size, c = 1e10, 5e-7
+    m, n, t = integers(1, bounds=(size, size + 3))
+    m.y, m.b = pyo.Var(), pyo.Var(within=pyo.Binary)
+    m.link, m.row = pyo.Constraint(expr=n[0] <= size + m.b), pyo.Constraint(expr=m.y + n[0] + c >= size)
+    m.cost, m.other = pyo.Objective(expr=m.y), sip.ForAll(t, expr=m.y + t >= m.b * (1 - c / 2) - 1)
+    assert_proved(m, -c)
+
+
+@pytest.mark.parametrize("big", [1e3, 1e6, 1e9])
+@pytest.mark.parametrize("squared", [False, True])
+def test_a_big_m_in_tall_least_squares(squared, big):
+    """The rounding of the factorisation is a share of M, though no M is left once the binary is fixed."""
+    m, x, b, _ = switched_on()
+    data = np.random.default_rng(0).uniform(0, 1, 30)
+    residuals = [x - c + (1 + k % 3) * big * (1 - b) for k, c in enumerate(data.tolist())]
+    m.cost.expr = sum(r**2 for r in residuals) if squared else sip.norm(residuals)
+    result = sip.solve(m)
+    assert_holds(result, (len(data) * data.var()) ** (1 if squared else 0.5))
+    assert result.status == "optimal" or big > 1e3
