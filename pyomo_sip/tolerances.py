@@ -87,6 +87,7 @@ INTERIOR_POINT_NOISE = 1e-8  # The same for an interior-point method; Clarabel's
 INTERIOR_POINT_ATTEMPTS = ((1e-13, 1e-11), (1e-10, 1e-8), (1e-8, 1e-8))  # Tolerance and regularisation.
 IDLE_BOUND = 1e6  # A row with so large a right side spoils an interior-point method's start.
 LARGEST_BOUND = 1e19  # From ten times this, HiGHS reads a bound as infinite.
+LARGEST_ENTRY = 5e14  # From twice this, it refuses an entry.
 INTEGRALITY = 1e-8  # Below this, HiGHS's branch and bound becomes unreliable.
 FAINT = 2e-9  # Most solvers drop an entry of half this size, and overlook what it could gain.
 LOOSENING = 1e-6  # The most that a row of an integer master gives away to be rid of a faint entry.

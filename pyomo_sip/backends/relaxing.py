@@ -180,8 +180,11 @@ class Relaxing(Backend):
         self.given = replace(master, cost=cost, block=block, rhs=rhs)
         solver = self._unused.pop() if self._unused else self._create()
         rows = _row_factors(block, solver.smallest)
+        block, rhs = scaled(block, rows), rhs * rows
+        if integer.any() and _overflows(replace(master, block=block, rhs=rhs), integer, solver.smallest):
+            return Answer("failed")  # The right sides may be small about another centre.
         solver.add_columns(cost, np.zeros((len(cost), 0)), master.box)
-        solver.add_rows(scaled(block, rows), rhs * rows, master.equal)
+        solver.add_rows(block, rhs, master.equal)
         answer = solver.solve(deadline - time.monotonic(), integer if integer.any() else None)
         self.interrupted |= solver.interrupted
         bound = cost @ answer.x if answer.x is not None and answer.y is not None else answer.bound
@@ -241,6 +244,17 @@ def _loosened(block: Matrix, rhs: Array, box: Array) -> tuple[Matrix, Array]:
     values = np.where(changed, np.where(dropped, 0.0, signs * tols.FAINT), values)
     loosened = matrix(row, column, values, block.shape)
     return loosened, rhs - np.bincount(row, given, len(rhs))
+
+
+def _overflows(master: Problem, integer: Array, smallest: float) -> bool:
+    """Whether a row is beyond the solver's range, once it is divided by its largest continuous entry.
+
+    HiGHS divides so after it has checked its input. It then goes on without any relaxation, and crashes.
+    """
+    divisors = largest(scaled(master.block, columns=1.0 * ~integer), 1)
+    needs = np.where(master.equal, np.abs(master.rhs), master.rhs)
+    sizes = np.maximum(needs / tols.LARGEST_BOUND, largest(master.block, 1) / tols.LARGEST_ENTRY)
+    return bool(((smallest <= divisors) & (divisors < sizes)).any())
 
 
 def _row_factors(block: Matrix, smallest: float) -> Array:

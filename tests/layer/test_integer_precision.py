@@ -10,6 +10,8 @@ import pytest
 from layer.small_models import assert_optimal, dot
 
 import pyomo_sip as sip
+from pyomo_sip.backends.highs import Highs
+from pyomo_sip.backends.relaxing import Relaxing
 
 
 def integers(count, within=pyo.Integers, **options):
@@ -216,3 +218,28 @@ def test_a_big_m_in_tall_least_squares(squared, big):
     result = sip.solve(m)
     assert_holds(result, (len(data) * data.var()) ** (1 if squared else 0.5))
     assert result.status == "optimal" or big > 1e3
+
+
+def test_a_far_row_with_a_faint_continuous_entry_does_not_crash_the_solver():
+    """No whole point is nearer than the root of 1/2 to the disc's centre."""
+    m, x, t = integers(2)
+    distance = sum((n - 1e9 - 0.5) ** 2 for n in x.values())
+    m.cost, m.disc = pyo.Objective(expr=x[0]), sip.ForAll(t, expr=1e6 * distance <= 1e6 * (0.499999 + t))
+    result = sip.solve(m)
+    assert result.status in ("infeasible", "unresolved")
+    assert result.upper == math.inf
+
+
+@pytest.mark.parametrize(
+    ("entry", "rhs", "equal"), [(1e-9, 2e11, False), (1e-9, -2e11, True), (1e-11, 1e10, False)]
+)
+def test_a_master_beyond_the_range_of_highs_is_solved_about_a_known_point(entry, rhs, equal):
+    """Minimise n subject to n + entry * y >= rhs, or == rhs. Other rows hold y at 0."""
+    backend = Relaxing(Highs)
+    backend.add_columns(np.array([1.0, 0.0]), np.zeros((2, 0)), np.outer([-np.inf, np.inf], [1, 1]))
+    block = np.array([[1.0, entry], [0.0, 1.0], [0.0, -1.0]])
+    backend.add_rows(block, np.array([rhs, 0.0, 0.0]), np.array([equal, False, False]))
+    backend.known, backend.centre, backend.expected = np.array([[rhs, 0.0], [0.0, 0.0], [0.0, 0.0]])
+    with np.errstate(all="ignore"):
+        answer = backend.solve(10.0, np.array([True, False]))
+    assert answer.bound <= rhs and answer.x[0] == pytest.approx(rhs, rel=1e-9)
