@@ -118,7 +118,7 @@ class LinearNewton:
         for i, span in batch.spans.items():
             family, mine = self.program.rows[i], jets[:, :, span]
             table = family.coefficients @ mine[:, : 1 + d].reshape(len(basis), -1)
-            rows[family.support, :, span] = table[:-1].reshape(len(family.support), 1 + d, -1)
+            rows[family.support, :, span] = table.reshape(len(table), 1 + d, -1)[:-1]
             weights = np.append(self.x[family.support], 1.0) @ family.coefficients
             total[:, span] = (weights @ mine.reshape(len(basis), -1)).reshape(len(total), -1)
         if piece is None:

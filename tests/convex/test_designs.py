@@ -137,3 +137,16 @@ def test_integrals_may_stand_in_a_for_all_that_is_no_cone():
         sip.ForAll(m.s, expr=pyo.exp(spread) + pyo.exp(2 * spread) <= m.x),
     )
     assert_optimal(sip.solve(m), math.exp(0.25) + math.exp(0.5))
+
+
+@pytest.mark.parametrize("end", [10, None])
+def test_a_measure_that_stands_in_no_finite_row(end):
+    """A unit mass at 0 leaves no cost."""
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(0, end))
+    m.mu = sip.Measure(m.t)
+    mass, first, second = (sip.integral(f, m.mu) for f in (1, m.t, m.t**2))
+    m.cost = pyo.Objective(expr=(mass - 1) ** 2 + first**2 + second)
+    result = sip.solve(m)
+    assert result.lower <= 0 <= result.upper
+    assert result.status == "optimal" or end is None
