@@ -134,8 +134,8 @@ class Scan:
         lower, upper = self.piece.lower[0], self.piece.upper[0]
         kinks, jumps = self._family.basis.breaks(lower, upper)
         self.corners = np.concatenate([[lower, upper], kinks, jumps.ravel()])
-        self.exact = np.concatenate([[lower, upper], kinks, jumps[:, 2]])
-        centres = self.exact[:, None]
+        centres = np.concatenate([[lower, upper], kinks, jumps[:, 2]])[:, None]
+        self.exact = centres[(lower <= centres) & (centres <= upper)]  # Breaks may lie beyond the ends.
         units = self.length if self.whole.bounded else np.maximum(abs(centres - self.origin), self.length)
         steps = np.minimum(units, self.piece.units(centres)) * np.array(tols.CORNER_LADDER)
         found = [self.corners, centres + steps, centres - steps]

@@ -116,3 +116,11 @@ def test_a_hole_or_a_harmless_pole_is_refused(function, domain):
 def test_a_pole_outside_a_region_is_accepted():
     ring = sip.Region(sip.Box([(-1, 1)] * 2), lambda u: [u[0] ** 2 + u[1] ** 2 >= 0.25])
     assert_optimal(sip.solve(supremum(ring, lambda u: -1 / (u[0] ** 2 + u[1] ** 2))), -0.5)
+
+
+@pytest.mark.parametrize("distance", [lambda t: t - 5, lambda t: 6 - t])
+def test_steps_beyond_the_ends_are_not_evaluated(distance):
+    """The supremum 1 is a limit at one end, and past that end the root is undefined."""
+    m = supremum(sip.Interval(5, 6), lambda t: pyo.ceil(distance(t)) * (1 - pyo.sqrt(distance(t))))
+    result = sip.solve(m)
+    assert 1 - 1e-7 <= result.lower <= 1 <= result.upper <= 1 + 1e-7
