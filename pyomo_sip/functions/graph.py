@@ -113,7 +113,8 @@ class Graph:
         self._has_abs = False
 
     def _node(self, op: str, args: tuple[Form, ...], param: Any = None) -> Node:
-        key = (op, param, *[frozenset(form.items()) for form in args])
+        operands = [frozenset(form.items()) for form in args]
+        key = (op, param, frozenset(operands) if op == "mul" else tuple(operands))  # a * b is b * a.
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Node(op, args, param)
@@ -156,8 +157,6 @@ class Graph:
         (base, p), (other, q) = _as_power(left), _as_power(right)
         if base == other:
             return scale(self.power(base, p + q), product(a, b))
-        if _age(left) > _age(right):
-            left, right = right, left
         return {self._node("mul", (left, right)): product(a, b)}
 
     def divide(self, left: Form, right: Form) -> Form:
@@ -221,9 +220,3 @@ def _as_power(form: Form) -> tuple[Form, float]:
         if node is not None and node.op == "pow" and node.param > 0 and node.param.is_integer():
             return node.args[0], node.param
     return form, 1.0
-
-
-def _age(form: Form) -> int:
-    """Orders the factors of a product, so that a * b and b * a are one node."""
-    node = next(iter(form))
-    return 0 if node is None else node.serial

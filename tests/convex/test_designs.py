@@ -150,3 +150,12 @@ def test_a_measure_that_stands_in_no_finite_row(end):
     result = sip.solve(m)
     assert result.lower <= 0 <= result.upper
     assert result.status == "optimal" or end is None
+
+
+def test_products_of_sums_are_symmetric_in_either_order():
+    """The determinant is 9 times the variance of t, which is at most 1/4."""
+    m = probability(sip.Interval(0, 1))
+    functions = [1 + m.t, 1 - 2 * m.t]
+    information = [[sip.integral(a * b, m.mu) for b in functions] for a in functions]
+    m.cost = pyo.Objective(expr=sip.log_det(information), sense=pyo.maximize)
+    assert_optimal(sip.solve(m), math.log(9 / 4))
