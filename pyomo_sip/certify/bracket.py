@@ -180,6 +180,9 @@ class Bracket:
         for side, new in ((self.primal, primal), (self.dual, dual)):
             if new is not None and (closes or side.best is None or _bound(new) < _bound(side.best)):
                 side.best = new
+        # A candidate that has run off says nothing about the digits of the bounds that were kept.
+        least = min(abs(_bound(self.primal.best)), abs(_bound(self.dual.best)))
+        self.allowed = min(self.allowed, self._tol * max(least, 1.0))
 
     def _prove(self, final: bool) -> bool:
         """Try to prove both sides. Returns whether a proof found a violation, which widens the bracket."""

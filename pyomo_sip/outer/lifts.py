@@ -133,7 +133,7 @@ class Lifts:
             return
         above, below = min(new, old, key=lambda o: o.upper), max(new, old, key=lambda o: o.lower)
         primal = above.primal if above.primal.point is not None else old.primal
-        allowed = max(new.allowed, old.allowed) if old.closed else new.allowed or old.allowed
+        allowed = max(new.allowed, old.allowed) if old.closed else above.allowed or below.allowed
         best = replace(below, primal=primal, densities=above.densities, allowed=allowed, limit=new.limit)
         self.best = replace(
             best, trouble=new.trouble or old.trouble, unsettled=new.unsettled or old.unsettled

@@ -138,10 +138,12 @@ class Outcome:
             or self.lower > other.upper
         ):
             return self
-        primal = min(self.primal, other.primal, key=lambda bound: bound.value)
+        above = min(self, other, key=lambda outcome: outcome.upper)
         below = max(self, other, key=lambda outcome: outcome.lower)
-        both = replace(self, primal=primal, dual=below.dual, floor=below.floor)
-        return replace(both, allowed=self.allowed or other.allowed, limit=self.limit or other.limit)
+        both = replace(self, primal=above.primal, dual=below.dual, floor=below.floor)
+        return replace(
+            both, allowed=above.allowed or self.allowed or other.allowed, limit=self.limit or other.limit
+        )
 
     def bounded_by(self, relaxed: "Outcome") -> "Outcome":
         """With the lower bound of a relaxation, if that is better."""

@@ -159,3 +159,17 @@ def test_products_of_sums_are_symmetric_in_either_order():
     information = [[sip.integral(a * b, m.mu) for b in functions] for a in functions]
     m.cost = pyo.Objective(expr=sip.log_det(information), sense=pyo.maximize)
     assert_optimal(sip.solve(m), math.log(9 / 4))
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_candidate_that_runs_off_does_not_close_the_bracket(start):
+    """All the mass belongs at the start. There it is 1 - start / 2."""
+    m = pyo.ConcreteModel()
+    m.t, m.v = sip.Index(sip.Interval(start, None)), pyo.Var(range(2))
+    m.mu = sip.Measure(m.t)
+    m.mass = pyo.Constraint(expr=m.v[0] == sip.integral(1, m.mu))
+    m.second = pyo.Constraint(expr=m.v[1] == sip.integral(m.t**2, m.mu))
+    m.cost = pyo.Objective(expr=(m.v[0] - 1) ** 2 + m.v[1])
+    result = sip.solve(m)
+    assert result.lower <= 0.75 * start <= result.upper
+    assert result.status != "optimal" or result.upper - result.lower < 1e-8
