@@ -137,3 +137,39 @@ def test_integrals_may_stand_in_a_for_all_that_is_no_cone():
         sip.ForAll(m.s, expr=pyo.exp(spread) + pyo.exp(2 * spread) <= m.x),
     )
     assert_optimal(sip.solve(m), math.exp(0.25) + math.exp(0.5))
+
+
+@pytest.mark.parametrize("end", [10, None])
+def test_a_measure_that_stands_in_no_finite_row(end):
+    """A unit mass at 0 leaves no cost."""
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(0, end))
+    m.mu = sip.Measure(m.t)
+    mass, first, second = (sip.integral(f, m.mu) for f in (1, m.t, m.t**2))
+    m.cost = pyo.Objective(expr=(mass - 1) ** 2 + first**2 + second)
+    result = sip.solve(m)
+    assert result.lower <= 0 <= result.upper
+    assert result.status == "optimal" or end is None
+
+
+def test_products_of_sums_are_symmetric_in_either_order():
+    """The determinant is 9 times the variance of t, which is at most 1/4."""
+    m = probability(sip.Interval(0, 1))
+    functions = [1 + m.t, 1 - 2 * m.t]
+    information = [[sip.integral(a * b, m.mu) for b in functions] for a in functions]
+    m.cost = pyo.Objective(expr=sip.log_det(information), sense=pyo.maximize)
+    assert_optimal(sip.solve(m), math.log(9 / 4))
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_candidate_that_runs_off_does_not_close_the_bracket(start):
+    """All the mass belongs at the start. There it is 1 - start / 2."""
+    m = pyo.ConcreteModel()
+    m.t, m.v = sip.Index(sip.Interval(start, None)), pyo.Var(range(2))
+    m.mu = sip.Measure(m.t)
+    m.mass = pyo.Constraint(expr=m.v[0] == sip.integral(1, m.mu))
+    m.second = pyo.Constraint(expr=m.v[1] == sip.integral(m.t**2, m.mu))
+    m.cost = pyo.Objective(expr=(m.v[0] - 1) ** 2 + m.v[1])
+    result = sip.solve(m)
+    assert result.lower <= 0.75 * start <= result.upper
+    assert result.status != "optimal" or result.upper - result.lower < 1e-8
