@@ -4,7 +4,7 @@ A box is judged by the last Legendre coefficients of the values at its points. W
 curvature than those values show, a spike or a jump may lie between the points, and the box is halved too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from numpy.polynomial import legendre
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
-from pyomo_sip.functions import Basis, Enclosure, Field, around, pairs
+from pyomo_sip.functions import Basis, Enclosure, Field, around, enclose, pairs
 from pyomo_sip.search.proof import bisect
 
 POINTS = {1: 16, 2: 16, 3: 12, 4: 10}
@@ -88,7 +88,8 @@ class Quadrature:
         """For functions that are polynomials of this degree on each box. Only rounding is left as an error."""
         for part in self._batches(boxes, degree + 1):
             weights, values = self._sample(part, degree + 1)
-            errors = weights.sum(1) * self._noise(part, values) ** self.power
+            values = self._at_true_points(part, values, degree + 1)
+            errors = weights.sum(1) * self._noise(part, values, enclose) ** self.power
             yield GaussRule(part, weights, values, errors, np.ones(errors.shape, bool))
 
     def adaptive(self, boxes: Boxes) -> Iterator[GaussRule]:
@@ -136,13 +137,28 @@ class Quadrature:
             weights = weights * self.density.values(points).reshape(weights.shape)
         return weights, values.reshape(len(values), *weights.shape)
 
-    def _noise(self, boxes: Boxes, values: Array) -> Array:
-        """(F, B): about how far rounding moves the values, that of their points included."""
+    def _at_true_points(self, boxes: Boxes, values: Array, count: int) -> Array:
+        """A small box has few floats. Polynomials are carried from those to the points that the rule means."""
+        d, shares = self.dimension, _gauss(count, 1)[0][:, 0]
+        table, wanted = (
+            values.reshape(*values.shape[:2], *[count] * d),
+            legendre.legvander(2 * shares - 1, count - 1),
+        )
+        for k in range(d):
+            lo, width = boxes.lo[:, k, None], (boxes.hi - boxes.lo)[:, k, None]
+            taken = legendre.legvander(2 * ((lo + width * shares) - lo) / width - 1, count - 1)
+            change = (wanted - taken) @ np.linalg.pinv(taken)
+            along = np.moveaxis(table, 2 + k, 2)
+            table = np.moveaxis(along + np.einsum("bij,fbj...->fbi...", change, along), 2, 2 + k)
+        return table.reshape(values.shape)
+
+    def _noise(self, boxes: Boxes, values: Array, near: Callable[[Array], Enclosure]) -> Array:
+        """(F, B): about how far rounding moves the values, if each point is only known to be `near` a float."""
         least = EPS * np.abs(values).max(2)
         if not self.basis.enclosable:
             return 16 * least
         found = [
-            self.basis.jets(around(boxes.lo + share * (boxes.hi - boxes.lo), 0.0), 0, 0)[:, 0]
+            self.basis.jets(near(boxes.lo + share * (boxes.hi - boxes.lo)), 0, 0)[:, 0]
             for share in (0.31, 0.58)  # One of two odd places may be at a jump, but hardly both.
         ]
         return np.maximum(finite_or_zero(np.minimum(*(part.hi - part.lo for part in found))) / 8, least)
@@ -165,7 +181,7 @@ class Quadrature:
         """The rule, and (B, D) weights of the sides that each box should be cut across; all 0 if it is done."""
         d, power, (lo, hi, _) = self.dimension, self.power, boxes
         volumes, sizes, widths = weights.sum(1), np.abs(values).max(2), (hi - lo)[:, :d]
-        misses, noise = self._misses(values), self._noise(boxes, values)
+        misses, noise = self._misses(values), self._noise(boxes, values, lambda points: around(points, 0.0))
         allowed = np.maximum(tols.QUADRATURE * (totals / volumes) ** (1 / power), 16 * noise)
         excess, heights = misses / (allowed + tols.TINY)[:, :, None], sizes
         resolved = (excess <= 1).all(2)

@@ -113,6 +113,8 @@ class Correction:
         more = self._new_atoms([spread_points(f, context.searcher(f)) for f in program.columns])
         per_term = np.where(self.terms.rows > 0, 1 / self.terms.rows, 0.0)
         for _ in range(_BUDGETS):
+            if context.control.seconds <= 0 and math.isfinite(cost):
+                break
             new = _joined([boxes, *atoms, *more]).times(budget)
             # A way that is nearly free would drown the others, and can do with less.
             for ways in (new.within(per_term), new):

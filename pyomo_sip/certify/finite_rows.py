@@ -27,8 +27,6 @@ from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Family, Point, Program, Sample, Totals
 
-_ITERATIONS = 500
-
 
 def residuals(program: Program, point: Point) -> Sized:
     """By how much each row is missed, beside its terms."""
@@ -233,10 +231,8 @@ def _correct(program: Program, point: Point, move: bool) -> Point:
 
 def _shortest_step(whole: Matrix, wanted: Array) -> Array:
     """For a sparse system. Iterations are cheapest, but stall on long chains of rows, such as a spline's."""
-    step, _, count, *_ = lsqr(
-        whole, wanted, atol=tols.LEAST_SQUARES, btol=tols.LEAST_SQUARES, iter_lim=_ITERATIONS
-    )
-    if count < _ITERATIONS:
+    step, *_ = lsqr(whole, wanted, atol=tols.LEAST_SQUARES, btol=tols.LEAST_SQUARES, iter_lim=500)
+    if np.linalg.norm(whole @ step - wanted) <= tols.SMALL_SHARE * np.linalg.norm(wanted):
         return step
     rows, columns = (tols.SOLVE_NOISE * sparse.eye_array(size) for size in whole.shape)
     system = sparse.block_array([[columns, whole.T], [whole, -rows]], format="csc")

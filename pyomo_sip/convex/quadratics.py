@@ -1,7 +1,7 @@
 """Sums of products of affine expressions: their matrix, and its factors."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -174,16 +174,18 @@ def normalised(form: Form) -> tuple[float, Form]:
     return float(first), {node: quotient(weight, first) for node, weight in form.items()}
 
 
-def in_blocks(term: ConvexTerm, local: Container[int]) -> list[ConvexTerm]:
-    """A sum of squares as shorter sums, each in few unknowns, if it holds many `local` ones.
+def in_blocks(term: ConvexTerm, ranks: Mapping[int, int]) -> list[ConvexTerm]:
+    """A sum of squares as shorter sums, each in few unknowns, if it holds many that have `ranks`.
 
     A cone is treated as dense, so one for a whole spline would cost the square of its size.
     """
-    if term.varies or len({key for arg in term.args for key in arg if key in local}) <= _BLOCK:
+    if term.varies or len({key for arg in term.args for key in arg if key in ranks}) <= _BLOCK:
         return [term]
     room = max(_BLOCK, 4 * max(map(len, term.args)))
     blocks, held = [list[Linear]()], set[Any]()
-    for arg in sorted(term.args, key=lambda arg: min((key for key in arg if key in local), default=-1)):
+    for arg in sorted(
+        term.args, key=lambda arg: min((ranks[key] for key in arg if key in ranks), default=-1)
+    ):
         held.update(arg)
         if len(held) > room:
             blocks.append([])

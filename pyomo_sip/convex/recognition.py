@@ -198,7 +198,7 @@ class _Rules:
             args = [times(arg, (normalised(square.weight)[0] / unit) ** 0.5) for square, arg in members]
             error = max(square.error for square, _ in members)
             term = ConvexTerm(Squares(), args, first.origin, varies, error)
-            parts = in_blocks(term, self.statement.leaders)
+            parts = in_blocks(term, self.statement.neighbours)
             found += [{compressed(part): first.weight} for part in parts]
         return found
 

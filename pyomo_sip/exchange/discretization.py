@@ -146,6 +146,7 @@ class Discretization:
             mixable=sampled & program.free,
             finite=len(program.rhs),
             far=not all(family.geometry.bounded for family in program.rows + program.columns),
+            splines=any(family.basis.splines for family in program.rows + program.columns),
             vectors=vectors if max(steps, default=1) > 1 else None,
         )
 

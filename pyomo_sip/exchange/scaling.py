@@ -31,6 +31,8 @@ class Draft:
     mixable: Array
     finite: int
     far: bool = False
+    splines: bool = False
+    """Whether some rows hold splines. Those of their derivatives grow with the number of pieces."""
     vectors: Array | None = None
     """The first row of each vector in a cone, and of each other row. The entries of one share their size."""
     integer: Array | None = None
@@ -130,7 +132,7 @@ def _row_factors(draft: Draft) -> Array | None:
         terms = abs(draft.matrix) @ sizes + np.abs(draft.rhs)
         floor = tols.ROW_FLOOR * np.median(terms[terms > 0]) if terms.any() else 0.0
         return reciprocal(np.maximum(terms, floor))
-    return reciprocal(largest(draft.matrix, 1)) if draft.far else None
+    return reciprocal(largest(draft.matrix, 1)) if draft.far or draft.splines else None
 
 
 def _central_row(draft: Draft) -> int | None:

@@ -101,29 +101,29 @@ class _Compiler:
         rest = statement if convex else None, self.translator.findings.quadratures
         return Compiled(self.model, program, self.sense, objective, *unknowns, *sources, *rest)
 
-    def _complete_functions(self) -> dict[int, int]:
+    def _complete_functions(self) -> list[list[int]]:
         """Give a position to each coefficient of a function that is used at all, so that it gets a value.
 
-        Returns the `leaders` of a statement.
+        Returns the `splines` of a statement.
         """
-        variables, leaders = self.translator.variables, {}
+        variables, splines = self.translator.variables, []
         for component in {id(own): own for own in (v.parent_component() for v in variables)}.values():
             if isinstance(function := component.parent_block(), FunctionData):
                 positions = [
                     self.translator.position(c, variables) for c in component.values() if not c.fixed
                 ]
                 if isinstance(function.parent_component(), Spline):
-                    leaders.update(dict.fromkeys(positions, positions[0]))
-        return leaders
+                    splines.append(positions)
+        return splines
 
     def _statement(self, objective: Row) -> Statement:
         translator, seconds = self.translator, self.reader.deadline - time.perf_counter()
-        leaders = self._complete_functions()
+        splines = self._complete_functions()
         bounds = [self._bounds(j, variable) for j, variable in enumerate(translator.variables)]
         lower, upper = np.array(bounds, float).reshape(-1, 2).T
         columns = list(map(self._column, translator.measures))
         statement = Statement(
-            translator.graph, objective, self.rows, columns, lower, upper, translator.owners, leaders=leaders
+            translator.graph, objective, self.rows, columns, lower, upper, translator.owners, splines=splines
         )
         with np.errstate(all="ignore"):
             return recognise(statement, Context(Settings(), Control(seconds)))

@@ -35,7 +35,7 @@ def first_guide(statement: Statement) -> Guide:
     for (_, scope, cone), size in zip(statement.columns, sizes[count:], strict=False):
         points = probes(scope, _ATOMS)
         measures.append(Sample.product(points, cone.dual.first_cuts().mean(0)[None] * size / len(points)))
-    sizes[list(statement.leaders)] = sizes[list(statement.leaders.values())]
+    sizes[list(equations.leaders)] = sizes[list(equations.leaders.values())]
     x = np.clip(sizes[:count], statement.lower, statement.upper)
     return Guide(Point(np.where(x, x, -sizes[:count]), tuple(measures)))
 
@@ -47,6 +47,8 @@ class _Equations:
         self._statement, self._count = statement, len(statement.lower) + len(statement.columns)
         self._entries: list[tuple[int, int, float]] = []
         self._rhs: list[float] = []
+        self.leaders = {j: own[0] for own in statement.splines for j in own}
+        """The coefficients of a spline all have the size of its first."""
         self._sums: dict[ConvexTerm, int] = {}
 
     def _equation(self, weights: dict[int, float], rhs: float, weight: float) -> None:
@@ -80,7 +82,7 @@ class _Equations:
         sizes: dict[Any, float] = {}
         functions: dict[int | None, list[tuple[Any, Form]]] = {}
         for key, form in chain.from_iterable(map(dict.items, entries)):
-            key = self._statement.leaders.get(key, key)
+            key = self.leaders.get(key, key)
             if len(form) > (ONE in form):
                 functions.setdefault(key[0] if key.__class__ is tuple else None, []).append((key, form))
             elif form and abs(form[ONE]) > sizes.get(key, 0.0):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from pyomo_sip.arrays import Array
@@ -96,8 +97,13 @@ class Statement:
     """Rows that keep the arguments of convex terms where those are defined."""
     proved: bool = True
     """False if the convexity of a term rests on a sign that was only searched for."""
-    leaders: Mapping[int, int] = field(default_factory=dict)
-    """For each coefficient of a spline, the position of one of them. They all have its unit."""
+    splines: Sequence[Sequence[int]] = ()
+    """For each spline, the positions of its coefficients, with neighbours next to each other."""
+
+    @cached_property
+    def neighbours(self) -> dict[int, int]:
+        """For each coefficient of a spline, its rank in an order in which neighbours are close."""
+        return {j: rank for rank, j in enumerate(j for own in self.splines for j in own)}
 
     @property
     def all_rows(self) -> list[Row]:

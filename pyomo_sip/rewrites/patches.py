@@ -13,6 +13,7 @@ from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.functions import Basis
 from pyomo_sip.program import Bound, Family, Minima, Outcome, Point, Program, Sample, Samples
 from pyomo_sip.program.locality import patches, supports
+from pyomo_sip.program.true_values import TrueValues
 
 
 class _Part(NamedTuple):
@@ -112,7 +113,8 @@ def _restricted(family: Family, parts: list[_Part]) -> list[Family]:
         used = np.union1d(rows, [len(family.support)])
         table = matrix(np.searchsorted(used, rows), columns, values, (len(used), len(chosen)))
         own = family.support[used[:-1]]
-        found.append(replace(family, geometry=geometry, basis=basis, support=own, coefficients=table))
+        part = replace(family, geometry=geometry, basis=basis, support=own, coefficients=table)
+        found.append(replace(part, true_values=TrueValues()))  # Those serve integers, which are fixed by now.
     return found
 
 

@@ -33,7 +33,8 @@ def _pipeline(task: Task, context: Context) -> Outcome:
         return without_edge_bounds(task, vouch(task, context), context)
     if short := compress(task.program):
         return short.map_back(solve(replace(task, program=short.program, seeds=None), context))
-    if cut := patched(task.program):
+    has_integers = task.integer is not None and task.integer.any() and not task.rough
+    if not has_integers and (cut := patched(task.program)):
         return cut.map_back(solve(replace(task, program=cut.program, seeds=cut.seeds(task.seeds)), context))
     if task.rough:
         return sketch(task, context)
@@ -41,7 +42,7 @@ def _pipeline(task: Task, context: Context) -> Outcome:
         return _follow(refine_cells(task, context), context)
     if task.may_split and (blocks := split(task.program)):
         return _solve_blocks(blocks, task, context)
-    if task.integer is not None and task.integer.any():
+    if has_integers:
         return _follow(outer_approximation(task, context), context)
 
     # 2. Run the exchange method, and certify its answer. Forced zeros work on for-all rows, so a program

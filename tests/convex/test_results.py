@@ -266,4 +266,5 @@ def test_products_of_shifted_variables_are_not_multiplied_out(centre):
         a, b = x[0] - centre, x[1] - centre
         return a**2 + a * b + b**2, a >= t
 
-    assert_optimal(sip.solve(model(build), tol=1e-7), 0.75, tol=1e-7)
+    tol = max(1e-9, 1e-11 * centre)  # Multiplied out, the terms would lose 1e-16 * centre ** 2.
+    assert_optimal(sip.solve(model(build), tol=tol), 0.75, tol=tol)
