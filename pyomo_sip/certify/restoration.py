@@ -9,14 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import EPS, Array, dense
 from pyomo_sip.certify import causes
 from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
-from pyomo_sip.certify.witness import Shifts, Witnesses, is_wide
+from pyomo_sip.certify.witness import Shifts, Witnesses, epigraphs, is_wide
+from pyomo_sip.cones import Cone
 from pyomo_sip.exchange import DomainExchange, Oracle
 from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.tail import tail
+
+_ZOOMS, _STEPS = 4, 32
 
 
 class Restorer:
@@ -87,7 +90,8 @@ class Restorer:
             affordable = spend / max(self.program.value(witness) - start.value, tols.TINY)
             share = min(affordable, max(self.tol, tols.FREE_BLEND))
             if (found := self._towards(witness, start, share, wanted, for_proof)) is not None:
-                return found
+                excess = found.value - start.value
+                return self._taken_back(found, excess, for_proof) if excess > self.negligible else found
         self.lacks_witness = self.oracle.context.control.seconds > 0
         worst = min(wanted, key=lambda i: start.minima[i].least / (start.minima[i].typical or 1.0))
         self.trouble = causes.NO_WITNESS.about(name=self.program.rows[worst].name)
@@ -111,9 +115,32 @@ class Restorer:
                 point, share = self.witnesses.blend(found.point, witness, min(share, 1.0)), 0.0
                 found = Searched(point, program.value(point), self.oracle.search(point, found.minima))
                 wanted = self.margins.wanted(found, for_proof)
-            if all((found.minima[i].margins >= 0.85 * margins).all() for i, margins in wanted.items()):
+            if _has_margins(found, wanted):
                 return found if met(program, found.point) else None
         return None
+
+    def _taken_back(self, found: Searched, excess: float, for_proof: bool) -> Searched:
+        """A blend raises the bound of a convex objective along a chord, and the objective itself by far less.
+
+        So each such bound is lowered again, by up to the blend's cost, while its cone keeps the margin it needs.
+        """
+        program, x = self.program, found.point.x.copy()
+        bounds = epigraphs(program)
+        if not bounds:
+            return found
+        places = {i: found.minima[i].points for i in bounds}
+        noises = dict(self.margins.noise(found.point, places if for_proof else {}))
+        for i, j in bounds.items():
+            family, minima = program.rows[i], found.minima[i]
+            needed = 4 * EPS * minima.sizes[0] + tols.UNDERFLOW + 2 * noises.get(i, [0.0])[0]
+            vector = program.field(i, found.point).values(minima.points).T
+            change = (
+                dense(family.coefficients[np.flatnonzero(family.support == j)]) * excess / program.cost[j]
+            )
+            x[j] -= _farthest(family.cone, vector, -change, needed) * excess / program.cost[j]
+        point = Point(x, found.point.measures)
+        lower = Searched(point, program.value(point), self.oracle.search(point, found.minima))
+        return lower if _has_margins(lower, self.margins.wanted(lower, for_proof)) else found
 
     def _if_tails_hold(self, found: Searched | None) -> Searched | None:
         """The point, unless a row may fail beyond the scan of an unbounded domain."""
@@ -125,3 +152,17 @@ class Restorer:
                         self.trouble = causes.UNSETTLED_TAIL.about(name=family.name, variable=family.variable)
                         return None
         return found
+
+
+def _has_margins(found: Searched, wanted: dict[int, Array]) -> bool:
+    return all((found.minima[i].margins >= 0.85 * margins).all() for i, margins in wanted.items())
+
+
+def _farthest(cone: Cone, vector: Array, change: Array, needed: float) -> float:
+    """The largest share of the change, up to 1, after which the vector still has the needed margin."""
+    share, step = 0.0, 1.0
+    for _ in range(_ZOOMS):
+        shares = np.minimum(share + step * np.linspace(0, 1, _STEPS + 1), 1.0)
+        holds = np.logical_and.accumulate(cone.margin(vector + shares[:, None] * change) >= needed)
+        share, step = float(shares[holds].max(initial=share)), step / _STEPS
+    return share

@@ -79,6 +79,14 @@ class Shifts:
         return room * move.gain
 
 
+def epigraphs(program: Program) -> dict[int, int]:
+    """For each finite cone that has one, a free variable with a cost that stands in no other row."""
+    uses = np.bincount(np.concatenate([f.support for f in program.rows]), minlength=len(program.cost))
+    alone = (uses == 1) & (largest(program.matrix, 0) == 0) & program.free & (program.cost != 0)
+    cones = {i: f for i, f in enumerate(program.rows) if not f.geometry.dimension and len(f.basis) == 1}
+    return {i: int(j) for i, family in cones.items() for j in family.support[alone[family.support]][-1:]}
+
+
 def margin_program(program: Program, sizes: Sequence[Form | None]) -> Program:
     """Maximise a last variable s <= 1 such that each family's margin is at least s times its size, if any."""
     rows, parts = [], list[Array | None]()
