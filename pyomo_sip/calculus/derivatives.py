@@ -1,5 +1,6 @@
 """Exact derivatives of forms. At a kink they are one-sided, and all parts of a form take the same side."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.convex.algebra import Symbolic, apply
+from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import UnsupportedError
 from pyomo_sip.functions import (
     ONE,
@@ -34,6 +36,16 @@ class Side(NamedTuple):
 
     sign: float = 1.0
     end: float | None = None
+
+    @staticmethod
+    def within(geometry: Geometry, axis: int, sign: float) -> "Side":
+        """For one coordinate of a domain. A single point has no inside, and so is no end."""
+        lower, upper = geometry.hull[:, axis].tolist()
+        end = upper if sign > 0 else lower
+        return Side(
+            sign,
+            end if lower < upper and math.isfinite(end) and end not in geometry.points[:, axis] else None,
+        )
 
 
 class _Argument(Symbolic):

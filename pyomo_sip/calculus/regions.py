@@ -5,23 +5,31 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import ConvexHull, HalfspaceIntersection, QhullError
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.calculus.charts import Oval, Shape, Wedge
 from pyomo_sip.domains.base import Domain, Reader
 from pyomo_sip.domains.composite import Product, Union
-from pyomo_sip.domains.shapes import Ball, Ellipsoid
+from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.domains.sampling import some_points
+from pyomo_sip.domains.shapes import Ball, Ellipsoid, Polytope
 from pyomo_sip.errors import UnsupportedError
 from pyomo_sip.functions import Node
 
-_MAX_CROSS = 6  # A ball in the 1-norm is a simplex in each orthant.
+_MAX_POLYHEDRAL = 6  # In more dimensions, a polytope takes too many simplices.
 
 
 class Factor(NamedTuple):
-    """Some coordinates, and the shapes that they range over, which do not overlap."""
+    """Some coordinates, and the shapes that they range over, which do not overlap.
+
+    They are `rounded` if their corners were computed in floats.
+    """
 
     inputs: tuple[Node, ...]
     shapes: list[Shape]
+    rounded: bool = False
 
 
 def factors(domains: Sequence[Domain], inputs: Sequence[Node], reader: Reader) -> list[Factor]:
@@ -30,7 +38,7 @@ def factors(domains: Sequence[Domain], inputs: Sequence[Node], reader: Reader) -
     for domain in _members(domains):
         own = Factor(tuple(itertools.islice(rest, domain.dimension)), _shapes(domain, reader))
         if not all(isinstance(shape, np.ndarray) for shape in own.shapes):
-            found.append(own)
+            found.append(own._replace(rounded=not isinstance(domain, (Ball, Ellipsoid))))
         elif np.isfinite(own.shapes).all():
             pairs = itertools.product(boxes.shapes, own.shapes)
             boxes = Factor(boxes.inputs + own.inputs, [np.hstack(pair) for pair in pairs])
@@ -76,18 +84,22 @@ def _parts(domain: Domain, reader: Reader) -> Iterator[tuple[Array, list[Shape]]
         bounds = np.array([piece.lower, piece.upper])
         if (piece.lower < piece.upper).all() and not any(piece.equal):
             is_box = not piece.conditions or (isinstance(domain, Ellipsoid) and domain.dimension == 1)
-            yield bounds, [bounds] if is_box else _curved(domain, reader)
+            yield bounds, [bounds] if is_box else _curved(domain, piece, reader)
 
 
-def _curved(domain: Domain, reader: Reader) -> list[Shape]:
+def _curved(domain: Domain, piece: Piece, reader: Reader) -> list[Shape]:
     if isinstance(domain, Ellipsoid):
         return [Oval(reader.array(domain.center, "center"), reader.array(domain.matrix, "matrix"))]
-    if not isinstance(domain, Ball) or (domain.norm == 1 and domain.dimension > _MAX_CROSS):
+    if not isinstance(domain, (Ball, Polytope)):
         raise _refusal(
             domain,
-            "which is none of the intervals, boxes, balls and ellipsoids, or their unions and products. "
-            "Integrate over a box around it, with an Expr_if that is 0 outside",
+            "which is none of the intervals, boxes, balls, ellipsoids and polytopes, or their unions and "
+            "products. Change to coordinates in which it is one",
         )
+    if piece.polyhedral and (not piece.bounded or domain.dimension > _MAX_POLYHEDRAL):
+        raise _refusal(domain, f"a polytope that is unbounded or has more than {_MAX_POLYHEDRAL} dimensions")
+    if isinstance(domain, Polytope):
+        return _triangulated(domain, piece, reader)
     center, axes = (
         reader.array(domain.center, "center"),
         reader.array(domain.radius, "radius") * np.eye(domain.dimension),
@@ -95,6 +107,20 @@ def _curved(domain: Domain, reader: Reader) -> list[Shape]:
     if domain.norm == 2:
         return [Oval(center, axes)]
     return [Wedge(center, axes * signs) for signs in itertools.product((1.0, -1.0), repeat=domain.dimension)]
+
+
+def _triangulated(domain: Polytope, piece: Piece, reader: Reader) -> list[Shape]:
+    """A simplex from an inner point to each part of the surface. Qhull works in units of the box's widths."""
+    matrix, bounds = reader.array(domain.matrix, "matrix"), reader.array(domain.bounds, "bounds")
+    inner, widths = some_points(piece, 64).mean(0), piece.upper - piece.lower
+    halfspaces = np.column_stack([matrix * widths, matrix @ inner - bounds])[matrix.any(1)]
+    halfspaces /= np.linalg.norm(halfspaces[:, :-1], axis=1, keepdims=True)
+    try:
+        corners = HalfspaceIntersection(halfspaces, 0 * inner).intersections
+        faces = corners[ConvexHull(corners).simplices]
+    except QhullError:
+        raise _refusal(domain, "which is flat, or too thin to be cut into simplices") from None
+    return [Wedge(inner, (face * widths).T) for face in faces if abs(np.linalg.det(face)) > tols.ROUNDING]
 
 
 def _merged(intervals: list[Array]) -> Iterator[Array]:

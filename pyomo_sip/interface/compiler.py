@@ -26,8 +26,7 @@ from pyomo_sip.interface.compiled import Compiled, Source
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
-from pyomo_sip.modeling.nodes import subexpressions
-from pyomo_sip.modeling.operators import has_kink
+from pyomo_sip.modeling.operators import needs_both_sides
 from pyomo_sip.modeling.resolve import ModelReader
 from pyomo_sip.modeling.splitting import Splitter
 from pyomo_sip.modeling.unknown_functions import FunctionData, Spline
@@ -187,7 +186,7 @@ class _Compiler:
         parent = constraint.parent_component()
         scope = self._scope(parent.indices) if isinstance(parent, ForAll) else FINITE
         sides = list(self._sides(constraint, self.translator))
-        if scope is not FINITE and _needs_both_sides(self.translator, constraint.expr, scope):
+        if scope is not FINITE and needs_both_sides(self.translator, constraint.expr, scope.geometry):
             others = self._sides(constraint, self.translator.mirror)
             sides += [(slack, equal, replace(source, from_left=True)) for slack, equal, source in others]
         for slack, equal, source in sides:
@@ -263,23 +262,6 @@ class _Compiler:
                         raise UnsupportedError(f"must be a positive number, not {cap}.")
                 caps[j] = found
         return caps
-
-
-def _needs_both_sides(translator: Splitter, relation: Any, scope: Scope) -> bool:
-    """Whether a for-all needs a second row, with derivatives from the left.
-
-    On boxes, and without jumps of its own, that row is the first one's limit at each kink.
-    """
-    if not has_kink(translator, relation):
-        return False
-    pieces = scope.geometry.pieces
-    is_box = len(pieces) == 1 and not pieces[0].conditions and (pieces[0].lower < pieces[0].upper).all()
-    names = (e.getname() for e in subexpressions(relation))
-    return (
-        not is_box
-        or len(scope.geometry.points) > 0
-        or any(name in ("Expr_if", "floor", "ceil") for name in names)
-    )
 
 
 def _plain_cone(slack: Linear) -> ConvexTerm | None:

@@ -53,8 +53,9 @@ class Output(_Expression):
         return self.detail[0].name
 
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
-        shown = ", ".join(values if len(values) <= 4 else [values[0], "...", values[-1]])
-        return f"{self.getname()}({shown})" + (f"[{self.detail[1]}]" if self.detail[0].size > 1 else "")
+        return f"{self.getname()}({_some(values)})" + (
+            f"[{self.detail[1]}]" if self.detail[0].size > 1 else ""
+        )
 
     def _apply_operation(self, values: Any) -> float:
         function, entry = self.detail
@@ -204,6 +205,27 @@ class IntegralNode(_Expression):
         return f"integral({_nested(np.reshape(entries, shape))}, {self.args[0].name})"
 
 
+class Call(_Expression):
+    """An unknown function at an index. The one argument is its expansion, which would be too long to print.
+
+    `detail` is the function and the point.
+    """
+
+    __slots__ = ()
+
+    def getname(self, *args: Any, **options: Any) -> str:
+        return self.detail[0].name
+
+    def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
+        return f"{self.getname()}({_some(list(map(str, self.detail[1])))})"
+
+    def _compute_polynomial_degree(self, values: Any) -> Any:
+        return values[0]
+
+    def _apply_operation(self, values: Any) -> float:
+        return values[0]
+
+
 class Operation(_Expression):
     """A derivative in an index, a value at one of its points, or an integral over it.
 
@@ -227,6 +249,10 @@ class Operation(_Expression):
         return polynomial_degree(self.detail.operand)
 
     def _apply_operation(self, values: Any) -> float:
+        if any(found is None for found in values):
+            raise TypeError(
+                f"A leaf of '{self}' has no value."
+            )  # As Pyomo's arithmetic does, for its display.
         return self.detail.value({id(leaf): found for leaf, found in zip(self.args, values, strict=True)})
 
 
@@ -237,6 +263,10 @@ class OperationOnData(Operation):
 
     def is_potentially_variable(self) -> bool:
         return False
+
+
+def _some(texts: list[str]) -> str:
+    return ", ".join(texts if len(texts) <= 4 else [texts[0], "...", texts[-1]])
 
 
 def _nested(texts: Any) -> str:

@@ -4,13 +4,13 @@ They act when the model is read, not when it is written, and so follow its Param
 """
 
 import logging
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from pyomo.core.expr.numeric_expr import Expr_ifExpression, UnaryFunctionExpression
 from pyomo.core.expr.numvalue import is_potentially_variable, value
 from pyomo.core.expr.visitor import replace_expressions
 
@@ -24,6 +24,7 @@ from pyomo_sip.calculus.restriction import Restriction, same_sums
 from pyomo_sip.convex.algebra import Substitution
 from pyomo_sip.convex.terms import terms_of
 from pyomo_sip.domains.composite import product
+from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import SipError, UnsupportedError, brief
 from pyomo_sip.functions import ONE, Form, Node, ancestors, constant, number, scale
 from pyomo_sip.modeling.index import IndexData
@@ -109,11 +110,28 @@ def _reader(translator: Translator) -> ModelReader:
     return translator.findings.reader
 
 
-def has_kink(translator: Translator, expression: Any) -> bool:
+def _has_kink(translator: Translator, expression: Any) -> bool:
     """Whether an expression that was read holds a derivative that may depend on the side."""
     kinked = translator.findings.kinked
     found = (e.detail for e in subexpressions(expression) if isinstance(e, Operation)) if kinked else ()
     return any(id(operator) in kinked for operator in found)
+
+
+def needs_both_sides(translator: Translator, relation: Any, geometry: Geometry) -> bool:
+    """Whether a for-all needs a second row, with derivatives from the left.
+
+    On boxes, and without jumps of its own, that row is the first one's limit at each kink.
+    """
+    if not _has_kink(translator, relation):
+        return False
+    pieces = geometry.pieces
+    is_box = len(pieces) == 1 and not pieces[0].conditions and (pieces[0].lower < pieces[0].upper).all()
+    return not is_box or len(geometry.points) > 0 or any(map(_may_jump, subexpressions(relation)))
+
+
+def _may_jump(e: Any) -> bool:
+    is_step = isinstance(e, UnaryFunctionExpression) and e.getname() in ("floor", "ceil")
+    return is_step or isinstance(e, Expr_ifExpression)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +159,8 @@ class Differentiation(Operator):
                     f"takes a derivative of '{brief(term.origin)}', which is not linear in its unknowns. "
                     "Write it out by the chain rule."
                 )
-        ends = _reader(translator).geometry([coordinate.parent_component()]).hull[:, coordinate.index() or 0]
-        end = float(ends[int(translator.side > 0)])
-        side = Side(translator.side, end if ends[0] < ends[1] and math.isfinite(end) else None)
+        geometry = _reader(translator).geometry([coordinate.parent_component()])
+        side = Side.within(geometry, coordinate.index() or 0, translator.side)
         differentiate = Differentiator(translator.graph, variable, side)
         for order in range(self.order):
             for form in operand.values():
@@ -185,7 +202,7 @@ class Evaluation(Operator):
 
     def translated(self, translator: Translator, operand: Linear) -> Linear:
         found = self._restricted(translator, operand)
-        if has_kink(translator, self.operand) and all(
+        if _has_kink(translator, self.operand) and all(
             number(translator.function(x)) is not None for x in self.point
         ):
             other = self._restricted(translator.mirror, translator.mirror.linear(self.operand))
@@ -220,12 +237,12 @@ class Integration(Operator):
         reader, inputs, name = _reader(translator), self._inputs(translator), brief(self)
         for index in self.indices:
             reader.geometry([index])  # This names the Index in any error.
-        for own, shapes in factors([index.domain for index in self.indices], inputs, reader):
+        for own, shapes, rounded in factors([index.domain for index in self.indices], inputs, reader):
             integrator = Integrator(translator.graph, own, shapes, name)
             with np.errstate(all="ignore"):
                 operand = integrated(integrator, operand)
-            if (error := integrator.error) is not None:
-                known = translator.findings.quadratures
+            if rounded or integrator.error is not None:
+                known, error = translator.findings.quadratures, integrator.error or 0.0
                 if error > max(tols.GAP, known.get(name, 0.0)):
                     _logger.warning("The quadrature of '%s' may be off by %.1g of its value.", name, error)
                 known[name] = max(known.get(name, 0.0), error)

@@ -21,7 +21,15 @@ from pyomo_sip.convex.terms import ConvexTerm, Kind
 from pyomo_sip.errors import UnsupportedError, brief
 from pyomo_sip.functions import ONE, constant, number
 from pyomo_sip.functions.weights import logarithm, quotient
-from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, Operation, TotalVariation, VectorMargin
+from pyomo_sip.modeling.nodes import (
+    Call,
+    IntegralNode,
+    MatrixNode,
+    Norm,
+    Operation,
+    TotalVariation,
+    VectorMargin,
+)
 from pyomo_sip.modeling.translate import RECURSION, Translator, is_node
 from pyomo_sip.program.statement import Linear, summed, times, weighted
 
@@ -86,7 +94,7 @@ class Splitter(Translator):
         if isinstance(e, numeric.Expr_ifExpression):
             then, otherwise = (self._where_chosen(args[0], linear(args[k]), k == 1) for k in (1, 2))
             return {k: self._choose(args[0], then.get(k, {}), otherwise.get(k, {})) for k in then | otherwise}
-        if e.is_named_expression_type():
+        if e.is_named_expression_type() or isinstance(e, Call):
             return linear(args[0])
         parts = list(map(linear, args))
         if isinstance(e, (MatrixNode, VectorMargin)):

@@ -16,7 +16,7 @@ from pyomo_sip.errors import MAX_DEPTH, UnsupportedError, brief
 from pyomo_sip.functions import ONE, UNARY, BSplines, Form, Graph, Node, constant, number, scale
 from pyomo_sip.functions.weights import logarithm, plus, product
 from pyomo_sip.modeling.index import Index, IndexData
-from pyomo_sip.modeling.nodes import IntegralNode, MatrixNode, Norm, Operation, Output, TotalVariation
+from pyomo_sip.modeling.nodes import Call, IntegralNode, MatrixNode, Norm, Operation, Output, TotalVariation
 from pyomo_sip.program.statement import Linear
 
 RECURSION = 50  # Below this depth an expression is read from the leaves up, as Python's stack is short.
@@ -209,7 +209,7 @@ class Translator:
             return e.kind.value([Symbolic(graph, function(entry)) for entry in e.packed(args)]).form
         elif isinstance(e, (IntegralNode, TotalVariation)):
             raise UnsupportedError(f"is not linear in the measure '{args[0].name}'.")
-        elif e.is_named_expression_type():
+        elif e.is_named_expression_type() or isinstance(e, Call):
             return function(args[0])
         raise UnsupportedError(f"holds '{brief(e)}', which is not supported. Wrap it in sip.Function.")
 

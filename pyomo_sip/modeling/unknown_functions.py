@@ -19,8 +19,9 @@ from pyomo_sip.domains.base import held
 from pyomo_sip.errors import SipError, UnsupportedError, brief, translating
 from pyomo_sip.modeling.calculus import as_points
 from pyomo_sip.modeling.expansions import Expansion, PolynomialExpansion, SplineExpansion
-from pyomo_sip.modeling.index import Index, split_arguments
+from pyomo_sip.modeling.index import Index, IndexData, split_arguments
 from pyomo_sip.modeling.ndarrays import expression_array
+from pyomo_sip.modeling.nodes import Call, leaves
 from pyomo_sip.modeling.resolve import ModelReader
 
 MAX_COEFFICIENTS = 100_000
@@ -50,6 +51,9 @@ class FunctionData(BlockData):
                 zip(own, (unknowns[k] for k in ks), strict=True) for own, ks in zip(values, used, strict=True)
             ]
         found = [LinearExpression([MonomialTermExpression(pair) for pair in own]) for own in pairs]
+        for k, row in enumerate(rows) if points.dtype == object else ():
+            if any(isinstance(leaf, IndexData) for leaf in leaves(row)):
+                found[k] = Call([found[k]], (self, tuple(row)))
         return found[0] if points.ndim == 1 else expression_array(found, points.shape[:-1])
 
     @property
