@@ -86,7 +86,7 @@ def _collapsed(symbols: list[Symbolic]) -> tuple[list[Symbolic], Symbolic, list[
 def first_boxes(basis: Basis, bounds: Array, parameters: Array, curved: bool = False) -> Boxes:
     """The box cut at every known break, once for each row of `parameters`, the basis' further inputs."""
     d = bounds.shape[1]
-    sides = [_cuts(basis, k, *bounds[:, k].tolist(), parameters, curved) for k in range(d)]
+    sides = [_cuts(basis, k, lo, hi, parameters, curved) for k, (lo, hi) in enumerate(bounds.T.tolist())]
     if d == 1 and parameters.size:
         lines = np.hstack([np.tile(sides[0], (len(parameters), 1)), _moving_breaks(basis, parameters)])
         lines = np.sort(np.clip(lines, sides[0][0], sides[0][-1]))

@@ -1,4 +1,4 @@
-"""Whether a form jumps as one input moves. Each change of branch is located, and its two sides are compared."""
+"""Whether a form jumps as one input moves. Each change of branch is located, and its sides are compared."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -37,7 +37,7 @@ class Lines(NamedTuple):
         lower, upper = geometry.hull[:, order[0]].tolist()
         back = np.argsort(order)
         return Lines(
-            [inputs[k] for k in order],
+            [inputs[k] for k in order.tolist()],
             points[:, order],
             lower,
             upper,

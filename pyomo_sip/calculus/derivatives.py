@@ -127,7 +127,7 @@ class Differentiator:
         return graph.where(test, "<", then, graph.where(test, "<=", at_zero, otherwise))
 
     def _curvature(self, slope: Form) -> Form:
-        """Of a test with this slope. It counts as 0 if that takes another choice of branch, or a black box."""
+        """Of a test with this slope. It counts as 0 if that takes another branch, or a black box."""
         return (
             self(slope) if all(n.op not in ("where", "abs", "relu", "call") for n in ancestors(slope)) else {}
         )
@@ -147,7 +147,7 @@ class Differentiator:
         """The derivative of an output of a call in one of the arguments."""
         graph, function = self._graph, call.param
         if isinstance(function, Polynomials):
-            lower = [{ONE: 1.0}, *(graph.output(call, k) for k in range(1, entry))]
+            lower: list[Form] = [{ONE: 1.0}, *(graph.output(call, k) for k in range(1, entry))]
             return graph.add(map(scale, lower, function.slopes[entry].tolist()))
         if isinstance(function, BSplines):
             return self._spline(call, entry)
@@ -180,7 +180,7 @@ class Differentiator:
         if degree:
             return graph.output(self._calls[call, 0], k)
         # That of degree 0 is 1 on piece k. At the ends, that 1 is undefined beyond the spline's domain.
-        found = graph.output(self._calls[call, 0], 0) if k in (0, len(breaks) - 2) else {ONE: 1.0}
+        found = graph.output(self._calls[call, 0], 0) if k in (0, len(breaks) - 2) else constant(1.0)
         start, end = (graph.subtract(call.args[0], constant(float(place))) for place in breaks[k : k + 2])
         found = self._branch(end, "<", found, {}) if k < len(breaks) - 2 else found
         return self._branch(start, "<", {}, found) if k else found

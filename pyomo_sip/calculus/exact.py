@@ -1,7 +1,8 @@
 """Integrals of piecewise polynomials, with no rounding: on each cell they are multiplied out in fractions.
 
-A polynomial in the cell's coordinates s is {monomial: coefficient}. A monomial is one integer, with the power of
-each coordinate in a field of bits, so that multiplying two adds them. A coefficient is a form of other inputs.
+A polynomial in the cell's coordinates s is {monomial: coefficient}. A monomial is one integer, with the
+power of each coordinate in a field of bits, so that multiplying two adds them. A coefficient is a form of
+other inputs.
 """
 
 import itertools
@@ -42,7 +43,7 @@ _UNIT: _Polynomial = {0: {ONE: 1.0}}
 
 
 def degrees(nodes: Iterable[Summand], inputs: Sequence[Node], bounds: Array | None) -> dict[Summand, float]:
-    """The degree in the inputs of these nodes and of all below them, or infinity for one that is no polynomial.
+    """The degree in the inputs of these nodes and of all below them, or infinity for no polynomial.
 
     With the `bounds` (2, D) of a box, a node may be a polynomial between breaks that lie across one input.
     """
@@ -129,7 +130,7 @@ def over_image(
     matrix: Array,
     of_ball: bool,
 ) -> list[Form]:
-    """For polynomials, on the points offset + matrix @ s, with s in the unit ball or else in the unit simplex.
+    """For polynomials, on the points offset + matrix @ s, with s in the unit ball or else the unit simplex.
 
     Only the volume is rounded.
     """

@@ -69,8 +69,9 @@ def _as_product(term: ConvexTerm, weight: Form) -> Bilinear:
     product = as_product(term, weight)
     if product is None or has_terms(product.left) or tuple in map(type, product.left | product.right):
         raise UnsupportedError(
-            f"integrates '{brief(term.origin)}' over an index. Such an integrand must be linear in measures, and "
-            "linear or quadratic in variables. Bound the term by a Spline in a ForAll, and integrate that."
+            f"integrates '{brief(term.origin)}' over an index. Such an integrand must be linear in "
+            "measures, and linear or quadratic in variables. Bound the term by a Spline in a ForAll, and "
+            "integrate that."
         )
     return product
 
@@ -89,7 +90,7 @@ def _sign(integrator: Integrator, product: Bilinear) -> float:
     for shape in integrator.shapes:
         own = chart(integrator.graph, shape, integrator.inputs)
         basis, weights = span([own.places(product.weight)], own.inputs)
-        points = mesh([axis(*ends, round(_SIGN_POINTS ** (1 / d)))[1:-1] for ends in own.bounds.T])
+        points = mesh([axis(lo, hi, round(_SIGN_POINTS ** (1 / d)))[1:-1] for lo, hi in own.bounds.T])
         values = basis.values(points)
         signs.update(
             np.sign((weights @ values)[abs(weights @ values) > tols.NOISE * abs(weights) @ abs(values)])
@@ -121,8 +122,8 @@ def _multiplied_out(integrator: Integrator, products: list[Bilinear]) -> Iterato
             pairs += [(i, j) for j in np.flatnonzero(((a[0, i] < b[1]) & (b[0] < a[1, i])).all(1)).tolist()]
             if len(pairs) > MAX_PAIRS:
                 raise UnsupportedError(
-                    f"integrates '{brief(origin)}', which multiplies more than {MAX_PAIRS} pairs of unknowns. "
-                    "Write the integrand as a sum of squares."
+                    f"integrates '{brief(origin)}', which multiplies more than {MAX_PAIRS} pairs of "
+                    "unknowns. Write the integrand as a sum of squares."
                 )
         for (first, p), (second, q) in ((firsts[i], seconds[j]) for i, j in pairs):
             if (pair := frozenset((first, second))) not in terms:

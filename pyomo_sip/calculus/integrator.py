@@ -213,7 +213,8 @@ class Integrator:
         if isinstance(shape, np.ndarray):
             found = exact.over_box(self.graph, nodes, self.inputs, shape) if nodes else []
         else:
-            found = exact.over_image(self.graph, nodes, self.inputs, *shape, of_ball=isinstance(shape, Oval))
+            (offset, matrix), is_ball = shape, isinstance(shape, Oval)
+            found = exact.over_image(self.graph, nodes, self.inputs, offset, matrix, is_ball)
         if undefined := [
             n for n, form in zip(nodes, found, strict=True) if not math.isfinite(sum(form.values()))
         ]:
@@ -287,7 +288,9 @@ class Integrator:
             table, masses = np.vstack([table, (weights @ rooted).T]), masses + (rooted**2).sum(1)
             missed += (rule.errors * rule.resolved).sum(1)
             hidden += (rule.errors * ~rule.resolved).sum(1)
-            if is_tall(*table.shape, np.count_nonzero(table)) and len(table) > 20 * len(weights):
+            if is_tall(len(table), len(weights), int(np.count_nonzero(table))) and len(table) > 20 * len(
+                weights
+            ):
                 _, table, error = factor(table)
                 rounding = math.hypot(rounding, error)
         problem.require_convergence(masses, hidden)

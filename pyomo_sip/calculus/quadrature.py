@@ -6,7 +6,7 @@ curvature than those values show, a spike or a jump may lie between the points, 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.polynomial import legendre
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
+from pyomo_sip.domains.sampling import mesh
 from pyomo_sip.functions import Basis, Enclosure, Field, around, enclose, pairs
 from pyomo_sip.search.proof import bisect
 
@@ -31,7 +32,7 @@ class UndefinedError(Exception):
 
 
 class Boxes(NamedTuple):
-    """Corners (B, D). Only the first `Quadrature.dimension` sides have a width, and the others are parameters.
+    """Corners (B, D). Only the first `Quadrature.dimension` sides have a width; the others are parameters.
 
     `owner` numbers the integral that each box belongs to.
     """
@@ -47,8 +48,8 @@ class Boxes(NamedTuple):
 class GaussRule(NamedTuple):
     """For some `boxes`: `weights` (B, N), and the `values` (F, B, N) of the functions at the same points.
 
-    `errors` (F, B) are integrals of the power of what polynomials miss. In a box that is not `resolved` (F, B),
-    that may be all there is.
+    `errors` (F, B) are integrals of the power of what polynomials miss. In a box that is not `resolved`
+    (F, B), that may be all there is.
     """
 
     boxes: Boxes
@@ -65,11 +66,11 @@ class GaussRule(NamedTuple):
 
 @cache
 def _gauss(count: int, dimension: int) -> tuple[Array, Array, Array]:
-    """Points (N, dimension) and weights of the unit cube, and the map from values to Legendre coefficients."""
+    """Points (N, dimension) and weights of the unit cube, and the map from values to Legendre terms."""
     nodes, weights = legendre.leggauss(count)
-    points = np.stack(np.meshgrid(*[(1 + nodes) / 2] * dimension, indexing="ij"), -1).reshape(-1, dimension)
+    points = mesh([(1 + nodes) / 2] * dimension)
     transform = np.linalg.inv(legendre.legvander(nodes, count - 1))
-    return points, reduce(np.kron, [weights / 2] * dimension), transform
+    return points, mesh([weights / 2] * dimension).prod(1), transform
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Quadrature:
     density: Field | None = None
 
     def exact(self, boxes: Boxes, degree: int) -> Iterator[GaussRule]:
-        """For functions that are polynomials of this degree on each box. Only rounding is left as an error."""
+        """For functions that are polynomials of this degree on each box. The only error is rounding."""
         for part in self._batches(boxes, degree + 1):
             weights, values = self._sample(part, degree + 1)
             values = self._at_true_points(part, values, degree + 1)
@@ -138,7 +139,7 @@ class Quadrature:
         return weights, values.reshape(len(values), *weights.shape)
 
     def _at_true_points(self, boxes: Boxes, values: Array, count: int) -> Array:
-        """A small box has few floats. Polynomials are carried from those to the points that the rule means."""
+        """A small box has few floats. Polynomials are carried from those to the rule's own points."""
         d, shares = self.dimension, _gauss(count, 1)[0][:, 0]
         table, wanted = (
             values.reshape(*values.shape[:2], *[count] * d),
@@ -153,7 +154,7 @@ class Quadrature:
         return table.reshape(values.shape)
 
     def _noise(self, boxes: Boxes, values: Array, near: Callable[[Array], Enclosure]) -> Array:
-        """(F, B): about how far rounding moves the values, if each point is only known to be `near` a float."""
+        """(F, B): about how far rounding moves the values, if each point is only `near` a float."""
         least = EPS * np.abs(values).max(2)
         if not self.basis.enclosable:
             return 16 * least
@@ -178,7 +179,7 @@ class Quadrature:
     def _judge(
         self, boxes: Boxes, weights: Array, values: Array, masses: Array, totals: Array, whole: Array
     ) -> tuple[GaussRule, Array]:
-        """The rule, and (B, D) weights of the sides that each box should be cut across; all 0 if it is done."""
+        """The rule, and (B, D) weights of the sides to cut each box across; all 0 if it is done."""
         d, power, (lo, hi, _) = self.dimension, self.power, boxes
         volumes, sizes, widths = weights.sum(1), np.abs(values).max(2), (hi - lo)[:, :d]
         misses, noise = self._misses(values), self._noise(boxes, values, lambda points: around(points, 0.0))

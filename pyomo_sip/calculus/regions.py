@@ -44,7 +44,8 @@ def factors(domains: Sequence[Domain], inputs: Sequence[Node], reader: Reader) -
             boxes = Factor(boxes.inputs + own.inputs, [np.hstack(pair) for pair in pairs])
         elif len(own.shapes) == 1:
             found += [
-                Factor((t,), [side[:, None]]) for t, side in zip(own.inputs, own.shapes[0].T, strict=True)
+                Factor((t,), [side[:, None]])
+                for t, side in zip(own.inputs, np.transpose(own.shapes[0]), strict=True)
             ]
         elif domain.dimension == 1:
             found.append(own)

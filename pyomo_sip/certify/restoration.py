@@ -122,7 +122,7 @@ class Restorer:
     def _taken_back(self, found: Searched, excess: float, for_proof: bool) -> Searched:
         """A blend raises the bound of a convex objective along a chord, and the objective itself by far less.
 
-        So each such bound is lowered again, by up to the blend's cost, while its cone keeps the margin it needs.
+        So each such bound is lowered again, by up to the blend's cost, while its cone keeps a margin.
         """
         program, x = self.program, found.point.x.copy()
         bounds = epigraphs(program)

@@ -1,4 +1,4 @@
-"""B-splines as one vector-valued function: values from SciPy, and enclosures from each piece's polynomials."""
+"""B-splines as one vector-valued function: values from SciPy, and enclosures piece by piece."""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Piecewise:
         return self.breaks[pieces] / 2 + self.breaks[pieces + 1] / 2
 
     def _on_pieces(self, x: Enclosure, pieces: Array) -> list[Enclosure]:
-        """Values, first and second derivatives (N, functions of a piece), on each interval's part in a piece."""
+        """Values, first and second derivatives (N, functions of a piece), within these pieces."""
         starts = np.where(pieces > 0, self.breaks[pieces], -np.inf)
         ends = np.where(pieces < len(self.breaks) - 2, self.breaks[pieces + 1], np.inf)
         offsets = (Enclosure(np.maximum(x.lo, starts), np.minimum(x.hi, ends)) - self.middles(pieces))[

@@ -60,7 +60,7 @@ def discretize(model: Any, points: int | Sequence[int] = 1000) -> None:
     """In place, at the present values of the Params. What is replaced is deactivated.
 
     A ForAll `c` gives the constraints `c_grid[k]`, and a Measure `mu` the masses `mu_grid[k]`. Both have
-    the grid as `.points`. An objective or a constraint with an integral or an `at` is rewritten as `name_grid`.
+    the grid as `.points`. An objective or a constraint with an integral or an `at` becomes `name_grid`.
     """
     compiled = compile_model(model)
     for j in compiled.caps:

@@ -45,7 +45,7 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
             margins = [program.rows[k].cone.margin(program.field(k, point).values(points).T) for k in rows]
             return np.where(geometry.contains(points), np.min(margins, 0), np.nan)
 
-    boxes = [_window(piece.lower, piece.upper, contacts) for piece in geometry.pieces]
+    boxes = [_window(np.array([piece.lower, piece.upper]), contacts) for piece in geometry.pieces]
     contacts = contacts[(np.abs(contacts) < tols.SAMPLED_REACH).all(1)] if not geometry.bounded else contacts
     if geometry.dimension == 1:
         for lower, upper in boxes:
@@ -118,7 +118,7 @@ def plot_function(function: Any, result: Result | None = None, data: Any = None,
         )
     points, values = _observed(data, len(names))
     contacts = {} if result is None else _contacts(result, function)
-    shown = _window(*geometry.hull, np.vstack([points, *contacts.values()]))
+    shown = _window(geometry.hull, np.vstack([points, *contacts.values()]))
     ax = _axes(ax)
 
     def heights(places: Array) -> Array:
@@ -129,7 +129,7 @@ def plot_function(function: Any, result: Result | None = None, data: Any = None,
     if len(names) == 1:
         if data is not None:
             ax.plot(points[:, 0], values, ".", color="0.65", label="data")
-        line = axis(*shown[:, 0], max(2001, 10 * len(function.coefficients)))
+        line = axis(shown[0, 0], shown[1, 0], max(2001, 10 * len(function.coefficients)))
         ax.plot(line, heights(line[:, None]), color="C0", label=function.name)
         ax.set(xlabel=names[0])
     else:
@@ -151,7 +151,7 @@ def plot_function(function: Any, result: Result | None = None, data: Any = None,
 def _observed(data: Any, dimension: int) -> tuple[Array, Array]:
     """Points (N, dimension) and their N values."""
     try:
-        points, values = (np.asarray(part, float) for part in (([], []) if data is None else data))
+        points, values = (np.asarray(part, float) for part in (np.zeros((2, 0)) if data is None else data))
         return points.reshape(len(values), dimension), values.reshape(len(points))
     except (TypeError, ValueError):
         raise SipError(
@@ -160,7 +160,7 @@ def _observed(data: Any, dimension: int) -> tuple[Array, Array]:
 
 
 def _contacts(result: Result, function: FunctionData) -> dict[str, Array]:
-    """By name, the contact points of the ForAlls that hold the function and range over as many coordinates."""
+    """By name, the contact points of the ForAlls that hold the function and have as many coordinates."""
     readout, found = result._readout, dict[str, Array]()
     compiled, dimension = readout.compiled, sum(map(len, function.parent_component().indices))
     for k, source in enumerate(compiled.families if readout.multipliers else ()):
@@ -177,8 +177,9 @@ def _holds(row: Any, function: FunctionData) -> bool:
     return any(leaf.parent_block() is function for leaf in leaves([row.expr]) if leaf.is_variable_type())
 
 
-def _window(lower: Array, upper: Array, marks: Array) -> Array:
+def _window(bounds: Array, marks: Array) -> Array:
     """The bounds (2, d) to show. An unbounded side goes as far as the marked points suggest."""
+    lower, upper = bounds
     reach = 3 * max(np.abs(marks[np.abs(marks) < tols.SAMPLED_REACH]).max(initial=0.0), 3.0)
     start = np.where(np.isinf(lower), np.minimum(upper, 0) - reach, lower)
     return np.array([start, np.where(np.isinf(upper), np.maximum(lower, 0) + reach, upper)])

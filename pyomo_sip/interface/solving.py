@@ -113,7 +113,8 @@ def check_options(tol: float, prove: Any, time_limit: float | None) -> float:
 
 def default_backend(compiled: Compiled) -> str:
     program, statement = compiled.program, compiled.statement
-    # A few contacts leave most of a spline free. A vertex then breaks the rows elsewhere; an inner point does not.
+    # A few contacts may leave most of a spline free. A vertex of the master then breaks the rows between its
+    # samples, round after round, and an interior point does not.
     linear = all(family.cone.linear and not family.basis.splines for family in program.rows + program.columns)
     return "highs" if linear and (statement is None or is_polyhedral(statement)) else "clarabel"
 

@@ -84,8 +84,8 @@ def as_points(arguments: Sequence[Any], indices: Sequence[Any], subject: str) ->
     pairs = list(zip(parts, widths, strict=False))
     if len(parts) != len(widths) or any(width and part.shape[-1:] != (width,) for part, width in pairs):
         raise SipError(
-            f"{subject} takes points with {dimension} coordinate{'s' * (dimension > 1)}, but got arguments of "
-            f"shape {shapes}. In an array of points, each row is one."
+            f"{subject} takes points with {dimension} coordinate{'s' * (dimension > 1)}, but got "
+            f"arguments of shape {shapes}. In an array of points, each row is one."
         )
     columns = [
         c for part, width in pairs for c in ([part[..., k] for k in range(width)] if width else [part])

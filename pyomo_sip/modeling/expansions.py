@@ -31,7 +31,7 @@ class Expansion(ABC):
 
     @abstractmethod
     def at(self, points: Array) -> tuple[Array, Array]:
-        """For points (N, d): the numbers (N, K) of the functions that need not be 0 there, and their values."""
+        """For points (N, d): the numbers (N, K) of the functions in use there, and their values."""
 
     @abstractmethod
     def expressions(self, point: Sequence[Any]) -> Iterator[Any]:
@@ -39,7 +39,7 @@ class Expansion(ABC):
 
     @abstractmethod
     def callable(self, coefficients: Array, scalar: bool) -> Callable[..., Any]:
-        """Their weighted sum. It takes an array of numbers if it is `scalar`, and else one of shape (..., d)."""
+        """Their weighted sum. It takes any array if it is `scalar`, and else one of shape (..., d)."""
 
 
 def _is_far(lower: float, upper: float) -> bool:
@@ -137,12 +137,12 @@ class _PolynomialOfPoints:
         if points.shape[-1:] != (dimension,):
             raise SipError(f"This function takes points of shape (..., {dimension}), not {points.shape}.")
         columns = self.expansion._columns(points.reshape(-1, dimension))
-        return sum(map(np.multiply, self.coefficients, columns)).reshape(points.shape[:-1])[()]
+        return np.reshape(sum(map(np.multiply, self.coefficients, columns)), points.shape[:-1])[()]
 
 
 @dataclass(frozen=True, eq=False)
 class SplineExpansion(Expansion):
-    """Products of B-splines, with the last coordinate's running fastest. `breaks` include each side's ends."""
+    """Products of B-splines, the last coordinate's running fastest. `breaks` include the sides' ends."""
 
     breaks: tuple[Array, ...]
     degree: int

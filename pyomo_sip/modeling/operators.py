@@ -95,7 +95,7 @@ class _Evaluator(Translator):
         if not isinstance(e, IntegralNode):
             return super()._apply(e)
         indices, atoms = e.args[0].parent_component().indices, e.args[0]._known_atoms()
-        inner, parts = self.inside(indices), []
+        inner, parts = self.inside(indices), list[Form]()
         inputs, integrands = inner.inputs(indices), list(map(inner.function, e.detail))
         for point, masses in zip(atoms.points, atoms.masses, strict=True):
             there = Substitution(
@@ -178,9 +178,9 @@ class Differentiation(Operator):
         if (place := find_jump(form, Lines.across(geometry, sum(groups, ()), variable))) is not None:
             what = f"the derivative of order {order} of its operand" if order else "its operand"
             raise UnsupportedError(
-                f"has '{brief(self)}', a derivative across a jump: {what} jumps at {self.coordinates[0].name} = "
-                f"{place + 0.0:.10g}. Make that continuous, as with a Spline of a higher degree, or give each "
-                "side an Index of its own."
+                f"has '{brief(self)}', a derivative across a jump: {what} jumps at "
+                f"{self.coordinates[0].name} = {place + 0.0:.10g}. Make that continuous, as with a Spline "
+                "of a higher degree, or give each side an Index of its own."
             )
 
 

@@ -1,7 +1,6 @@
-"""Polynomials and splines as unknowns. Each is a Block that holds a Var of coefficients, and can be called."""
+"""Polynomials and splines as unknowns. Each is a Block with a Var of coefficients, and can be called."""
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -82,14 +81,14 @@ class _UnknownFunction(Block):
 
     def _setup(self, args: tuple[Any, ...], degree: Any, limit: int, options: dict[str, Any]) -> None:
         indices, sets = split_arguments(self._KIND, args)
-        if not isinstance(degree, numbers.Integral) or not 0 <= degree <= limit:
+        if not isinstance(degree, (int, np.integer)) or not 0 <= degree <= limit:
             raise SipError(
                 f"The `degree` of a {self._KIND} must be a whole number from 0 to {limit}, not {degree!r}."
             )
         if unknown := sorted(options.keys() - {"name", "doc"}):
             raise SipError(f"A {self._KIND} takes no argument `{unknown[0]}`. To bound it, use a ForAll.")
         if isinstance(self, FunctionData):
-            FunctionData.__init__(self, self)
+            BlockData.__init__(self, self)
         Block.__init__(self, *sets, rule=_fill, **options)
         if isinstance(self, FunctionData):
             self._data[None], self._index = self, UnindexedComponent_index
@@ -157,13 +156,13 @@ class Polynomial(_UnknownFunction):
     def _positions(self, uses: Sequence[Any], dimension: int) -> list[int]:
         known = {id(c): k for k, c in enumerate(c for index in self.indices for c in index)}
         found = [
-            int(item) if isinstance(item, numbers.Integral) else known.get(id(item), -1) for item in uses
+            int(item) if isinstance(item, (int, np.integer)) else known.get(id(item), -1) for item in uses
         ]
         for item, position in zip(uses, found, strict=True):
             if not 0 <= position < dimension:
                 raise UnsupportedError(
-                    f"has '{brief(item)}' among its `uses`, which is none of its {dimension} coordinates. They "
-                    "count from 0."
+                    f"has '{brief(item)}' among its `uses`, which is none of its {dimension} coordinates. "
+                    "They count from 0."
                 )
         return found
 
@@ -207,10 +206,10 @@ class Spline(_UnknownFunction):
         (pieces,), (given,), sides = self._pieces, self._breakpoints, hull.T.tolist()
         if given is None:
             counts = _per_side(pieces, np.ndim(pieces) > 0, len(sides), "pieces")
-            if not all(isinstance(count, numbers.Integral) and count >= 1 for count in counts):
+            if not all(isinstance(count, (int, np.integer)) and count >= 1 for count in counts):
                 raise UnsupportedError(f"needs a whole number of `pieces`, at least 1, not {pieces!r}.")
             _require_size(math.prod(int(count) + self.degree for count in counts))
-            lists = [np.linspace(*side, count + 1) for side, count in zip(sides, counts, strict=True)]
+            lists = [np.linspace(lo, hi, count + 1) for (lo, hi), count in zip(sides, counts, strict=True)]
         else:
             nested = isinstance(given, (list, tuple, np.ndarray)) and any(map(np.ndim, given[:1]))
             lists = [_read(own) for own in _per_side(given, nested, len(sides), "breakpoints")]
@@ -245,7 +244,8 @@ def _with_ends(breaks: Array, lower: float, upper: float) -> Array:
     spare = tols.PAST_SPLINE * max(abs(lower), abs(upper))
     if (outside := (breaks < lower - spare) | (breaks > upper + spare)).any():
         raise UnsupportedError(
-            f"has {breaks[outside][0]:.15g} among its `breakpoints`, outside its domain [{lower:.15g}, {upper:.15g}]."
+            f"has {breaks[outside][0]:.15g} among its `breakpoints`, outside its domain "
+            f"[{lower:.15g}, {upper:.15g}]."
         )
     return np.concatenate([[lower], breaks[(breaks > lower + spare) & (breaks < upper - spare)], [upper]])
 

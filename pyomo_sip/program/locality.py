@@ -1,4 +1,4 @@
-"""Functions that vanish on most of a box, as B-splines do, and cuts of the box into parts with few of them."""
+"""Functions that vanish on most of a box, as B-splines do, and parts of the box with few of them."""
 
 import math
 from collections.abc import Iterator, Sequence
