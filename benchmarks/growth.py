@@ -9,6 +9,7 @@ import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
 import pyomo.environ as pyo
 
 import pyomo_sip as sip
@@ -55,10 +56,33 @@ def dense(count):
     return m
 
 
+def envelope(count):
+    """The lowest spline above a wave, with this many pieces."""
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(0, count))
+    m.f = sip.Spline(m.t, pieces=count)
+    m.cost = pyo.Objective(expr=sip.integral(m.f(m.t), m.t))
+    m.above = sip.ForAll(m.t, expr=m.f(m.t) >= pyo.sin(2 * m.t) + pyo.cos(1.3 * m.t))
+    return m
+
+
+def rising(count):
+    """A rising spline with this many pieces, fitted to ten noisy points a piece."""
+    rng = np.random.default_rng(0)
+    t = rng.random(10 * count)
+    y = np.maximum(2 * t - 1, 0) ** 2 + 0.1 * rng.standard_normal(len(t))
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(0, 1))
+    m.f = sip.Spline(m.t, pieces=count)
+    m.cost = pyo.Objective(expr=sip.sum_squares(m.f(t) - y))
+    m.rising = sip.ForAll(m.t, expr=sip.derivative(m.f(m.t), m.t) >= 0)
+    return m
+
+
 def measure(build, count):
     model, start = build(count), time.process_time()
     result = sip.solve(model)
-    if result.status != "optimal":
+    if result.status != "optimal" or not result.proved:
         raise RuntimeError(f"{build.__name__}({count}): {result}")
     return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -66,7 +90,7 @@ def measure(build, count):
 def main():
     print(f"{'model':8}{'size':>7}{'s':>8}{'MB':>6}{'size':>8}{'s':>8}{'MB':>6}{'time ratio':>12}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for build, count in ((blocks, 100), (sparse, 1000), (dense, 20)):
+        for build, count in ((blocks, 100), (sparse, 1000), (dense, 20), (envelope, 200), (rising, 200)):
             small, large = (pool.submit(measure, build, size).result() for size in (count, 10 * count))
             cells = f"{count:7}{small[0]:8.2f}{small[1]:6.0f}{10 * count:8}{large[0]:8.2f}{large[1]:6.0f}"
             print(f"{build.__name__:8}{cells}{large[0] / small[0]:12.1f}", flush=True)

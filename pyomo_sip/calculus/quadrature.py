@@ -162,7 +162,8 @@ class Quadrature:
             self.basis.jets(near(boxes.lo + share * (boxes.hi - boxes.lo)), 0, 0)[:, 0]
             for share in (0.31, 0.58)  # One of two odd places may be at a jump, but hardly both.
         ]
-        return np.maximum(finite_or_zero(np.minimum(*(part.hi - part.lo for part in found))) / 8, least)
+        widths = finite_or_zero(np.minimum(*(part.hi - part.lo for part in found)))
+        return np.maximum(widths / 8, least) * (least > 0)  # Values that underflow have no digits to lose.
 
     def _misses(self, values: Array) -> Array:
         """(F, B, dimension): what the rule does not see, along each axis."""

@@ -7,7 +7,7 @@ B-splines cancel where their sum is flat, so they are added up piece by piece fi
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -128,7 +128,13 @@ def summed_splines(basis: Basis, weights: Array, errors: Array) -> tuple[Basis, 
     for call in basis.splines:
         if used := list(columns[call].values()):
             total = call.param.combined(list(columns[call]), around(weights[:, used], errors[:, used]))
-            sums.append(graph.call(total, call.args))
+            (argument,), origin = call.args, call.param.origin
+            rest_of_it = graph.add([argument, constant(origin)])
+            if origin and list(rest_of_it.values()) == [
+                1.0
+            ]:  # Outward rounding would reach across each knot.
+                total, argument = replace(total, origin=origin), rest_of_it
+            sums.append(graph.call(total, [argument]))
             rest[used] = False
     if not sums:
         return None

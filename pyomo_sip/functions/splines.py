@@ -25,6 +25,8 @@ class Piecewise:
     breaks: Array
     table: Enclosure
     banded: bool
+    origin: float = 0.0
+    """Subtracted from each argument. Unless 0, it is so near to them that nothing is rounded."""
 
     @property
     def degree(self) -> int:
@@ -59,7 +61,7 @@ class Piecewise:
         """Values, first and second derivatives, each (len(outputs), N), over N intervals or at N numbers."""
         if not isinstance(x, Enclosure):
             return [part.middle().centre for part in self.derivatives(enclose(x), outputs)]
-        first, last = self.span(x)
+        first, last = self.span(x := Enclosure(x.lo - self.origin, x.hi - self.origin))
         counts = last - first + 1
         owner, starts = np.repeat(np.arange(len(first)), counts), np.cumsum(counts) - counts
         pieces = first[owner] + np.arange(len(owner)) - starts[owner]
