@@ -55,6 +55,31 @@ def test_filters_with_a_complex_response_match_a_linear_program_and_have_their_d
         assert delays.mean() == pytest.approx(delay, abs=0.5)
 
 
+def test_the_shaped_fit_is_that_of_the_exact_finite_problem_and_is_nearer_the_truth(study):
+    free, shaped = fits = study("shape_regression").values()
+    t = np.linspace(0, 1, 5001)
+    for fit in fits:
+        assert_brackets(fit["result"], fit["value"])
+        assert fit["result"].proved
+        assert fit["f"].solution(t) == pytest.approx(fit["known"](t), abs=1e-6)
+    assert free["f"].solution(t, nu=1).min() < 0 <= shaped["f"].solution(t, nu=1).min()
+    assert shaped["f"].solution(t, nu=2).max() <= 0 < free["f"].solution(t, nu=2).max()
+    assert shaped["error"] < free["error"]
+
+
+def test_the_occupation_measure_and_the_value_function_are_riccatis(study):
+    found = study("optimal_control")
+    p, x = (np.sqrt(5) - 1) / 2, np.linspace(-1, 1, 101)
+    for name in ("measure", "polynomial"):
+        assert_brackets(found["results"][name], p)
+        assert found["results"][name].proved
+        assert found["values"][name](x) == pytest.approx(p * x**2, abs=1e-6)
+    (states, controls), powers = found["atoms"].points.T, np.arange(7)
+    assert controls == pytest.approx(-p * states, abs=1e-5)
+    moments = found["atoms"].masses @ states[:, None] ** powers
+    assert moments == pytest.approx(1 / (1 + p * powers), abs=1e-5)  # Those of the path exp(-p t).
+
+
 def test_the_robust_order_and_its_worst_distribution_are_scarfs(study):
     found = study("robust_order")
     assert_brackets(found["result"], 350 - 30 * np.sqrt(1.5 * 3.5))
