@@ -23,12 +23,9 @@ TOWN, PORT = (0.0, 0.0, 3.0), (2.0, 0.0, 2.0)  # Centres and radii, in km.
 LABEL = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
 
 
-def plumes(x, y, exp):
-    """Each plant's concentration, for indices with `pyo.exp` and for arrays with `np.exp`."""
-    return [
-        peak * exp(-(((x - px - 0.8) / 1.6) ** 2) - ((y - py) / 1.1) ** 2)
-        for peak, (px, py) in zip(PEAKS, PLANTS, strict=True)
-    ]
+def plumes(x, y):
+    """Each plant's concentration, along the last axis. `x` and `y` are indices or arrays."""
+    return PEAKS * np.exp(-(((x - PLANTS[:, 0] - 0.8) / 1.6) ** 2) - ((y - PLANTS[:, 1]) / 1.1) ** 2)
 
 
 def beyond(disc, x, y):
@@ -42,8 +39,7 @@ def abatement_model():
     m.u = sip.Index(sip.Region(box, where=lambda u: [beyond(TOWN, *u) <= 0, beyond(PORT, *u) >= 0]))
     m.cut = pyo.Var(range(len(PLANTS)), bounds=(0, 1))
     m.cost = pyo.Objective(expr=sum(COSTS[i] * m.cut[i] for i in m.cut))
-    air = sum((1 - m.cut[i]) * plume for i, plume in enumerate(plumes(*m.u, pyo.exp)))
-    m.limit = sip.ForAll(m.u, expr=air <= 1)
+    m.limit = sip.ForAll(m.u, expr=plumes(*m.u) @ (1 - np.array(m.cut)) <= 1)
     return m
 
 
@@ -54,7 +50,7 @@ def on_a_sample(side):
     for cx, cy, radius in (TOWN, PORT):
         x, y = np.r_[x, cx + radius * np.cos(angles)], np.r_[y, cy + radius * np.sin(angles)]
     inside = (beyond(TOWN, x, y) <= 1e-12) & (beyond(PORT, x, y) >= -1e-12)
-    table = np.transpose(plumes(x[inside], y[inside], np.exp))
+    table = plumes(x[inside, None], y[inside, None])
     return optimize.linprog(COSTS, -table, 1 - table.sum(1), bounds=(0, 1)).x, len(table)
 
 
@@ -76,7 +72,7 @@ def main(out: Path = Path("out"), small: bool = False):
 def plot(cuts, contacts, out):
     figure, axis = plt.subplots(figsize=(7.5, 6), layout="constrained")
     x, y = np.mgrid[-3.8:4:500j, -3.4:3.8:500j]
-    air = np.tensordot(1 - cuts, plumes(x, y, np.exp), 1)
+    air = plumes(x[..., None], y[..., None]) @ (1 - cuts)
     colours = plt.get_cmap("YlOrRd").with_extremes(over="#7b3294")
     image = axis.contourf(x, y, air, np.linspace(0, 1, 11), cmap=colours, extend="max")
     figure.colorbar(image, label="Concentration / limit")

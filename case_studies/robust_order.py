@@ -21,12 +21,11 @@ def order_model():
     m = pyo.ConcreteModel()
     m.demand = sip.Index(sip.Interval(0, None))
     m.order = pyo.Var(within=pyo.NonNegativeReals)
-    m.y = pyo.Var(range(3))
-    parabola = m.y[0] + m.y[1] * m.demand + m.y[2] * m.demand**2
-    expected = m.y[0] + m.y[1] * MEAN + m.y[2] * (MEAN**2 + DEVIATION**2)
+    m.parabola = sip.Polynomial(m.demand, degree=2)
+    expected = m.parabola([MEAN - DEVIATION, MEAN + DEVIATION]).mean()  # These two have the right moments.
     m.profit = pyo.Objective(expr=expected - COST * m.order, sense=pyo.maximize)
-    m.left_over = sip.ForAll(m.demand, expr=parabola - PRICE * m.demand <= 0)
-    m.sold_out = sip.ForAll(m.demand, expr=parabola - PRICE * m.order <= 0)
+    m.left_over = sip.ForAll(m.demand, expr=m.parabola(m.demand) <= PRICE * m.demand)
+    m.sold_out = sip.ForAll(m.demand, expr=m.parabola(m.demand) <= PRICE * m.order)
     return m
 
 
@@ -57,8 +56,7 @@ def plot(m, worst, out):
     figure, (top, bottom) = plt.subplots(
         2, figsize=(7, 5.5), sharex=True, height_ratios=(5, 2), layout="constrained"
     )
-    demand, order = np.linspace(0, 2 * MEAN, 1000), m.order.value
-    parabola = np.polynomial.Polynomial([y.value for y in m.y.values()])
+    demand, order, parabola = np.linspace(0, 2 * MEAN, 1000), m.order.value, m.parabola.solution
     top.plot(demand, PRICE * np.minimum(order, demand), label=f"revenue from an order of {order:.1f}")
     top.plot(demand, parabola(demand), "--", label="the best parabola below it")
     top.plot(worst.points, parabola(worst.points), "o", color="C3", label="contact points")

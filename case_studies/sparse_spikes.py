@@ -18,8 +18,8 @@ TRUTH = sip.Atoms(np.array([0.15, 0.4, 0.62, 0.85]), np.array([1, -0.8, 1.2, 0.6
 WIDTH, NOISE, PRICE = 0.05, 0.03, 0.3
 
 
-def blur(pixel, place, exp=np.exp):
-    return exp(-((place - pixel) ** 2) / (2 * WIDTH**2))
+def blur(pixel, place):
+    return np.exp(-((place - pixel) ** 2) / (2 * WIDTH**2))
 
 
 def image(spikes, pixels):
@@ -30,7 +30,7 @@ def spike_model(pixels, signal):
     m = pyo.ConcreteModel()
     m.t = sip.Index(sip.Interval(0, 1))
     m.spikes = sip.Measure(m.t, signed=True)
-    seen = np.array([sip.integral(blur(pixel, m.t, pyo.exp), m.spikes) for pixel in pixels])
+    seen = sip.integral(blur(pixels, m.t), m.spikes)
     m.cost = pyo.Objective(expr=sip.sum_squares(seen - signal) / 2 + PRICE * sip.total_variation(m.spikes))
     return m
 
