@@ -14,7 +14,7 @@ Matrix: TypeAlias = Any  # an ndarray or a csr_array; both have `@`, `.T`, `abs`
 
 EPS = float(np.finfo(float).eps)
 DENSE_ENTRIES = 250_000
-_SPARSE_SHARE = 0.05
+_SPARSE_SHARE, _WIDE = 0.05, 1000
 
 
 def matrix(rows: ArrayLike, columns: ArrayLike, values: ArrayLike, shape: tuple[int, int]) -> Matrix:
@@ -59,7 +59,8 @@ def widen(block: Array, columns: Array, width: int) -> Matrix:
     """A matrix of this width that holds the dense `block` in the given, increasing, columns."""
     if len(columns) == width:
         return block
-    if len(block) * width <= DENSE_ENTRIES:
+    # Many blocks that are each small, but nearly empty, would still add up to a large one.
+    if len(block) * width <= DENSE_ENTRIES and width <= max(_WIDE, len(columns) / _SPARSE_SHARE):
         result = np.zeros((len(block), width))
         result[:, columns] = block
         return result

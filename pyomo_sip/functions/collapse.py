@@ -129,11 +129,9 @@ def summed_splines(basis: Basis, weights: Array, errors: Array) -> tuple[Basis, 
         if used := list(columns[call].values()):
             total = call.param.combined(list(columns[call]), around(weights[:, used], errors[:, used]))
             (argument,), origin = call.args, call.param.origin
-            rest_of_it = graph.add([argument, constant(origin)])
-            if origin and list(rest_of_it.values()) == [
-                1.0
-            ]:  # Outward rounding would reach across each knot.
-                total, argument = replace(total, origin=origin), rest_of_it
+            # Rounded outward, t - origin would reach across each knot.
+            if origin and list((plain := graph.add([argument, constant(origin)])).values()) == [1.0]:
+                total, argument = replace(total, origin=origin), plain
             sums.append(graph.call(total, [argument]))
             rest[used] = False
     if not sums:

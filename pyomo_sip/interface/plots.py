@@ -11,8 +11,8 @@ from pyomo_sip.domains.sampling import axis, mesh
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.result import Result
 from pyomo_sip.modeling.measure import Atoms
-from pyomo_sip.modeling.nodes import leaves
-from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.modeling.nodes import Call, subexpressions
+from pyomo_sip.modeling.resolve import ModelReader, evaluate
 from pyomo_sip.modeling.unknown_functions import FunctionData
 
 
@@ -139,7 +139,8 @@ def plot_function(function: Any, result: Result | None = None, data: Any = None,
         ax.set(xlabel=names[0], ylabel=names[1])
     for k, (name, own) in enumerate(contacts.items()):
         marks = own[:, 0], heights(own) if len(names) == 1 else own[:, 1]
-        ax.plot(*marks, "osD^v"[k % 5], color=f"C{1 + k % 9}", clip_on=False, label=f"{name} binds")
+        style = {"color": f"C{1 + k % 9}", "fillstyle": "none", "markersize": 7 + 3 * (k % 2 == 0)}
+        ax.plot(*marks, "osD^v"[k % 5], label=f"{name} binds", **style)
     if handles := [
         artist for artist in (*ax.lines, *ax.collections) if not artist.get_label().startswith("_")
     ]:
@@ -160,21 +161,20 @@ def _observed(data: Any, dimension: int) -> tuple[Array, Array]:
 
 
 def _contacts(result: Result, function: FunctionData) -> dict[str, Array]:
-    """By name, the contact points of the ForAlls that hold the function and have as many coordinates."""
+    """By the name of each ForAll, the points at which it calls the function where it binds."""
     readout, found = result._readout, dict[str, Array]()
-    compiled, dimension = readout.compiled, sum(map(len, function.parent_component().indices))
-    for k, source in enumerate(compiled.families if readout.multipliers else ()):
-        row, family = source.component, compiled.program.rows[k]
-        if family.geometry.dimension == dimension and readout.multipliers and _holds(row, function):
-            atoms = readout.multipliers.measures[k]
-            points = atoms.points[atoms.sizes > tols.SIGNIFICANT * atoms.sizes.max(initial=0.0)]
-            if len(points) and not family.cone.equality:
-                found[row.name] = np.vstack([found.get(row.name, points[:0]), points])
+    compiled, measures = readout.compiled, readout.multipliers.measures if readout.multipliers else ()
+    for source, family, atoms in zip(compiled.families, compiled.program.rows, measures, strict=False):
+        row, contacts = (
+            source.component,
+            atoms.points[atoms.sizes > tols.SIGNIFICANT * atoms.sizes.max(initial=0.0)],
+        )
+        if contacts.size and not family.cone.equality:
+            for e in subexpressions(row.expr, passing=("at", "integral")):
+                if isinstance(e, Call) and e.detail[0] is function:
+                    points = evaluate(e.detail[1], row.parent_component().indices, contacts).T
+                    found[row.name] = np.unique(np.vstack([found.get(row.name, points), points]), axis=0)
     return found
-
-
-def _holds(row: Any, function: FunctionData) -> bool:
-    return any(leaf.parent_block() is function for leaf in leaves([row.expr]) if leaf.is_variable_type())
 
 
 def _window(bounds: Array, marks: Array) -> Array:

@@ -1,7 +1,7 @@
 """The library's nodes in Pyomo's expression trees."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -288,12 +288,13 @@ def leaves(expressions: Any) -> list[Any]:
     return found
 
 
-def subexpressions(expression: Any) -> Iterator[Any]:
-    """Each node of an expression once, those within its operations included."""
+def subexpressions(expression: Any, passing: Container[str] = ()) -> Iterator[Any]:
+    """Each node of an expression once, also within its operations, but for those named in `passing`."""
     seen, pending = set(), [expression]
     while pending:
         item = pending.pop()
         if id(item) not in seen and getattr(item, "is_expression_type", bool)():
             seen.add(id(item))
-            pending.extend([item.detail.operand] if isinstance(item, Operation) else item.args)
+            enters = isinstance(item, Operation) and item.getname() not in passing
+            pending.extend([item.detail.operand] if enters else item.args)
             yield item

@@ -223,6 +223,18 @@ def test_the_plot_shows_the_data_the_function_and_its_contacts():
         sip.plot_function(m.rising)
 
 
+def test_a_contact_is_marked_where_its_row_calls_the_function():
+    plt.switch_backend("Agg")
+    m = on(0, 2)
+    m.s = sip.Index(SQUARE)
+    m.f = sip.Polynomial(m.t, degree=1)
+    m.row = sip.ForAll(m.s, expr=m.f(2 * m.s[1]) >= -((2 * m.s[1] - 1.2) ** 2) - m.s[0])
+    m.cost = pyo.Objective(expr=m.f(1.2) + 1)
+    _, contacts = sip.plot_function(m.f, solved(m, 1)).lines
+    plt.close("all")
+    assert contacts.get_xdata() == pytest.approx([1.2], abs=1e-4)
+
+
 @pytest.mark.parametrize(
     "make, message",
     [
