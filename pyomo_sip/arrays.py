@@ -84,9 +84,11 @@ def largest(block: Matrix, axis: int) -> Array:
     return abs(block).max(axis).toarray().ravel()
 
 
-def solved(system: Array, wanted: Array) -> Array | None:
+def solved(system: Matrix, wanted: Array) -> Array | None:
     """The solution of a square system, which is factored as a sparse one if it is; or None if singular."""
-    if system.size > DENSE_ENTRIES / 4 and np.count_nonzero(system) < _SPARSE_SHARE * system.size:
+    if sparse.issparse(system) or (
+        system.size > DENSE_ENTRIES / 4 and np.count_nonzero(system) < _SPARSE_SHARE * system.size
+    ):
         try:
             found = splu(sparse.csc_array(system)).solve(wanted)
         except RuntimeError:

@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, dense, largest, reciprocal, solved
+from pyomo_sip.arrays import Array, Matrix, dense, largest, matrix, reciprocal, scaled, solved, stack, widen
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate
 from pyomo_sip.exchange.oracle import Group, Oracle
 from pyomo_sip.exchange.scaling import Scaling
-from pyomo_sip.program import Point, Sample
+from pyomo_sip.program import Point, Program, Sample
 from pyomo_sip.search.tangent import tangent
 
 MAX_SIZE = 1400
@@ -28,7 +29,7 @@ _STEPS = 14
 
 
 class _Expansion(NamedTuple):
-    """The rows at K contact points in d dimensions, to the order that a Newton step needs."""
+    """The rows at K contact points in d dimensions, in the n variables of their batch."""
 
     a: Array  # (K, n)
     a_gradients: Array  # (K, d, n)
@@ -39,7 +40,10 @@ class _Expansion(NamedTuple):
 
 @dataclass
 class _Batch:
-    """The contact points of one group on one piece (or none, for points that cannot move)."""
+    """The contact points of one group on one piece (or none, for points that cannot move).
+
+    `columns` are the variables of their rows.
+    """
 
     group: Group
     piece: int
@@ -47,12 +51,36 @@ class _Batch:
     points: Array
     smooth: Array
     spans: dict[int, slice]
+    columns: Array
     hold: Array | None = None
 
     @property
     def exact(self) -> bool:
         """Whether the rows are affine, and the piece has a support function."""
         return self.piece >= 0 and self.group.searcher.scans[self.piece] is None
+
+
+def is_banded(program: Program) -> bool:
+    """Whether the for-alls are all short patches of splines on a line. The system is then sparse."""
+    return all(
+        f.basis.splines and f.geometry.dimension == 1 and len(f.support) <= MAX_SIZE // 2
+        for f in program.rows
+    )
+
+
+def _saddle(curvature: Matrix, rows: Matrix) -> Matrix:
+    """[[curvature, rows'], [rows, 0]], and a small diagonal. That picks the shortest step where the optimum,
+    or its multipliers, are not unique."""
+    count, n = rows.shape
+    diagonal = np.repeat([tols.NEWTON_DAMPING, -tols.RIDGE], [n, count])
+    if n + count > MAX_SIZE:
+        system = sparse.block_array([[sparse.csr_array(curvature), rows.T], [rows, None]])
+        return system + sparse.diags_array(diagonal)
+    system = np.zeros((n + count,) * 2)
+    system[:n, :n], system[n:, :n] = dense(curvature), dense(rows)
+    system[:n, n:] = system[n:, :n].T
+    system.flat[:: len(system) + 1] += diagonal
+    return system
 
 
 class LinearNewton:
@@ -75,7 +103,9 @@ class LinearNewton:
                 edges = np.searchsorted(family[mine], [*group.members, len(measures)]).tolist()
                 ranges = zip(group.members, edges, edges[1:], strict=False)
                 spans = {i: slice(start, end) for i, start, end in ranges if end > start}
-                self.batches.append(_Batch(group, piece, family[mine], points[mine], smooth[mine], spans))
+                held = np.unique(np.concatenate([self.program.rows[i].support for i in spans]))
+                own = family[mine], points[mine], smooth[mine]
+                self.batches.append(_Batch(group, piece, *own, spans, held))
                 masses.append(amounts[mine])
         self.contacts = sum(map(len, masses))
         self._choose_finite_rows(candidate, work)
@@ -96,8 +126,9 @@ class LinearNewton:
             reduced, terms = program.dual.totals(y).rows, program.dual.terms(y).rows
             outweighed = self.x * terms**2 <= np.maximum(reduced, 0.0) * work
             self.pinned = np.flatnonzero(~program.free & outweighed)
-        signs = 1.0 * (self.pinned[:, None] == np.arange(len(self.x)))
-        self._finite = np.vstack([dense(program.matrix[self.active]), signs])
+        count = len(self.pinned)
+        signs = matrix(range(count), self.pinned, np.ones(count), (count, len(self.x)))
+        self._finite = stack([program.matrix[self.active], signs])
         self._finite_rhs = np.append(program.rhs[self.active], np.zeros(len(self.pinned)))
         self._finite_multipliers = np.append(y.x[self.active], reduced[self.pinned])
 
@@ -113,11 +144,12 @@ class LinearNewton:
         else:
             jets = basis.curvature(batch.points, piece.lower, piece.upper)
             jets[:, 1:, ~(batch.smooth & np.isfinite(jets).all((0, 1)))] = 0.0
-        rows, total = np.zeros((len(self.x), 1 + d, count)), np.empty(jets.shape[1:])
+        rows, total = np.zeros((len(batch.columns), 1 + d, count)), np.empty(jets.shape[1:])
         for i, span in batch.spans.items():
             family, mine = self.program.rows[i], jets[:, :, span]
             table = family.coefficients @ mine[:, : 1 + d].reshape(len(basis), -1)
-            rows[family.support, :, span] = table.reshape(len(table), 1 + d, -1)[:-1]
+            own = np.searchsorted(batch.columns, family.support)
+            rows[own, :, span] = table.reshape(len(table), 1 + d, -1)[:-1]
             weights = np.append(self.x[family.support], 1.0) @ family.coefficients
             total[:, span] = (weights @ mine.reshape(len(basis), -1)).reshape(len(total), -1)
         if piece is None:
@@ -146,30 +178,31 @@ class LinearNewton:
         batch.points = found[:, -1]
         return (found[:, -1:] - found[:, :-1]) / h
 
+    def _scaled(self, blocks: list[Matrix]) -> Matrix:
+        """Blocks of rows as one matrix, in the master's variables."""
+        large = len(self.x) > MAX_SIZE // 2
+        return self.scaling.columns(stack([sparse.csr_array(block) if large else block for block in blocks]))
+
     def step(self) -> float:
         """Returns the step's relative length, or NaN if it failed."""
         n, scaling, start = len(self.x), self.scaling, 0
         models = [self._expand(batch) for batch in self.batches]
-        curvature, rows, values = np.zeros((n, n)), [], []
-        for a, slopes, value, gradient, inverse in models:
+        rows, values, left, right = [], [], [], []  # The curvature is left' right.
+        for batch, (a, slopes, value, gradient, inverse) in zip(self.batches, models, strict=True):
             settle = (inverse @ gradient[:, :, None])[:, :, 0]
-            rows.append(a - (settle[:, None] @ slopes)[:, 0])
+            rows.append(widen(a - (settle[:, None] @ slopes)[:, 0], batch.columns, n))
             values.append(value - (settle * gradient).sum(1))
-            slopes = scaling.columns(slopes.reshape(-1, n))
             masses = np.abs(self.multipliers[start : start + len(a), None, None])
-            curvature += slopes.T @ ((masses * inverse) @ slopes.reshape(len(a), -1, n)).reshape(-1, n)
+            left.append(widen(slopes.reshape(gradient.size, -1), batch.columns, n))
+            right.append(widen((masses * inverse @ slopes).reshape(gradient.size, -1), batch.columns, n))
             start += len(a)
-        block = scaling.columns(np.vstack([*rows, self._finite]))
+        curvature, block = self._scaled(left).T @ self._scaled(right), self._scaled([*rows, self._finite])
         values.append(self._finite @ self.x - self._finite_rhs)
         self._sizes = largest(block[: self.contacts], 1)
         factors, cost = reciprocal(largest(block, 1)), scaling.columns(self.program.cost[None])[0]
         unit = float(reciprocal(np.abs(cost).max()))
         size = max(np.abs(self.x / scaling.units).max(), 1.0)
-        system = np.zeros((n + len(block),) * 2)
-        system[:n, :n], system[n:, :n] = unit * size * curvature, block * factors[:, None]
-        system[:n, n:] = system[n:, :n].T
-        # The small diagonal picks the shortest step where the optimum, or its multipliers, are not unique.
-        system.flat[:: len(system) + 1] += np.repeat([tols.NEWTON_DAMPING, -tols.RIDGE], [n, len(block)])
+        system = _saddle(unit * size * curvature, scaled(block, factors))
         wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
         if (found := solved(system, wanted)) is None:
             return np.nan
@@ -180,7 +213,7 @@ class LinearNewton:
         for batch, model in zip(self.batches, models, strict=True):
             if batch.smooth.any() and not batch.exact:
                 piece = batch.group.searcher.piece(batch.piece)
-                gradients = model.gradients + model.a_gradients @ change
+                gradients = model.gradients + model.a_gradients @ change[batch.columns]
                 travel = -(model.inverse_hessians @ gradients[:, :, None])[:, :, 0]
                 moved, inside = piece.retract(batch.points + travel, batch.hold)
                 if not inside.all():
@@ -191,7 +224,8 @@ class LinearNewton:
 
     def converges(self) -> bool:
         """Take steps until they are down to rounding. False if they grow, or a multiplier is negative."""
-        if not self.contacts or len(self.multipliers) + len(self.x) > MAX_SIZE:
+        small = len(self.multipliers) + len(self.x) <= MAX_SIZE
+        if not self.contacts or not (small or is_banded(self.program)):
             return False
         last = np.inf
         for count in range(_STEPS):

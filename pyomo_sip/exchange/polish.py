@@ -7,7 +7,7 @@ from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.exchange import semismooth
 from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
-from pyomo_sip.exchange.linear_newton import MAX_SIZE, LinearNewton
+from pyomo_sip.exchange.linear_newton import MAX_SIZE, LinearNewton, is_banded
 from pyomo_sip.program import Samples
 
 _AFFINE_DIMENSION, _SEMISMOOTH_AFFINE_DIMENSION = 200, 40  # the most coordinates of an affine row's index
@@ -24,7 +24,7 @@ class Polisher:
         self._applies = (
             exchange.method != "grid"
             and not all(searcher.finite for searcher in self._searchers)  # Else the master is exact already.
-            and (not self._linear or 0 < len(program.cost) <= MAX_SIZE // 2)
+            and (not self._linear or 0 < len(program.cost) <= MAX_SIZE // 2 or is_banded(program))
             and all(
                 s.geometry.dimension <= (LOW_DIMENSION if any(s.scans) else affine) for s in self._searchers
             )
