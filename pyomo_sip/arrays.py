@@ -60,7 +60,7 @@ def widen(block: Array, columns: Array, width: int) -> Matrix:
     if len(columns) == width:
         return block
     # Many blocks that are each small, but nearly empty, would still add up to a large one.
-    if len(block) * width <= DENSE_ENTRIES and width <= max(_WIDE, len(columns) / _SPARSE_SHARE):
+    if len(block) * width <= DENSE_ENTRIES and width <= max(_WIDE, 4 * len(columns)):
         result = np.zeros((len(block), width))
         result[:, columns] = block
         return result
