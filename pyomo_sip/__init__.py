@@ -2,8 +2,8 @@
 
 from pyomo_sip import _released  # noqa: F401
 from pyomo_sip.domains.base import Domain
-from pyomo_sip.domains.composite import Product, Region, Union
-from pyomo_sip.domains.shapes import Ball, Box, Ellipsoid, Interval, Points, Polytope, Simplex
+from pyomo_sip.domains.composite import Intersection, Product, Region, Union
+from pyomo_sip.domains.shapes import Ball, Box, Budget, Ellipsoid, Interval, Points, Polytope, Simplex
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.array_exchange import Exchange
 from pyomo_sip.interface import plugins as _plugins  # noqa: F401
@@ -28,11 +28,14 @@ from pyomo_sip.modeling.terms import (
     trace_inverse,
 )
 from pyomo_sip.modeling.unknown_functions import Polynomial, Spline
+from pyomo_sip.robust.ambiguity import Moments, Wasserstein
+from pyomo_sip.robust.worst_case import worst_case
 
 __all__ = [
     "Atoms",
     "Ball",
     "Box",
+    "Budget",
     "Complex",
     "Domain",
     "Ellipsoid",
@@ -40,8 +43,10 @@ __all__ = [
     "ForAll",
     "Function",
     "Index",
+    "Intersection",
     "Interval",
     "Measure",
+    "Moments",
     "Points",
     "Polynomial",
     "Polytope",
@@ -53,6 +58,7 @@ __all__ = [
     "Spline",
     "Status",
     "Union",
+    "Wasserstein",
     "at",
     "chebyshev",
     "check_duality",
@@ -77,4 +83,5 @@ __all__ = [
     "total_variation",
     "trace_inverse",
     "verify",
+    "worst_case",
 ]

@@ -67,6 +67,10 @@ NEARLY_NO_MARGIN = 1e-5  # Of a row's size: from this best margin on, multiplier
 CLUSTER = 1e-2  # Of a domain's width: atoms or roots this close together stand for one zero.
 ZERO_DRIFT = 1e-5  # Of a domain's width: the farthest that a zero may lie from the multipliers' atom.
 
+# Counterparts.
+COUNTERPART_MISS = 1e-10  # Of a for-all's terms: what a few finite rows, each met to 1e-12, may add up to.
+HULL_STEPS = (2.0**-4, 2.0**-10, 2.0**-16)  # Of a domain's width: the steps that show it not to be flat.
+
 # Convex terms.
 FINEST_UNIT = 1e-8  # Of an argument's terms: the least unit that it gets, if `SIZE_FLOOR` is too coarse.
 BOX_REACHES = (1e2, 1e6, 1e12)  # Of the variables' sizes: the boxes tried for a program without a solution.

@@ -13,7 +13,7 @@ from pyomo_sip.convex import identities
 from pyomo_sip.convex.algebra import Affine
 from pyomo_sip.convex.elementary import Logarithm, Pow
 from pyomo_sip.convex.identities import UNIT
-from pyomo_sip.convex.norms import Abs, PNorm, SquareOver, Squares
+from pyomo_sip.convex.norms import Abs, Max, PNorm, SquareOver, Squares
 from pyomo_sip.convex.quadratics import Bilinear, Products, Quadratic, compressed, in_blocks, normalised
 from pyomo_sip.convex.ranges import Ranges
 from pyomo_sip.convex.signs import Signs
@@ -62,7 +62,9 @@ class _Rules:
             if found := identities.as_product(term, linear[term]):
                 products.append(found)
             else:
-                parts.append({self._term(term, wanted * self._sign(linear[term], term)): linear[term]})
+                known = self._term(term, wanted * self._sign(linear[term], term))
+                alone = known.kind == Max() and len(known.args) == 1
+                parts.append(weighted(self.graph, known.args[0], linear[term]) if alone else {known: linear[term]})
         return summed(self.graph, [without_terms(linear), *parts, *self._quadratic(products, wanted)])
 
     def _sign(self, weight: Form, term: ConvexTerm) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains import support
+from pyomo_sip.domains.conic import Describe
 from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions import Form, Node
@@ -25,6 +26,8 @@ class Reader:
 
     deadline = math.inf
     """The reading of `time.perf_counter` after which a long calculation ends with a TimeoutError."""
+    loose = False
+    """Whether a `loose` box will do, where the least one is dear."""
 
     def number(self, value: Any) -> float:
         if isinstance(value, (int, float, np.integer, np.floating)):
@@ -33,6 +36,10 @@ class Reader:
 
     def conditions(self, symbols: Any, relations: Any, inputs: tuple[Node, ...]) -> list[tuple[Form, bool]]:
         """Each relation between the symbols as forms of `inputs` that are <= 0, or == 0 where flagged."""
+        raise _NotKnownYetError
+
+    def described(self, symbols: Any, relations: Any, piece: Piece) -> Describe | None:
+        """For the points of a convex piece at which the relations hold; None unless those are convex."""
         raise _NotKnownYetError
 
     def array(self, values: Array, what: str, finite: bool = True) -> Array:
@@ -108,8 +115,10 @@ class Domain(ABC):
 
     def _check(self) -> None:
         """Fail in the user's own call, where the numbers are known by then."""
+        reader = Reader()
+        reader.loose = True
         with contextlib.suppress(_NotKnownYetError):
-            self._parts(Reader())
+            self._parts(reader)
 
     def _show(self, *arguments: Any) -> str:
         def text(item: Any) -> str:

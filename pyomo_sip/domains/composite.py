@@ -12,11 +12,12 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.domains import support
+from pyomo_sip.domains import conic, support
 from pyomo_sip.domains.base import Domain, Reader, box_piece
 from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.errors import SipError
+from pyomo_sip.functions.graph import renamed
 
 MAX_PIECES = 2_000
 MAX_POINTS = 2_000_000
@@ -39,17 +40,74 @@ class _Composite(Domain):
         return bound
 
 
-class Union(_Composite):
-    """The points that lie in any of the domains, which all have one dimension."""
-
+class _OfOneDimension(_Composite):
     def __init__(self, *members: Domain) -> None:
         super().__init__(*members)
         self.dimension, self.scalar = members[0].dimension, all(member.scalar for member in members)
         if any(member.dimension != self.dimension for member in members):
             raise SipError(f"The members of {self!r} have different dimensions.")
 
+
+class Union(_OfOneDimension):
+    """The points that lie in any of the domains, which all have one dimension."""
+
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         return [part for member in self.members for part in member._parts(reader)]
+
+
+class Intersection(_OfOneDimension):
+    """The points that lie in all of the domains, which have one dimension."""
+
+    def __init__(self, *members: Domain) -> None:
+        super().__init__(*members)
+        self._check()
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        members = [member._resolve(reader) for member in self.members]
+        if (count := math.prod(len(member.pieces) for member in members)) > MAX_PIECES:
+            raise SipError(f"{self!r} has up to {count} pieces; the limit is {MAX_PIECES}.")
+        pieces, points = list(members[0].pieces), np.concatenate([member.points for member in members])
+        for member in members[1:]:
+            pieces = [met for a in pieces for b in member.pieces if (met := _meet(a, b)) is not None]
+        for member in members:
+            points = points[member.contains(points)]
+        if not pieces and not len(points):
+            raise SipError(f"{self!r} is empty: a search found no point that lies in all its members.")
+        return [*pieces, np.unique(points, axis=0)]
+
+
+def _meet(a: Piece, b: Piece) -> Piece | None:
+    """The common part of two pieces, or None if no point of it is found."""
+    lower, upper = np.maximum(a.lower, b.lower), np.minimum(a.upper, b.upper)
+    if (lower > upper).any():
+        return None
+    for inner, box in ((a, b), (b, a)):
+        if not box.conditions and (box.lower <= _outer(inner)[0]).all() and (_outer(inner)[1] <= box.upper).all():
+            return inner
+    forms = renamed([*b.conditions, *b.ends], dict(zip(b.inputs, a.inputs, strict=True)))
+    rounded = a.outer is not None or b.outer is not None
+    met = replace(
+        box_piece(lower, upper),
+        inputs=a.inputs,
+        outer=np.clip(_outer(a), *_outer(b)) if rounded else None,
+        ends=(*a.ends, *forms[len(b.conditions) :]),
+    )
+    if not a.conditions and not b.conditions:
+        return met
+    met = replace(
+        met,
+        conditions=(*a.conditions, *forms[: len(b.conditions)]),
+        equal=a.equal + b.equal,
+        maximizer=None,
+        polyhedral=False,
+        describe=a.describer and b.describer and partial(conic.of_intersection, a.describer, b.describer),
+        loose=a.loose or b.loose,
+    )
+    return met if len(some_points(met, 1)) else None
+
+
+def _outer(piece: Piece) -> Array:
+    return np.array([piece.lower, piece.upper]) if piece.outer is None else piece.outer
 
 
 class Product(_Composite):
@@ -83,7 +141,7 @@ def product(factors: list[Geometry]) -> Geometry:
 
 def _join(parts: tuple[Piece, ...]) -> Piece:
     known = [(len(part.lower), part.maximizer) for part in parts if part.maximizer is not None]
-    outer = [np.array([part.lower, part.upper]) if part.outer is None else part.outer for part in parts]
+    convex = [describe for part in parts if (describe := part.describer) is not None]
     return Piece(
         np.concatenate([part.lower for part in parts]),
         np.concatenate([part.upper for part in parts]),
@@ -92,17 +150,19 @@ def _join(parts: tuple[Piece, ...]) -> Piece:
         sum((part.equal for part in parts), ()),
         partial(support.of_product, known) if len(known) == len(parts) else None,
         all(part.polyhedral for part in parts),
-        np.hstack(outer) if any(part.outer is not None for part in parts) else None,
+        np.hstack(list(map(_outer, parts))) if any(part.outer is not None for part in parts) else None,
         sum((part.ends for part in parts), ()),
+        partial(conic.of_product, convex) if len(convex) == len(parts) else None,
+        any(part.loose for part in parts),
     )
 
 
 class Region(_Composite):
     """The points u of a domain, usually a box, at which all the relations `where(u)` hold.
 
-    The relations are Pyomo's `<=`, `>=` and `==`, and need not be convex. A convex region may come with
-    a `maximizer`, which maps nonzero directions (N, d) to points (N, d) of the region that go farthest in
-    them. Rows that are affine in the index are then solved and proved through it, in any dimension.
+    The relations are Pyomo's `<=`, `>=` and `==`, and need not be convex. If they are recognised as convex,
+    rows that are affine in the index are solved and proved in any dimension. So they are through a
+    `maximizer`, which maps nonzero directions (N, d) to points (N, d) of the region that go farthest in them.
     """
 
     def __init__(
@@ -143,6 +203,7 @@ class Region(_Composite):
         base, parts = self.members[0]._resolve(reader), list[Piece | Array]()
         for piece in base.pieces:
             cut = self._cut(piece, reader)
+            cut = replace(cut, describe=piece.describer and reader.described(self._symbols, self._relations, piece))
             if len(some_points(cut, 1)):
                 parts.append(cut)
                 self._check_maximizer(cut)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
+from pyomo_sip.domains import conic
 from pyomo_sip.functions import Field, Form, Node, span
 
 LOW_DIMENSION = 8  # up to here, Hessians are affordable
@@ -29,6 +30,7 @@ class Piece:
     `maximizer`, known for some convex pieces, maps directions (N, d) to points that go farthest in them.
     If some true ends of the box lie between floats, `outer` has the ends (2, d) rounded outward.
     `ends` are forms that are <= 0, and give exactly those ends that the box may only round.
+    `describe` makes the `description` of a piece with conditions. A `loose` box may be far too wide.
     """
 
     lower: Array
@@ -40,6 +42,18 @@ class Piece:
     polyhedral: bool = False
     outer: Array | None = None
     ends: tuple[Form, ...] = ()
+    describe: conic.Describe | None = None
+    loose: bool = False
+
+    @property
+    def describer(self) -> conic.Describe | None:
+        """None unless the piece is known to be convex."""
+        return self.describe if self.conditions else partial(conic.of_box, self.lower, self.upper)
+
+    @cached_property
+    def description(self) -> conic.ConicSet:
+        assert self.describer is not None
+        return self.describer()
 
     @cached_property
     def bounded(self) -> bool:

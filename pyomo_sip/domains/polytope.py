@@ -2,13 +2,15 @@
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.optimize import linprog
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, finite_or_zero, reciprocal
+from pyomo_sip.arrays import EPS, Array, finite_or_zero, reciprocal
 from pyomo_sip.domains import precise
 from pyomo_sip.domains.vertices import Vertices
 from pyomo_sip.errors import SipError
@@ -19,16 +21,20 @@ _OUTWARD = np.array([[-1.0], [1.0]])
 
 @dataclass(frozen=True, eq=False)
 class Polyhedron:
-    """The points with matrix @ u <= bounds in a `box` (2, d). `units` are the sizes of the coordinates."""
+    """The points with matrix @ u <= bounds in a `box` (2, d). `units` are the sizes of the coordinates.
+
+    A `loose` box may be far wider than the set, or lack ends that the set has.
+    """
 
     matrix: sparse.csr_array
     bounds: Array
     box: Array
     units: Array
+    loose: bool = False
 
     @staticmethod
-    def of(matrix: Array, bounds: Array, deadline: float = math.inf) -> "Polyhedron":
-        """The set matrix @ u <= bounds, in the least box that can be shown to hold it."""
+    def of(matrix: Array, bounds: Array, deadline: float = math.inf, loose: bool = False) -> "Polyhedron":
+        """The set matrix @ u <= bounds, in the least box that can be shown to hold it, or a `loose` one."""
         counts = np.count_nonzero(matrix, axis=1)
         slanted = counts > 1
         if (bounds[counts == 0] < 0).any():
@@ -37,7 +43,14 @@ class Polyhedron:
             _, box, _ = box_of_rows(matrix, bounds)
             units = _balanced_units(matrix[slanted], bounds[slanted])
             whole = Polyhedron(sparse.csr_array(matrix[slanted]), bounds[slanted], box, units)
-            return whole._tightened(deadline) if slanted.any() else whole
+            if not slanted.any():
+                return whole
+            if not loose or (point := whole._some_point()) is None:
+                return whole._tightened(deadline)
+            if np.isinf(box).any():
+                reach = units * _radius(matrix * units, bounds, point / units)
+                box = np.clip(_OUTWARD * precise.sum_above(_OUTWARD * point, reach), *box)
+            return replace(whole, box=box, loose=True)
 
     def farthest(self, directions: Array) -> Array:
         """For each direction (N, d), the point that goes farthest in it. The box must be finite."""
@@ -51,13 +64,27 @@ class Polyhedron:
             )
         return np.reshape(points, directions.shape)
 
+    def _within_far_ends(self) -> Iterator[tuple[Array, Vertices]]:
+        """The set with its missing or distant ends at -far and far, which move ever farther out."""
+        size = max(np.abs(np.clip(0.0, *self.box) / self.units).max(), 1.0)
+        for far in (reach * size * self.units for reach in tols.FAR_ENDS):
+            yield far, Vertices(self.matrix, self.bounds, np.clip(self.box, -far, far), self.units)
+
+    def _some_point(self) -> Array | None:
+        """None if floats cannot locate one."""
+        for far, vertices in self._within_far_ends():
+            if (found := vertices.farthest(np.zeros(len(far)))) is not None:
+                if found.excess >= 0:
+                    return found.point
+                if not (found.held & (np.abs(found.point) >= far)).any():
+                    raise SipError(_EMPTY)
+        return None
+
     def _tightened(self, deadline: float) -> "Polyhedron":
         """Ends that are missing or far out are moved in, ever less, until they do not hold a side back."""
         ends, reached = _OUTWARD * self.box, np.full(self.box.shape, -np.inf)
-        size = max(np.abs(np.clip(0.0, *self.box) / self.units).max(), 1.0)
         unsettled = np.ones(ends.shape, bool)
-        for far in (reach * size * self.units for reach in tols.FAR_ENDS if unsettled.any()):
-            vertices = Vertices(self.matrix, self.bounds, np.clip(self.box, -far, far), self.units)
+        for far, vertices in self._within_far_ends():
             for side, k in np.argwhere(unsettled):
                 if math.isfinite(deadline) and time.perf_counter() > deadline:
                     raise TimeoutError
@@ -70,10 +97,32 @@ class Polyhedron:
                     reached = np.maximum(reached, extent := _OUTWARD * found.point)
                     ends[side, k] = min(ends[side, k], precise.sum_above(extent[side, k], found.excess))
                 unsettled[side, k] = False
+            if not unsettled.any():
+                break
         box = np.sort(_OUTWARD * ends, axis=0) + 0.0
         widths = finite_or_zero(box[1] - box[0])
         flat = widths <= tols.ROUNDING * np.abs(finite_or_zero(box[0])) + tols.DOUBLE_NOISE * self.units
         return Polyhedron(self.matrix, self.bounds, box, np.where(flat, self.units, 1 / reciprocal(widths)))
+
+
+def _radius(matrix: Array, bounds: Array, point: Array) -> float:
+    """A bound on how far any coordinate in matrix @ u <= bounds is from the point's; it may be infinite.
+
+    If positive weights add the rows up to 0, the weighted sum of the slacks is the same everywhere. That
+    bounds each slack, and the slacks determine u.
+    """
+    factors, count = reciprocal(np.abs(matrix).max(1)), len(bounds)
+    matrix, bounds = matrix * factors[:, None], bounds * factors
+    weights = linprog(np.ones(count), A_eq=matrix.T, b_eq=0 * point, bounds=(1, None)).x
+    if weights is None or weights.min() <= 0:
+        return math.inf
+    inverse, rounding = np.linalg.pinv(matrix), count * EPS
+    per_slack = np.abs(inverse / weights).max()
+    # Neither the inverse nor the sum is exact. That adds this share of the radius to the radius.
+    share = (np.abs(inverse @ matrix - np.eye(len(point))) + rounding * np.abs(inverse) @ np.abs(matrix)).sum(1).max()
+    share += per_slack * (np.abs(weights @ matrix) + rounding * weights @ np.abs(matrix)).sum()
+    slacks = np.abs(bounds - matrix @ point) + rounding * (np.abs(bounds) + np.abs(matrix) @ np.abs(point))
+    return float(4 * per_slack * (weights @ slacks)) if share <= 0.25 else math.inf
 
 
 def box_of_rows(matrix: Array, bounds: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
+from pyomo_sip.domains.conic_points import ConicPoints
 from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.errors import SipError
 
@@ -73,6 +74,12 @@ def some_points(piece: Piece, count: int, crowding: float = 0.0) -> Array:
     with np.errstate(all="ignore"):
         for tried in (2 * count, 2 * count + 500, 2 * count + 30_000):
             points, inside = piece.retract(cover(piece, min(tried, 4_000_000 // len(piece.lower) + count)))
+            if not inside.any() and piece.describe and len(piece.lower) > MESH_DIMENSION:
+                # In many dimensions samples miss a small set, which a conic solver does not.
+                solver = ConicPoints(piece.description, piece.upper - piece.lower)
+                inner = solver.farthest(np.zeros(len(piece.lower)))
+                points, inside = piece.retract(inner.point[None]) if inner else (points, inside)
+                break
             if inside.any():
                 break
     found = np.unique(points[inside], axis=0)

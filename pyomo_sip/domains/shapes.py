@@ -10,13 +10,16 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, reciprocal
-from pyomo_sip.domains import precise, support
+from pyomo_sip.cones import NONNEGATIVE
+from pyomo_sip.domains import conic, precise, support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
-from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.polytope import Polyhedron, box_of_rows
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions import ONE, Form, Graph, Node, constant
-from pyomo_sip.functions.weights import plus
+from pyomo_sip.functions import ONE, Form, Graph, Node, constant, scale
+from pyomo_sip.functions.weights import plus, quotient
+
+_FEW_FACETS = 4  # Up to this dimension a 1-norm is written by facets, which suit Newton steps and proofs.
 
 
 def _affine(inputs: tuple[Node, ...], slopes: Array, offset: float) -> Form:
@@ -52,6 +55,34 @@ def _box_around(domain: Domain, center: Array, reach: Array) -> tuple[Array, Arr
             f"{domain!r} is so large or so small that squares leave the range of floats. Rescale it."
         )
     return -precise.sum_above(-center, reach), precise.sum_above(center, reach)
+
+
+def _centred_box(domain: Domain, center: Array, radii: Array) -> Piece:
+    reach = np.array([-radii, radii])
+    with np.errstate(all="ignore"):
+        below, above = -precise.sum_above(-center, -reach), precise.sum_above(center, reach)
+    outer, inner = np.array([below[0], above[1]]), np.array([above[0], below[1]])
+    box = _rounded_box(domain, center + reach, outer, inner)
+    sides = itertools.product(zip(box.inputs, center.tolist(), radii.tolist(), strict=True), (-1.0, 1.0))
+    return replace(box, ends=tuple({u: s, ONE: plus(-s * c, -r)} for (u, c, r), s in sides))
+
+
+def _offsets(inputs: tuple[Node, ...], center: Array) -> list[Form]:
+    return [{u: 1.0, ONE: -c} if c else {u: 1.0} for u, c in zip(inputs, center.tolist(), strict=True)]
+
+
+def _sum_of_distances(
+    inputs: tuple[Node, ...], center: Array, weights: list[float], bound: float
+) -> tuple[Form, ...]:
+    """The conditions for weights . |inputs - center| <= bound."""
+    graph, offsets = Graph(), _offsets(inputs, center)
+    if len(inputs) > _FEW_FACETS:
+        offsets, choices = [graph.apply("abs", offset) for offset in offsets], [[w] for w in weights]
+    else:
+        choices = [[weight, -weight] for weight in weights]
+    return tuple(
+        graph.add([*map(scale, offsets, own), constant(-bound)]) for own in itertools.product(*choices)
+    )
 
 
 class Box(Domain):
@@ -108,32 +139,58 @@ class Ball(Domain):
         center, radius = reader.array(self.center, repr(self)), float(reader.array(self.radius, repr(self)))
         if radius < 0:
             raise SipError(f"{self!r} is empty: its radius {radius:g} is negative.")
+        radii = np.full(self.dimension, radius)
         if self.norm == np.inf or radius == 0 or self.dimension == 1:
-            reach = np.array([[-radius], [radius]])
-            with np.errstate(all="ignore"):
-                below, above = -precise.sum_above(-center, -reach), precise.sum_above(center, reach)
-            outer, inner = np.array([below[0], above[1]]), np.array([above[0], below[1]])
-            box = _rounded_box(self, center + reach, outer, inner)
-            sides = itertools.product(zip(box.inputs, center.tolist(), strict=True), (-1.0, 1.0))
-            return [replace(box, ends=tuple({u: s, ONE: plus(-s * c, -radius)} for (u, c), s in sides))]
-        lower, upper = _box_around(self, center, np.full(self.dimension, radius))
-        graph, inputs = Graph(), coordinates(self.dimension)
-        offsets = [graph.add(({u: 1.0}, constant(-c))) for u, c in zip(inputs, center.tolist(), strict=True)]
+            return [_centred_box(self, center, radii)]
+        lower, upper = _box_around(self, center, radii)
+        inputs = coordinates(self.dimension)
         if self.norm == 2:
-            rim = graph.add([constant(-(radius**2)), *(graph.power(offset, 2.0) for offset in offsets)])
-            maximizer = partial(support.of_ellipsoid, center, radius)
-            return [Piece(lower, upper, inputs, (rim,), (False,), maximizer)]
-        if self.dimension <= 4:  # Facets are smooth, which suits Newton steps and proofs.
-            signs = np.array(list(itertools.product((1.0, -1.0), repeat=self.dimension)))
-            faces = tuple(_affine(inputs, sign, -sign @ center - radius) for sign in signs)
-        else:
-            faces = (graph.add([constant(-radius), *(graph.apply("abs", offset) for offset in offsets)]),)
-        maximizer = partial(support.of_cross, center, radius)
-        return [Piece(lower, upper, inputs, faces, (False,) * len(faces), maximizer, polyhedral=True)]
+            graph = Graph()
+            squares = [graph.power(offset, 2.0) for offset in _offsets(inputs, center)]
+            rim = graph.add([constant(-(radius**2)), *squares])
+            maximizer, describe = (partial(f.of_ellipsoid, center, radius) for f in (support, conic))
+            return [Piece(lower, upper, inputs, (rim,), (False,), maximizer, describe=describe)]
+        faces = _sum_of_distances(inputs, center, [1.0] * self.dimension, radius)
+        maximizer, describe = partial(support.of_cross, center, radius), partial(conic.of_budget, center, radii, 1)
+        return [Piece(lower, upper, inputs, faces, (False,) * len(faces), maximizer, True, describe=describe)]
+
+
+class Budget(Domain):
+    """The points whose coordinates are each within their `deviation` of the `center`, and use shares of
+    those deviations that add up to at most `budget`. One number may stand for all deviations."""
+
+    _shown = ("center", "deviation", "budget")
+
+    def __init__(self, center: Any, deviation: Any, budget: Any) -> None:
+        self.center = held(center, "The center of a Budget", 1)
+        self.deviation = held(deviation, "The deviation of a Budget", 0, 1)
+        self.budget, self.dimension = held(budget, "A Budget's budget", 0), len(self.center)
+        if self.deviation.shape not in ((), self.center.shape):
+            raise SipError(
+                f"A Budget in {self.dimension} dimensions needs one deviation, or as many; not "
+                f"{len(self.deviation)}."
+            )
+        self._check()
+
+    def _parts(self, reader: Reader) -> list[Piece | Array]:
+        center, budget = reader.array(self.center, repr(self)), float(reader.array(self.budget, repr(self)))
+        deviation = reader.array(self.deviation, repr(self)) * np.ones(self.dimension)
+        for name, least in (("budget", budget), ("deviation", deviation.min())):
+            if least < 0:
+                raise SipError(f"{self!r} is empty: its {name} {least:g} is negative.")
+        box, moving = _centred_box(self, center, deviation * (budget > 0)), np.flatnonzero(deviation)
+        if not 0 < budget < len(moving):
+            return [box]
+        weights = [quotient(1.0, size) for size in deviation[moving].tolist()]
+        faces = _sum_of_distances(tuple(box.inputs[k] for k in moving), center[moving], weights, budget)
+        maximizer, describe = (partial(f.of_budget, center, deviation, budget) for f in (support, conic))
+        equal = (False,) * len(faces)
+        return [replace(box, conditions=faces, equal=equal, maximizer=maximizer, describe=describe)]
 
 
 class Ellipsoid(Domain):
-    """The points center + matrix @ v with |v| <= 1, for an invertible square matrix.
+    """The points center + matrix @ v with |v| <= 1. The matrix has a row for each coordinate, and any number
+    of columns. Unless its rows are independent, the ellipsoid is flat.
 
     For (u - center)' inv(S) (u - center) <= 1, pass the Cholesky factor of S.
     """
@@ -144,30 +201,52 @@ class Ellipsoid(Domain):
         self.center = held(center, "The center of an Ellipsoid", 1)
         self.matrix = held(matrix, "The matrix of an Ellipsoid", 2)
         self.dimension = len(self.center)
-        if self.matrix.shape != (self.dimension,) * 2:
+        if len(self.matrix) != self.dimension:
             raise SipError(
-                f"An Ellipsoid in {self.dimension} dimensions needs a square matrix of that order."
+                f"An Ellipsoid in {self.dimension} dimensions needs a matrix with as many rows, not "
+                f"{len(self.matrix)}."
             )
         self._check()
 
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         center, matrix = reader.array(self.center, repr(self)), reader.array(self.matrix, repr(self))
-        factors = reciprocal(np.abs(matrix).max(1))  # These take out the units of the coordinates.
-        balanced = matrix * factors[:, None]
+        lower, upper, inputs = center.copy(), center.copy(), coordinates(self.dimension)
+        if not len(moving := np.flatnonzero(matrix.any(1))):
+            return [center[None]]
+        factors = reciprocal(np.abs(matrix[moving]).max(1))  # These take out the units of the coordinates.
+        balanced = matrix[moving] * factors[:, None]
         reach = np.linalg.norm(balanced, axis=1)
-        if not reach.all() or (condition := np.linalg.cond(balanced / reach[:, None])) * tols.NEGLIGIBLE > 1:
-            raise SipError(f"The matrix of {self!r} is singular. Use a Ball of lower dimension, and map it.")
-        reach *= 1 + (self.dimension + 2) * EPS * (np.count_nonzero(matrix, axis=1) > 1)
-        lower, upper = _box_around(self, center, reach / factors)
-        inverse, thin = np.linalg.inv(balanced), condition > tols.THIN
-        for _ in range(3 * thin):  # Each of Newton's steps squares the inverse's error.
-            inverse += precise.product(-inverse, balanced, np.eye(self.dimension)) @ inverse
-        inverse *= factors
-        graph, inputs = Graph(), coordinates(self.dimension)
-        rows = zip(inverse, precise.product(-center[None], inverse.T)[0], strict=True)
-        rim = graph.add([constant(-1.0), *(graph.power(_affine(inputs, *row), 2.0) for row in rows)])
+        inverse, normals, thin = _inverted(balanced, reach)
+        reach *= 1 + (matrix.shape[1] + 2) * EPS * (np.count_nonzero(balanced, axis=1) > 1)
+        lower[moving], upper[moving] = _box_around(self, center[moving], reach / factors)
+
+        def forms(table: Array) -> list[Form]:
+            rows = zip(table * factors, precise.product(-center[None, moving], (table * factors).T)[0], strict=True)
+            return [_affine(tuple(inputs[k] for k in moving), *row) for row in rows]
+
+        graph = Graph()
+        rim = graph.add([constant(-1.0), *(graph.power(form, 2.0) for form in forms(inverse))])
+        conditions, equal = (rim, *forms(normals)), (False, *[True] * len(normals))
         maximizer = partial(support.of_thin_ellipsoid if thin else support.of_ellipsoid, center, matrix)
-        return [Piece(lower, upper, inputs, (rim,), (False,), maximizer)]
+        describe = partial(conic.of_ellipsoid, center, matrix)
+        return [Piece(lower, upper, inputs, conditions, equal, maximizer, describe=describe)]
+
+
+def _inverted(matrix: Array, lengths: Array) -> tuple[Array, Array, bool]:
+    """For the image of the unit ball under a matrix whose rows have these lengths: a map of it on to a unit
+    ball, the normals of the subspace that it lies in, and whether it is thin there."""
+    axes, spectrum, turns = np.linalg.svd(matrix / lengths[:, None], full_matrices=len(matrix) > len(matrix.T))
+    rank = np.count_nonzero(spectrum >= tols.NEGLIGIBLE * spectrum[0])
+    thin = bool(spectrum[0] > tols.THIN * spectrum[rank - 1])
+    if rank < len(matrix.T):
+        matrix = precise.product(matrix, turns[:rank].T)
+    inverse = np.linalg.inv(matrix) if rank == len(matrix) else (axes[:, :rank] / lengths[:, None]).T
+    if rank < len(matrix):
+        inverse = np.linalg.solve(inverse @ matrix, inverse)
+    for _ in range(3 * thin):  # Each of Newton's steps squares the inverse's error.
+        inverse += precise.product(-inverse, matrix, np.eye(rank)) @ inverse
+    normals = axes[:, rank:].T
+    return inverse, normals * (np.abs(normals) > tols.ROUNDING) / lengths, thin
 
 
 class Simplex(Domain):
@@ -183,7 +262,8 @@ class Simplex(Domain):
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         ones, inputs = np.ones(self.dimension), coordinates(self.dimension)
         total = _affine(inputs, ones, -1.0)
-        return [Piece(0 * ones, ones, inputs, (total,), (True,), support.of_simplex, polyhedral=True)]
+        describe = partial(conic.of_simplex, self.dimension)
+        return [Piece(0 * ones, ones, inputs, (total,), (True,), support.of_simplex, True, describe=describe)]
 
 
 class Polytope(Domain):
@@ -191,7 +271,7 @@ class Polytope(Domain):
 
     _shown = ("matrix", "bounds")
     _known: tuple[bytes, Polyhedron] | None = None
-    """The numbers that were last read, and their set, whose box takes two linear programs a coordinate."""
+    """The numbers that were last read, and their set. Its least box takes two linear programs a coordinate."""
 
     def __init__(self, matrix: Any, bounds: Any) -> None:
         self.matrix = held(matrix, "A Polytope's matrix", 2)
@@ -206,14 +286,18 @@ class Polytope(Domain):
     def _parts(self, reader: Reader) -> list[Piece | Array]:
         matrix, bounds = reader.array(self.matrix, repr(self)), reader.array(self.bounds, repr(self))
         numbers = matrix.tobytes() + bounds.tobytes()
-        if (known := self._known) is None or known[0] != numbers:
-            known = self._known = numbers, Polyhedron.of(matrix, bounds, reader.deadline)
+        loose = reader.loose and self.dimension > LOW_DIMENSION
+        if (known := self._known) is None or known[0] != numbers or (known[1].loose and not loose):
+            known = self._known = numbers, Polyhedron.of(matrix, bounds, reader.deadline, loose)
         (lower, upper), inputs = known[1].box, coordinates(self.dimension)
         slanted = np.count_nonzero(matrix, axis=1) > 1  # The box stands for the other rows.
         faces = tuple(_affine(inputs, a, -b) for a, b in zip(matrix[slanted], bounds[slanted], strict=True))
         if faces:
             exact = known[1].farthest if np.isfinite(upper - lower).all() else None
             piece = Piece(lower, upper, inputs, faces, (False,) * len(faces), exact, True)
+            own = -known[1].matrix, known[1].bounds, [NONNEGATIVE] * len(faces), np.clip(0.0, lower, upper)
+            describe = partial(conic.of_rows, box_of_rows(matrix, bounds)[0], *own)
+            piece = replace(piece, describe=describe, loose=known[1].loose)
         else:
             piece = _rounded_box(self, *box_of_rows(matrix, bounds))
         rows, columns = (matrix * ~slanted[:, None]).nonzero()

@@ -37,6 +37,13 @@ def of_cross(center: Array, radius: float, directions: Array) -> Array:
     return center + radius * corner * np.sign(directions)
 
 
+def of_budget(center: Array, deviation: Array, budget: float, directions: Array) -> Array:
+    """The coordinates that gain most use their whole deviation, and the next one what is left."""
+    order, shares = np.argsort(-np.abs(directions) * deviation, axis=1), np.empty(directions.shape)
+    np.put_along_axis(shares, order, np.clip(budget - np.arange(len(center)), 0.0, 1.0), axis=1)
+    return center + deviation * shares * np.sign(directions)
+
+
 def of_simplex(directions: Array) -> Array:
     return (np.arange(directions.shape[1]) == directions.argmax(1)[:, None]).astype(float)
 

@@ -111,6 +111,8 @@ class Settings:
     prove: bool | Literal["auto"] = "auto"
     points: int | Sequence[int] = 1000
     row_floor: float = tols.ROW_FLOOR
+    automatic: bool = False
+    """Whether the user left the choice of a back end to the library."""
 
     @property
     def simplex_backend(self) -> str:

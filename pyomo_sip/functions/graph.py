@@ -105,6 +105,19 @@ def ancestors(summands: Iterable[Summand]) -> list[Node]:
     return sorted(found, key=lambda node: (node.depth, node.serial))
 
 
+def renamed(forms: Sequence[Form], inputs: dict[Node, Node]) -> list[Form]:
+    """The same functions of other inputs."""
+    new: dict[Any, Any] = {ONE: ONE, **inputs}
+
+    def same(form: Form) -> Form:
+        return {new[node]: weight for node, weight in form.items()}
+
+    for node in ancestors(node for form in forms for node in form):
+        if node not in new:
+            new[node] = Node(node.op, tuple(map(same, node.args)), node.param)
+    return list(map(same, forms))
+
+
 class Graph:
     """Builds forms, folding constants and sharing equal nodes."""
 

@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.modeling.measure import Atoms
+from pyomo_sip.modeling.worst_cases import Supremum
 from pyomo_sip.program import Family, Point, Program, Sample
 from pyomo_sip.program.statement import Statement
 
@@ -63,6 +64,16 @@ class Compiled:
     """The model, if it has convex terms. The program then holds only the linear part of each row."""
     quadratures: Mapping[str, float] = field(default_factory=dict)
     """For each integral over an index that was not exact, the share by which a coefficient may be off."""
+    worst_cases: Mapping[Supremum, Any] = field(default_factory=dict)
+    """For each, the Block of its helpers and rows. That is no part of the model."""
+
+    @cached_property
+    def _blocks(self) -> set[int]:
+        return set(map(id, self.worst_cases.values()))
+
+    def is_helper(self, component: Any) -> bool:
+        """Whether it serves a worst case."""
+        return bool(self._blocks) and id(component.parent_block()) in self._blocks
 
     @cached_property
     def places(self) -> dict[int, list[Place]]:
@@ -75,13 +86,13 @@ class Compiled:
 
     def current_point(self) -> Point:
         """The values that the model's variables and measures hold."""
-        for item in self.variables + self.measures:
+        for item in (item for item in self.variables + self.measures if not self.is_helper(item)):
             found = item.atoms if hasattr(item, "atoms") else item.value
             if found is None or not np.isfinite(getattr(found, "masses", found)).all():
                 raise SipError(f"'{item.name}' has no finite value. Set one, or solve the model first.")
         pairs = zip(self.measures, self.program.columns, strict=True)
         measures = tuple(from_atoms(measure.atoms, family) for measure, family in pairs)
-        return Point(np.array([variable.value for variable in self.variables], dtype=float), measures)
+        return Point(np.array([variable.value or 0.0 for variable in self.variables], dtype=float), measures)
 
 
 def to_atoms(sample: Sample, family: Family) -> Atoms:

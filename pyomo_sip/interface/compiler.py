@@ -62,8 +62,8 @@ def _sense(objective: Any) -> float:
 
 class _Compiler:
     def __init__(self, model: Any, deadline: float) -> None:
-        self.model, self.translator, self.reader = model, Splitter(), ModelReader()
-        self.reader.deadline = deadline
+        self.model, self.translator = model, Splitter()
+        self.reader, self.exact_reader = ModelReader(True, deadline), ModelReader(False, deadline)
         self.rows: list[Row] = []
         self.finite: list[Source] = []
         self.families: list[Source] = []
@@ -89,15 +89,21 @@ class _Compiler:
         for constraint in {id(c): c for c in found[pyo.Constraint]}.values():
             with translating("constraint", constraint):
                 self._constraint(constraint)
+        worst_cases, done = self.translator.findings.worst_cases, 0
+        while blocks := list(worst_cases.values())[done:]:  # Their rows may hold further worst cases.
+            done += len(blocks)
+            for constraint in (c for block in blocks for c in block.component_data_objects(pyo.Constraint)):
+                with translating("constraint", constraint):
+                    self._constraint(constraint)
         variables, measures = self.translator.variables, self.translator.measures
         for measure in found[Measure]:
             self.translator.position(measure, measures)
         statement = self._statement(Row("objective", objective, FINITE, NONNEGATIVE, [cost]))
-        convex = any(map(has_terms, statement.sums))
+        convex = any(map(has_terms, statement.sums)) or not statement.proved
         program = assemble(linear_part(statement) if convex else statement)
         integer = np.array([not variable.is_continuous() for variable in variables], bool)
         unknowns, sources = (variables, integer, measures, self._caps()), (self.finite, self.families)
-        rest = statement if convex else None, self.translator.findings.quadratures
+        rest = statement if convex else None, self.translator.findings.quadratures, worst_cases
         return Compiled(self.model, program, self.sense, objective, *unknowns, *sources, *rest)
 
     def _complete_functions(self) -> list[list[int]]:
@@ -189,6 +195,8 @@ class _Compiler:
         if scope is not FINITE and needs_both_sides(self.translator, constraint.expr, scope.geometry):
             others = self._sides(constraint, self.translator.mirror)
             sides += [(slack, equal, replace(source, from_left=True)) for slack, equal, source in others]
+        if any(piece.loose for piece in scope.geometry.pieces) and not all(_is_affine(side[0]) for side in sides):
+            scope = self._scope(parent.indices, loose=False)
         for slack, equal, source in sides:
             row = Row("constraint", constraint, scope, ZERO if equal else NONNEGATIVE, [slack])
             if not equal and (term := _plain_cone(slack)):
@@ -212,11 +220,15 @@ class _Compiler:
             self._add(replace(source, side="lower"), row._replace(entries=[(rest + args[0]).linear]))
             self._add(replace(source, side="upper"), row._replace(entries=[(rest - args[0]).linear]))
 
-    def _scope(self, indices: Sequence[Index], inner: bool = False) -> Scope:
-        """Of a ForAll; or of a measure, whose indices are other nodes."""
-        if (key := (inner, *map(id, indices))) not in self.scopes:
+    def _scope(self, indices: Sequence[Index], inner: bool = False, loose: bool = True) -> Scope:
+        """Of a ForAll; or of a measure, whose indices are other nodes. Only affine rows can do with `loose`
+        boxes, since they are not sampled."""
+        geometry = self.reader.geometry(indices)
+        if not loose and any(piece.loose for piece in geometry.pieces):
+            geometry = self.exact_reader.geometry(indices)
+        if (key := (inner, geometry)) not in self.scopes:
             inputs = (self.translator.inside(indices) if inner else self.translator).inputs(indices)
-            self.scopes[key] = Scope(self.reader.geometry(indices), inputs, _variable(indices))
+            self.scopes[key] = Scope(geometry, inputs, _variable(indices))
         return self.scopes[key]
 
     def _bounds(self, j: int, variable: Any) -> tuple[float, float]:
@@ -250,7 +262,7 @@ class _Compiler:
                 f"The measure '{measure.name}' is deactivated, but an active constraint or objective uses it."
             )
         parent = measure.parent_component()
-        return Column(measure, self._scope(parent.indices, inner=True), parent.cone)
+        return Column(measure, self._scope(parent.indices, inner=True, loose=False), parent.cone)
 
     def _caps(self) -> dict[int, float]:
         caps = {}
@@ -262,6 +274,11 @@ class _Compiler:
                         raise UnsupportedError(f"must be a positive number, not {cap}.")
                 caps[j] = found
         return caps
+
+
+def _is_affine(slack: Linear) -> bool:
+    functions = {function for form in slack.values() for function in form}
+    return all(f is None or f.op == "input" for f in functions) and not has_terms(slack)
 
 
 def _plain_cone(slack: Linear) -> ConvexTerm | None:

@@ -17,6 +17,7 @@ from pyomo_sip.interface.compiled import Compiled, Place, Source
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.writer import TermWriter, in_cone, relation, unscaled
 from pyomo_sip.modeling.nodes import Operation, subexpressions
+from pyomo_sip.modeling.worst_cases import adopt
 from pyomo_sip.program import Family, Sample
 from pyomo_sip.program.statement import Statement
 
@@ -110,6 +111,8 @@ class _GridWriter:
 
     def write(self) -> None:
         compiled = self.compiled
+        for block in compiled.worst_cases.values():
+            adopt(compiled.model, block)
         for part in zip(compiled.measures, self.masses, compiled.program.columns, self.atoms, strict=True):
             _add_masses(*part)
         for i in range(len(compiled.families)):

@@ -12,11 +12,15 @@ import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
 from pyomo.core.staleflag import StaleFlagManager
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.errors import SipError
-from pyomo_sip.exchange import Round
+from pyomo_sip.errors import SipError, brief
+from pyomo_sip.exchange import Context, Control, Round, Settings
 from pyomo_sip.interface.compiled import Compiled, to_atoms
-from pyomo_sip.interface.violations import Violation, Violations
+from pyomo_sip.interface.violations import Violation, Violations, solved_at
+from pyomo_sip.modeling.measure import Atoms
+from pyomo_sip.modeling.nodes import subexpressions
+from pyomo_sip.modeling.worst_cases import Supremum, WorstCaseNode
 from pyomo_sip.program import Density, Point
 
 _logger = logging.getLogger("pyomo_sip")
@@ -42,9 +46,13 @@ class Readout:
     densities: Mapping[int, Density]
     reduced_costs: Array | None = None
 
+    def by_variable(self, numbers: Array) -> ComponentMap:
+        pairs = zip(self.compiled.variables, numbers.tolist(), strict=True)
+        return ComponentMap(pair for pair in pairs if not self.compiled.is_helper(pair[0]))
+
     def values(self, point: Point) -> ComponentMap:
         compiled = self.compiled
-        found = ComponentMap(zip(compiled.variables, (point.x + 0.0).tolist(), strict=True))
+        found = self.by_variable(point.x + 0.0)
         for j, measure in enumerate(compiled.measures):
             found[measure] = to_atoms(point.measures[j], compiled.program.columns[j])
         return found
@@ -58,6 +66,10 @@ class Readout:
         signed = (multipliers.measures[k].times(sign * compiled.families[k].sign) for _, k in places)
         atoms = to_atoms(sum(signed, family.empty).pooled(), family)
         return atoms if family.geometry.dimension else atoms.masses.sum(0)
+
+
+def _measuring() -> Context:
+    return Context(Settings(), Control(math.inf))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +105,12 @@ class Result:
         """`Atoms` for a ForAll, a number for a scalar constraint, an array for a cone; a dict if indexed.
 
         Signs are Pyomo's: the derivative of the optimal value with respect to the constraint's bound.
+
+        For a `worst_case`, or an objective or expression that holds one, it is the worst points or
+        distribution, with masses that add up to 1.
         """
+        if getattr(constraint, "is_expression_type", bool)() and not constraint.is_indexed():
+            return self._worst_atoms(constraint)
         if constraint.is_indexed():
             return {key: self.dual(data) for key, data in constraint.items() if data.active}
         readout = self._readout
@@ -110,11 +127,35 @@ class Result:
             return 0.0
         raise SipError(f"'{constraint.name}' was not an active constraint of the model that was solved.")
 
+    def _worst_atoms(self, expression: Any) -> Atoms:
+        readout = self._readout
+        found = [e.detail for e in subexpressions(expression, passing=[Supremum.name]) if isinstance(e, WorstCaseNode)]
+        if len(found) != 1 or found[0] not in readout.compiled.worst_cases:
+            raise SipError(
+                f"'{getattr(expression, 'name', None) or brief(expression)}' is no constraint, and has no dual. Nor "
+                "is it one worst_case of the model that was solved."
+            )
+        if readout.point is None:
+            raise SipError(f"The status is '{self.status}', and there is no point to take a worst case at.")
+        block, atoms = readout.compiled.worst_cases[found[0]], None
+        if self.status is Status.OPTIMAL and readout.multipliers is not None:
+            # The multipliers also show the point to be optimal. But they say nothing where their price is noise.
+            level = readout.point.x[list(map(id, readout.compiled.variables)).index(id(block.level))]
+            priced = found[0].atoms(block, self)
+            atoms = priced if priced.masses.sum() * abs(level) > tols.SMALL_SHARE * abs(self.upper) else None
+        atoms = atoms or solved_at(readout.compiled, found[0], readout.point, _measuring()).atoms
+        return Atoms(atoms.points, atoms.masses / atoms.masses.sum())
+
     def worst(self, constraint: Any) -> Violation:
         """Where a constraint comes closest to failing, or fails most, at the returned point."""
         if self._readout.violations is None:
             raise SipError(f"The status is '{self.status}', and there is no point to measure.")
-        return self._readout.violations.worst(constraint)
+        violations, members = self._readout.violations, constraint.values() if constraint.is_indexed() else [constraint]
+        expressions = (getattr(member, "expr", None) for member in members if violations.compiled.worst_cases)
+        if any(isinstance(e, WorstCaseNode) for expression in expressions for e in subexpressions(expression)):
+            with np.errstate(all="ignore"):
+                violations = Violations.with_worst_cases(violations.compiled, violations.point, _measuring())
+        return violations.worst(constraint)
 
     def load(self) -> None:
         """Write the returned point into the model, and fill its `dual` and `rc` suffixes."""
@@ -141,7 +182,7 @@ class Result:
 
     def _duals(self) -> dict[Any, Any]:
         compiled = self._readout.compiled
-        sources = (s.component for s in compiled.finite + compiled.families if not s.is_bound)
+        sources = (s.component for s in compiled.finite + compiled.families if not s.is_bound and not compiled.is_helper(s.component))
         return {} if self._readout.multipliers is None else {c: self.dual(c) for c in sources}
 
     def _reduced_costs(self) -> ComponentMap:
@@ -155,7 +196,7 @@ class Result:
                 reduced = compiled.program.dual.totals(Point(y * ~bounds, readout.multipliers.measures)).rows
         else:
             reduced = reduced + (y * bounds) @ compiled.program.matrix
-        return ComponentMap(zip(compiled.variables, (compiled.sense * reduced).tolist(), strict=True))
+        return readout.by_variable(compiled.sense * reduced)
 
     def __repr__(self) -> str:
         basis = "proved" if self.proved else "by search, not proved"

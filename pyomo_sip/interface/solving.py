@@ -82,11 +82,12 @@ def solve(
         limit = "the time limit was reached" if late else "the solve was interrupted"
         nothing = Outcome(limit=f"{limit} while the model was being read")
         return _result(unread(model), nothing, Context(Settings(), Control(0.0)), start)
-    if backend == "auto":
+    if automatic := backend == "auto":
         backend = default_backend(compiled)
     elif backend not in ("highs", "clarabel"):
         backends.create(backend)
-    settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
+    points = Settings.points if points is None else points
+    settings = Settings(method, backend, float(tol), prove, points, automatic=automatic)
     seconds -= time.perf_counter() - start
     context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
     outcome = _with_quadrature(compiled, pipeline.solve(_task(compiled, executor), context), tol)

@@ -55,7 +55,7 @@ def verify(
     compiled = compile_model(model)
     point = compiled.current_point()
     with np.errstate(all="ignore"):
-        rows = Violations.at(compiled, point, context)
+        rows = Violations.with_worst_cases(compiled, point, context)
         objective, every = rows.objective, rows.each() + _of_unknowns(compiled, point)
         found = sorted((violation for violation in every if violation.amount), key=lambda v: v.slack)
     proved = rows.proved and not compiled.quadratures

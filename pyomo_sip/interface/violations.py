@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.covering import WorstPoints, worst_points
 from pyomo_sip.convex.signs import NO_POINT, probes
-from pyomo_sip.convex.terms import has_terms, terms_of
+from pyomo_sip.convex.terms import has_terms, linear_part, terms_of
 from pyomo_sip.convex.values import Guide, Values, frozen
 from pyomo_sip.errors import NotFiniteError, SipError
 from pyomo_sip.exchange import Context, Oracle
 from pyomo_sip.interface.compiled import Compiled
+from pyomo_sip.modeling.worst_cases import Supremum, Worst
 from pyomo_sip.program import Minima, Point, Program, editing
+from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import Row, Statement
 from pyomo_sip.rewrites.patches import patched
 
@@ -64,6 +67,27 @@ class Violations:
             replace(compiled, program=program), point, [minima[i] for i in sorted(minima)], proved
         )
 
+    @staticmethod
+    def with_worst_cases(compiled: Compiled, point: Point, context: Context) -> "Violations":
+        """As `at`, but each worst case takes its own value in place of the helper that bounds it."""
+        x, proved, statement = point.x.copy(), True, compiled.statement
+        positions = {id(variable): j for j, variable in enumerate(compiled.variables)}
+        for supremum, block in compiled.worst_cases.items():
+            found = solved_at(compiled, supremum, point, context)
+            x[positions[id(block.level)]], proved = min(found.value, tols.OVERFLOW), proved and found.proved
+        own = [i for i, source in enumerate(compiled.families) if not compiled.is_helper(source.component)]
+        program = assemble(linear_part(statement)) if statement and compiled.worst_cases else compiled.program
+        if compiled.worst_cases:
+            rows = [row for row in statement.rows if not (row.is_family and compiled.is_helper(row.owner))] if statement else []
+            compiled = replace(
+                compiled,
+                program=editing.with_families(program, own, range(len(program.columns))),
+                families=[compiled.families[i] for i in own],
+                statement=statement and replace(statement, rows=rows),
+            )
+        found_rows = Violations.at(compiled, Point(x, point.measures), context)
+        return replace(found_rows, proved=found_rows.proved and proved)
+
     @property
     def objective(self) -> float:
         return self.compiled.sense * self.compiled.program.value(self.point) + 0.0
@@ -83,7 +107,8 @@ class Violations:
 
     def each(self) -> list[Violation]:
         """One for each row: of the constraints, and of the variables' bounds other than 0."""
-        return [*map(self._family, range(len(self.minima))), *self._finite()]
+        found = (*map(self._family, range(len(self.minima))), *self._finite())
+        return [violation for violation in found if not self.compiled.is_helper(violation.component)]
 
     def worst(self, constraint: Any) -> Violation:
         members = constraint.values() if constraint.is_indexed() else [constraint]
@@ -96,8 +121,15 @@ class Violations:
 
     def of_families(self) -> Violation:
         """The worst among the ForAlls and cones."""
-        found = map(self._family, range(len(self.minima)))
+        sources = enumerate(self.compiled.families)
+        found = (self._family(k) for k, source in sources if not self.compiled.is_helper(source.component))
         return min(found, key=lambda violation: violation.slack, default=Violation(None, np.inf))
+
+
+def solved_at(compiled: Compiled, supremum: Supremum, point: Point, context: Context) -> Worst:
+    """A worst case at a point of the model."""
+    numbers, settings = dict(zip(map(id, compiled.variables), point.x.tolist(), strict=True)), context.settings
+    return supremum.solved(numbers, tol=settings.tol, prove=settings.prove, time_limit=max(context.control.seconds, 0.0))
 
 
 def _worst_points(program: Program, point: Point, context: Context) -> WorstPoints:

@@ -1,5 +1,6 @@
 """Reads the Params and conditions that a domain holds, at their present values."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,10 +11,12 @@ from pyomo.core.expr import relational_expr as relational
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.base import Reader
 from pyomo_sip.domains.composite import product
-from pyomo_sip.domains.geometry import Geometry
+from pyomo_sip.domains.conic import Describe
+from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.errors import SipError, UnsupportedError, translating
 from pyomo_sip.functions import Form, Node, ancestors, number, span
+from pyomo_sip.modeling import regions
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.translate import Translator
 
@@ -23,8 +26,8 @@ _INEQUALITIES = relational.InequalityExpression, relational.RangedExpression
 class ModelReader(Reader):
     """`numbers` collects the value of every Param that was read, by id."""
 
-    def __init__(self) -> None:
-        self._translator = Translator()
+    def __init__(self, loose: bool = False, deadline: float = math.inf) -> None:
+        self.loose, self.deadline, self._translator = loose, deadline, Translator()
         self.numbers = self._translator.numbers
         self._geometries: dict[tuple[int, ...], Geometry] = {}
 
@@ -56,6 +59,9 @@ class ModelReader(Reader):
         if any(node.op == "input" and node not in inputs for node in nodes):
             raise UnsupportedError("has a condition on another index. Use one Region for both.")
         return found
+
+    def described(self, symbols: Any, relations: Any, piece: Piece) -> Describe | None:
+        return regions.described(symbols, relations, piece)
 
     def geometry(self, indices: Sequence[Index]) -> Geometry:
         """The domain of an index, or the product of the domains of several."""

@@ -26,12 +26,14 @@ _SCALED = (numeric.NPV_ProductExpression, numeric.ProductExpression, numeric.Mon
 
 @dataclass
 class Findings:
-    """What derivatives and integrals over an index have met, in all the translators of one model."""
+    """What the operations on indices have met, in all the translators of one model."""
 
     kinked: set[int] = field(default_factory=set)
     """The ids of the derivatives that may depend on the side from which they are taken."""
     quadratures: dict[str, float] = field(default_factory=dict)
     """For each integral that was not exact, the share by which one of its coefficients may be off."""
+    worst_cases: dict[Any, Any] = field(default_factory=dict)
+    """For each worst case, the Block of its helpers and rows."""
     reader: Any = None
     """Reads the domains, once one is needed."""
 

@@ -97,7 +97,8 @@ class _UnknownFunction(Block):
     @cached_property
     def _hull(self) -> Array:
         """The bounds (2, d) of the box around the domain, as that is when the first member is made."""
-        return np.hstack([ModelReader().geometry([index]).hull for index in self.indices])
+        reader = ModelReader(loose=self.degree <= 1 and self._KIND == Polynomial._KIND)
+        return np.hstack([reader.geometry([index]).hull for index in self.indices])
 
     def _expansion_for(self, key: tuple[Any, ...]) -> Expansion:
         """That of one member."""

@@ -11,6 +11,7 @@ from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.relaxing import Relaxing
 from pyomo_sip.exchange import Context, Discretization, Oracle
 from pyomo_sip.outer.exact import visibly_rounded
+from pyomo_sip.outer.robust import linear_counterparts
 from pyomo_sip.outer.wedges import has_wedge, hides_a_direction
 from pyomo_sip.program import Outcome, Point, Program, Sample, Samples, editing
 from pyomo_sip.rewrites.bounds import Bounded
@@ -36,7 +37,7 @@ class Proposal:
 class Relaxation:
     """The mixed-integer master: the part of a program without measures, and a variable for their cost.
 
-    For-all rows enter at sampled points. Sampled measures would give no relaxation, so the rows that hold a
+    For-alls enter as linear counterparts, or at sampled points. Sampled measures would give no relaxation, so the rows that hold a
     measure are summed into Benders cuts, with multipliers that were checked to be dual feasible.
     A master that is not `reliable` still proposes assignments, but its bounds and its "infeasible" are void.
     """
@@ -50,6 +51,9 @@ class Relaxation:
         if program.columns:
             self._part = editing.with_variable(self._part, 1.0, free=True)
             self._integer = np.append(integer, False)
+        if not self.on_grid and (rewrite := linear_counterparts(self._part, context)):
+            self._part, self._kept = rewrite.program, [self._kept[k] for k in rewrite.kept]
+            self._integer = np.pad(self._integer, (0, len(self._part.cost) - len(self._integer)))
         self._cuts = Oracle(self._part, context).first_cuts(on_grid=self.on_grid)
         self.reliable = not _relaxation_is_suspect(program, relaxed, integer) and not has_wedge(
             self._part, self._cuts
@@ -88,6 +92,7 @@ class Relaxation:
             dual = editing.without_rhs(replace(program.dual, offset=0.0))
             summed = dual.totals(Point(multipliers.x[: len(program.rhs)] * program.integral_rows, measures))
             row = np.append(-summed.rows, 0.0 if outcome.dual.ray else 1.0)
+            row = np.pad(row, (0, len(self._integer) - len(row)))
             self._part = editing.with_constraints(self._part, row[None], [-summed.objective], equal=False)
             self.proved &= outcome.dual.proved
 

@@ -40,6 +40,9 @@ class Task:
     """If set, all that is wanted is the bound of this nearly feasible point, with these multipliers."""
     tol_share: float = 1.0
     """The share of `tol` that an outer method can spare for this task."""
+    may_use_counterparts: bool = True
+    patience: int | None = None
+    """If set, the exchange method gives up after so many rounds, with an `impatient` outcome."""
 
     @property
     def dual(self) -> "Task":
@@ -91,6 +94,7 @@ class Outcome:
     """With integers: a point that may beat the best, but was shown neither feasible nor infeasible."""
     reduced_costs: Array | None = None
     """Those of the variables, if convex terms have a part in them."""
+    impatient: bool = False
 
     @property
     def lower(self) -> float:

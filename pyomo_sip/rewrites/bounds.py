@@ -35,6 +35,11 @@ class Bounded:
         self._kept = np.delete(np.arange(self._count), row[boxed[column]])
         self.program = with_finite_rows(original, self._kept)
 
+    @property
+    def signs(self) -> Array:
+        """1 for each variable that cannot be negative, -1 for any other that cannot be positive, else 0."""
+        return np.where(self.lower >= 0, 1, -1 * (self.upper <= 0))
+
     def map_back(self, multipliers: Array, reduced_costs: Array) -> Array:
         """The multipliers of the original's finite rows. That of a bound is its variable's reduced cost."""
         if len(multipliers) == self._count:

@@ -8,8 +8,9 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero, largest, reciprocal
+from pyomo_sip.domains.conic_points import ConicPoints, Farthest
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
-from pyomo_sip.domains.sampling import some_points
+from pyomo_sip.domains.sampling import MESH_DIMENSION, some_points
 from pyomo_sip.functions import around, series
 from pyomo_sip.program import Family, Minima
 from pyomo_sip.search.local import Descent, refine
@@ -18,12 +19,16 @@ from pyomo_sip.search.scan import Scan
 
 
 class _Found(NamedTuple):
-    """Local minima: the `channel` of each, whether it is `smooth`, and the number of its piece or -1."""
+    """Local minima: the `channel` of each, whether it is `smooth`, and the number of its piece or -1.
+
+    The true minimum may be lower by `excess`.
+    """
 
     points: Array
     channel: Array
     smooth: Array
     pieces: Array
+    excess: Array
 
 
 class Searcher:
@@ -33,9 +38,16 @@ class Searcher:
         self.family, self.geometry = family, family.geometry
         solvable = affine and family.basis.affine and family.cone.linear
         self._constant = solvable and len(family.basis) == 1
+        pieces = list(enumerate(self.geometry.pieces))
+        self.solvers = {
+            k: ConicPoints(p.description, p.upper - p.lower)
+            for k, p in pieces
+            if solvable and not self._constant and _needs_solver(p)
+        }
+        """For the pieces on which a conic solver finds the worst point. That is no proof."""
         self.scans = [
-            None if self._constant or (solvable and p.maximizer) else Scan(p, family)
-            for p in self.geometry.pieces
+            None if self._constant or (solvable and p.maximizer) or k in self.solvers else Scan(p, family)
+            for k, p in pieces
         ]
         self._learned = self.geometry.points[:0]
         ordinary = [scan.ordinary() for scan in self.scans if scan]
@@ -102,7 +114,7 @@ class Searcher:
 
     @staticmethod
     def _extremes(piece: Piece, directions: Array) -> Array:
-        if piece.maximizer is None:  # The row is constant, so any point will do.
+        if piece.maximizer is None:  # Any point will do, for a constant row or for a start.
             return np.repeat(some_points(piece, 1)[:1], len(directions), 0)
         return piece.maximizer(directions)
 
@@ -113,7 +125,7 @@ class Searcher:
         for k, scan in enumerate(self.scans):
             parts.append(self._on_scan(margin, k, scan, hints, rough) if scan else self._exactly(margin, k))
         found = parts[0] if len(parts) == 1 else _Found(*map(np.concatenate, zip(*parts, strict=True)))
-        points, channel, smooth, pieces = found
+        points, channel, smooth, pieces, _ = found
         values, sizes = margin.field.with_sizes(np.concatenate([points, self._ordinary]))
         count, cone = len(points), margin.cone
         sizes = sizes.reshape(len(margin.families), cone.size, -1).sum(1)
@@ -123,7 +135,7 @@ class Searcher:
         if self.family.basis.may_jump:
             depths = np.maximum(depths, self._jump_depths(margin, found))
         placement = self._placement(margin, found)
-        margins = margins - depths - placement
+        margins = margins - depths - placement - found.excess
         order, result = np.argsort(margins, kind="stable"), []
         for k, family in enumerate(margin.families):
             mine = order[channel[order] == k]
@@ -154,7 +166,7 @@ class Searcher:
         The true minimum is at most half a spacing away, and the margin falls no faster than it does here.
         Curved and rounded pieces have their `_placement` instead.
         """
-        points, channel, smooth, pieces = found
+        points, channel, smooth, pieces, _ = found
         depths, narrow = np.zeros(len(points)), self.geometry.far_centre.any()
         far = smooth & (narrow or (np.abs(points) > tols.SPARSE_FLOATS).any(1))
         for number, scan in enumerate(self.scans if far.any() else ()):
@@ -176,7 +188,7 @@ class Searcher:
 
     def _cusp_depths(self, margin: Margin, found: _Found) -> Array:
         """How much lower the margin may be between the floats around a cusp, as of sqrt(|t^2 - 2|)."""
-        points, channel, smooth, pieces = found
+        points, channel, smooth, pieces, _ = found
         depths, d = np.zeros(len(points)), points.shape[1]
         for number, scan in enumerate(self.scans if d <= LOW_DIMENSION and not smooth.all() else ()):
             kinked = np.flatnonzero(~smooth & (pieces == number)) if scan else pieces[:0]
@@ -211,16 +223,20 @@ class Searcher:
         worst = np.argsort(margin.everywhere(outputs), axis=1, kind="stable")[:, : self._most()]
         channel = np.repeat(np.arange(len(worst)), worst.shape[1])
         points, count = self.geometry.points[worst.ravel()], worst.size
-        return _Found(points, channel, np.zeros(count, bool), np.full(count, -1))
+        return _Found(points, channel, np.zeros(count, bool), np.full(count, -1), np.zeros(count))
 
     def _exactly(self, margin: Margin, number: int) -> _Found:
         """An affine row is least at the point of the piece that goes farthest against its slope."""
         piece, signs = self.geometry.pieces[number], margin.cone.signs
         slopes = margin.field.terms[0].weights[:, :, 0] @ self.family.basis.slopes
-        points = self._extremes(piece, np.concatenate([-sign * slopes for sign in signs]))
+        directions, solver = np.concatenate([-sign * slopes for sign in signs]), self.solvers.get(number)
+        if solver is None:
+            points, excess = self._extremes(piece, directions), np.zeros(len(directions))
+        else:
+            points, excess = map(np.array, zip(*(_solved(piece, solver, way) for way in directions), strict=True))
         channel = np.arange(len(points)) % len(slopes)
-        smooth = np.full(len(points), not piece.polyhedral)
-        return _Found(points, channel, smooth, np.full(len(points), number))
+        smooth = np.full(len(points), not piece.polyhedral and solver is None)
+        return _Found(points, channel, smooth, np.full(len(points), number), excess)
 
     def _on_scan(
         self, margin: Margin, number: int, scan: Scan, hints: Sequence[Array], rough: float
@@ -251,7 +267,7 @@ class Searcher:
             huge = np.maximum(tols.POLE, tols.POLE_GROWTH * np.abs(scan.values).max(1, keepdims=True))
             suspect = (np.abs(self.family.basis.values(points[kinked])) > huge).any(0)
             self._require_bounded(scan, points[kinked][suspect])
-        return _Found(points, channel, smooth, np.full(len(points), number))
+        return _Found(points, channel, smooth, np.full(len(points), number), np.zeros(len(points)))
 
     def _require_bounded(self, scan: Scan, points: Array) -> None:
         """These points look like poles. Only an enclosure can clear them, as tall and narrow peaks."""
@@ -261,6 +277,23 @@ class Searcher:
             points = points[np.isinf(basis.jets(near, 0, 0).magnitude()).any((0, 1))]
         if len(points):
             raise self.family.not_finite(points[0])
+
+
+def _needs_solver(piece: Piece) -> bool:
+    """Whether it is convex, but has neither a farthest point in closed form nor few enough dimensions to mesh."""
+    convex = piece.describe is not None and bool(piece.conditions)
+    return convex and piece.maximizer is None and piece.bounded and len(piece.lower) > MESH_DIMENSION
+
+
+def _solved(piece: Piece, solver: ConicPoints, direction: Array) -> Farthest:
+    """A point of the piece that goes far. If the solver fails, only the box says how much farther one may."""
+    reach = direction @ np.where(direction > 0, piece.upper, piece.lower)
+    point = None
+    if (found := solver.farthest(direction)) is not None:
+        (moved,), (inside,) = piece.retract(found.point[None])
+        point, reach = moved if inside else None, min(reach, direction @ found.point + found.excess)
+    point = some_points(piece, 1)[0] if point is None else point
+    return Farthest(point, max(reach - direction @ point, 0.0))
 
 
 def _full_rank(table: Array, sweeps: int) -> bool:

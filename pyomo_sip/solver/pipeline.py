@@ -12,11 +12,13 @@ from pyomo_sip.outer import Method
 from pyomo_sip.outer.convex import successive_lifts
 from pyomo_sip.outer.density import refine_cells
 from pyomo_sip.outer.integer import outer_approximation
+from pyomo_sip.outer.robust import cuts_or_counterparts, robust_rows
 from pyomo_sip.program import Outcome, Task, unbounded
 from pyomo_sip.program.editing import without_cost
 from pyomo_sip.rewrites.balance import balance
 from pyomo_sip.rewrites.blocks import Blocks, split
 from pyomo_sip.rewrites.compression import compress
+from pyomo_sip.rewrites.forcing import forced
 from pyomo_sip.rewrites.pairing import paired
 from pyomo_sip.rewrites.patches import patched
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
@@ -36,19 +38,28 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     has_integers = task.integer is not None and task.integer.any() and not task.rough
     if not has_integers and (cut := patched(task.program)):
         return cut.map_back(solve(replace(task, program=cut.program, seeds=cut.seeds(task.seeds)), context))
+    robust = robust_rows(task, context)
     if task.rough:
-        return sketch(task, context)
+        return _follow(cuts_or_counterparts(task, context), context) if robust else sketch(task, context)
     if task.caps:
         return _follow(refine_cells(task, context), context)
     if task.may_split and (blocks := split(task.program)):
         return _solve_blocks(blocks, task, context)
     if has_integers:
         return _follow(outer_approximation(task, context), context)
+    if shut := forced(task.program):
+        return shut.map_back(solve(replace(task, program=shut.program, seeds=None, guide=None), context))
+    if robust:
+        return _follow(cuts_or_counterparts(task, context), context)
+    if context.settings.automatic and not all(family.cone.linear for family in task.program.rows):
+        context = context.using(backend="clarabel")  # A counterpart has brought cones.
 
     # 2. Run the exchange method, and certify its answer. Forced zeros work on for-all rows, so a program
     # with only measures goes through its dual.
     side = task.dual if task.program.columns and not task.program.rows else task
     outcome = _exchange(side, context)
+    if task.patience and outcome.unresolved:
+        return outcome
 
     # 3. The bracket usually stays open because a side has no witness. Take out the cause, and start over.
     may_reduce = task.reductions < MAX_REDUCTIONS
@@ -82,6 +93,8 @@ def _exchange(task: Task, context: Context) -> Outcome:
         return attempt._replace(outcome=without_edge_bounds(task, attempt.outcome, context))
 
     outcome, rescaled = search(task, context)
+    if outcome.impatient:
+        return outcome
     if outcome.unresolved and (even := balance(task.program, outcome)):
         balanced = replace(task, program=even.program, seeds=None)
         outcome = even.map_back(search(balanced, context).outcome, outcome)

@@ -58,7 +58,9 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
     bracket = Bracket(exchange)
     with context.control.interruptible():
         for recoveries in range(_RECOVERIES + 1):
-            _run_rounds(exchange, bracket, task.sign)
+            _run_rounds(exchange, bracket, task.sign, task.patience or _ROUNDS)
+            if task.patience and exchange.status == "running" and not (bracket.closed or _limit(exchange)):
+                return Attempt(Outcome(samples=exchange.samples, impatient=True))
             if not exchange.unsolved:
                 break
             found = _recover(exchange, may_add=recoveries < _RECOVERIES and exchange.method != "grid")
@@ -80,11 +82,11 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
     return Attempt(outcome, replace(task, seeds=Samples(rows, columns), guide=last.point.x))
 
 
-def _run_rounds(exchange: DomainExchange, bracket: Bracket, sign: float) -> None:
+def _run_rounds(exchange: DomainExchange, bracket: Bracket, sign: float, rounds: int) -> None:
     control, tol = exchange.context.control, exchange.context.settings.tol
     polisher, worth_certifying = Polisher(exchange), 0.5
     settled: list[Candidate] = []
-    for candidate in islice(exchange, _ROUNDS):
+    for candidate in islice(exchange, rounds):
         control.rounds += 1
         if sign:
             lower, upper = bracket.suggested_by(candidate)

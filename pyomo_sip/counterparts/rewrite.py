@@ -1,0 +1,120 @@
+"""A program with some of its for-alls as finite rows, and the way back to its points and scenarios."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pyomo_sip import tolerances as tols
+from pyomo_sip.counterparts.builder import Builder
+from pyomo_sip.counterparts.equalities import Equalities, affine_hull
+from pyomo_sip.counterparts.inequalities import Inequalities
+from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.program import Bound, Outcome, Point, Program, Sample, Samples, editing
+
+
+def has_counterpart(program: Program, i: int) -> bool:
+    """Whether family i is one linear row, affine in its index, on pieces that all have a description."""
+    family = program.rows[i]
+    affine = family.basis.affine and family.cone.linear and i not in program.coupled
+    exact = not family.error and family.drift is None
+    pieces = family.geometry.pieces
+    return affine and exact and bool(pieces) and all(piece.describer is not None for piece in pieces)
+
+
+class _Part(NamedTuple):
+    """The rows that stand for the families `members` on one piece."""
+
+    piece: Piece
+    members: list[int]
+    rows: Inequalities | Equalities
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """The variables and finite rows of `program` start with those of `whole`, and its families with those at
+    the positions `kept`. Of a family that was `replaced`, only its domain's listed points are kept."""
+
+    whole: Program
+    program: Program
+    replaced: list[int]
+    kept: list[int]
+    parts: list[_Part]
+
+    def seeds(self, samples: Samples | None) -> Samples | None:
+        if samples is None:
+            return None
+        rows, replaced = [family.empty for family in self.program.rows], set(self.replaced)
+        for k, i in enumerate(self.kept):
+            rows[k] = rows[k] if i in replaced else samples.rows[i]
+        return Samples(rows, samples.columns)
+
+    def map_back(self, outcome: Outcome) -> Outcome:
+        primal, dual = outcome.primal, outcome.dual
+        point, ray = (self._point(own) for own in (primal.point, primal.ray))
+        multipliers = dual.point and self._multipliers(dual.point, primal.point)
+        return replace(
+            outcome,
+            primal=Bound(primal.value, point, primal.proved, ray, strict=primal.strict),
+            dual=replace(dual, point=multipliers, ray=dual.ray and self._multipliers(dual.ray, None)),
+            samples=None,
+        )
+
+    def _point(self, point: Point | None) -> Point | None:
+        return point and Point(point.x[: len(self.whole.cost)], point.measures)
+
+    def _multipliers(self, multipliers: Point, point: Point | None) -> Point:
+        y, measures = multipliers.x, [family.empty for family in self.whole.rows]
+        for i, measure in zip(self.kept, multipliers.measures, strict=False):
+            measures[i] = measure
+        idle = self._idle(multipliers, point)
+        for piece, members, rows in self.parts:
+            found = rows.scenarios(y, multipliers.measures[len(self.kept) :])
+            for i, atoms, row in zip(members, found, rows.rows, strict=True):
+                if not idle[row] and atoms.masses.any():
+                    points, inside = piece.retract(atoms.points)  # They are in it but for rounding.
+                    measures[i] = (measures[i] + Sample(points, atoms.masses)[inside]).pooled()
+        return Point(y[: len(self.whole.rhs)], tuple(measures))
+
+    def _idle(self, multipliers: Point, point: Point | None) -> np.ndarray:
+        """Marks the slack rows, on which an interior-point method still leaves a trace of a multiplier."""
+        if point is None:
+            return np.zeros(len(multipliers.x), bool)
+        slacks, terms = self.program.totals(point).rows, self.program.terms(point).rows
+        shares = np.abs(multipliers.x) * terms
+        return np.asarray((slacks > tols.SIGNIFICANT * terms) & (shares < tols.SIGNIFICANT * shares.max()))
+
+
+def counterpart(program: Program, chosen: Iterable[int], loosened: bool = False) -> Counterpart | None:
+    """For some families that have one. An equality stays as it is if its domain's hull cannot be found.
+
+    If `loosened`, a constant that was added up from several numbers is raised by its rounding.
+    """
+    if not (chosen := list(chosen)):
+        return None
+    groups: dict[tuple[object, bool], list[int]] = {}
+    for i in chosen:
+        groups.setdefault((program.rows[i].geometry, program.rows[i].cone.equality), []).append(i)
+    builder, parts, replaced = Builder(program), [], set[int]()
+    for (_, equal), members in groups.items():
+        families = [program.rows[i] for i in members]
+        pieces = families[0].geometry.pieces
+        if not equal:
+            parts += [_Part(p, members, Inequalities(builder, families, p.description, loosened)) for p in pieces]
+        elif len(hulls := list(filter(None, map(affine_hull, pieces)))) == len(pieces):
+            pairs = zip(pieces, hulls, strict=True)
+            parts += [_Part(piece, members, Equalities(builder, families, hull)) for piece, hull in pairs]
+        else:
+            continue
+        replaced.update(members)
+    if not replaced:
+        return None
+    kept = [i for i, family in enumerate(program.rows) if i not in replaced or len(family.geometry.points)]
+    rest = editing.with_families(program, kept, range(len(program.columns)))
+    families = [
+        replace(family, geometry=replace(family.geometry, pieces=())) if i in replaced else family
+        for i, family in zip(kept, rest.rows, strict=True)
+    ]
+    finite = replace(builder.program(families), kernels=rest.kernels)
+    return Counterpart(program, finite, sorted(replaced), kept, parts)

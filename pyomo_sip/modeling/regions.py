@@ -1,0 +1,72 @@
+"""The conic description of a Region. Its conditions are read as the rows of a model in the coordinates."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.core.expr.relational_expr import EqualityExpression
+from pyomo.core.expr.visitor import ExpressionReplacementVisitor
+from scipy import sparse
+
+from pyomo_sip.cones import NONNEGATIVE, ZERO
+from pyomo_sip.convex.recognition import recognise
+from pyomo_sip.domains import conic
+from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.errors import SipError
+from pyomo_sip.exchange import Context, Control, Settings
+from pyomo_sip.functions import ONE, constant
+from pyomo_sip.lifting.lifter import lift
+from pyomo_sip.lifting.units import first_guide
+from pyomo_sip.modeling.splitting import Splitter
+from pyomo_sip.program import Program
+from pyomo_sip.program.statement import FINITE, Row, Statement, summed, times
+from pyomo_sip.rewrites.bounds import Bounded
+
+
+def described(symbols: Any, relations: Sequence[Any], piece: Piece) -> conic.Describe | None:
+    """For the points of a convex piece at which the relations hold; None unless those are convex."""
+    try:
+        with np.errstate(all="ignore"):
+            statement = recognise(_statement(symbols, relations, piece), Context(Settings(), Control(math.inf)))
+            program = lift(statement, first_guide(statement), {}).program
+    except SipError:
+        return None
+    own = partial(conic.given, _feasible_set(program, len(piece.lower)))
+    return partial(conic.of_intersection, piece.describe, own) if piece.conditions and piece.describe else own
+
+
+def _statement(symbols: Any, relations: Sequence[Any], piece: Piece) -> Statement:
+    """The first variables are the coordinates, within the piece's box."""
+    point, splitter, rows = pyo.Var(range(len(piece.lower)), name="u"), Splitter(), []
+    point.construct()
+    for variable in point.values():
+        splitter.position(variable, splitter.variables)
+    replacer = ExpressionReplacementVisitor(dict(zip(map(id, symbols), point.values(), strict=True)))
+    for relation in relations:
+        cone = ZERO if isinstance(relation, EqualityExpression) else NONNEGATIVE
+        for low, high in pairwise(splitter.linear(replacer.walk_expression(side)) for side in relation.args):
+            rows.append(Row("condition", point, FINITE, cone, [summed(splitter.graph, [high, times(low, -1.0)])]))
+    for sign, ends in ((1.0, piece.lower), (-1.0, piece.upper)):
+        for k in np.flatnonzero(np.isfinite(ends)).tolist():
+            slack = {k: constant(sign), ONE: constant(-sign * float(ends[k]))}
+            rows.append(Row("variable", point, FINITE, NONNEGATIVE, [slack]))
+    objective = Row("objective", point, FINITE, NONNEGATIVE, [{}])
+    return Statement(splitter.graph, objective, rows, [], piece.lower, piece.upper, {})
+
+
+def _feasible_set(program: Program, dimension: int) -> conic.ConicSet:
+    """That of a program with finite rows and cones, as seen in its first variables."""
+    boxed, width = Bounded(program), len(program.cost)
+    blocks, offsets = [sparse.csr_array(boxed.program.matrix)], [-boxed.program.rhs]
+    cones: list[Any] = [ZERO if equal else NONNEGATIVE for equal in boxed.program.equal]
+    for family in program.rows:
+        table = sparse.csr_array(family.coefficients)
+        blocks.append(table[:-1].T @ sparse.eye_array(width, format="csr")[family.support])
+        offsets.append(table[-1:].toarray()[0])
+        cones.append(family.cone)
+    box = np.array([boxed.lower, boxed.upper])
+    return conic.of_rows(box, sparse.vstack(blocks), np.concatenate(offsets), cones, np.clip(0.0, *box[:, :dimension]))

@@ -1,0 +1,279 @@
+"""Sets of distributions on a domain. By duality, the greatest mean over one is the least of a bound."""
+
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.core.expr.numvalue import is_potentially_variable
+from pyomo.core.expr.visitor import replace_expressions
+
+from pyomo_sip.arrays import Array
+from pyomo_sip.cones import Power
+from pyomo_sip.convex.terms import snapped
+from pyomo_sip.domains.base import held
+from pyomo_sip.errors import SipError, brief, translating
+from pyomo_sip.interface.result import Result, Status
+from pyomo_sip.interface.solving import solve
+from pyomo_sip.interface.writer import in_cone, relation
+from pyomo_sip.modeling import terms
+from pyomo_sip.modeling.calculus import whole_indices
+from pyomo_sip.modeling.forall import ForAll
+from pyomo_sip.modeling.index import Index, IndexData
+from pyomo_sip.modeling.measure import Atoms, Measure, integral
+from pyomo_sip.modeling.nodes import leaves
+from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.robust.losses import Loss
+
+MAX_SAMPLES = 20_000
+_CHECK_ROUNDS = 200
+
+
+class Ambiguity(ABC):
+    """A set of distributions on the domain of some `indices`."""
+
+    def __init__(self, index: Any, subject: str) -> None:
+        self.indices: tuple[Index, ...] = whole_indices(index)
+        if not self.indices:
+            raise SipError(
+                f"{subject} takes a whole Index, or a list of different ones, not {brief(index)}. Write "
+                "m.t = sip.Index(domain), and pass m.t."
+            )
+
+    @property
+    def name(self) -> str:
+        return ", ".join(index.name for index in self.indices)
+
+    @property
+    def coordinates(self) -> tuple[IndexData, ...]:
+        return tuple(coordinate for index in self.indices for coordinate in index)
+
+    @property
+    def data(self) -> list[Any]:
+        """The expressions and numbers that define it."""
+        return []
+
+    @abstractmethod
+    def fill(self, block: Any, loss: Loss) -> None:
+        """Add rows that let the block's `level` be just the numbers from the greatest mean of the loss up."""
+
+    def atoms(self, block: Any, result: Result) -> Atoms:
+        """The worst distribution times the price of `level`. The for-alls `above` have it as their dual."""
+        parts = list(result.dual(block.above).values())
+        points, where = np.unique(np.concatenate([part.points for part in parts]), axis=0, return_inverse=True)
+        masses = np.abs(np.concatenate([part.masses for part in parts]))
+        return Atoms(points, np.bincount(where.ravel(), masses, len(points)))
+
+    def _add_for_alls(self, block: Any, pairs: Iterable[tuple[Any, Any]]) -> None:
+        """Each pair is a loss and its bound."""
+        rows = [relation(loss, "<=", bound) for loss, bound in pairs]
+        block.above = ForAll(self.indices, range(len(rows)), rule=dict(enumerate(rows)))
+
+    def _check_if_known(self) -> None:
+        """Fail in the user's own call, where the numbers are known by then."""
+        own = [leaf for leaf in leaves(self.data) if not isinstance(leaf, IndexData)]
+        if not own and all(index.is_constructed() for index in self.indices):
+            self._check()
+
+    def _check(self) -> None:  # noqa: B027
+        """Raise if the set is empty at the present values of the Params."""
+
+    def _require_data(self, what: str) -> None:
+        own = set(map(id, self.coordinates))
+        for leaf in leaves(self.data):
+            if is_potentially_variable(leaf) or (isinstance(leaf, IndexData) and id(leaf) not in own):
+                raise SipError(f"{what} hold '{leaf.name}', but may hold only Params and the set's own index.")
+
+    def _numbers(self, values: Any, what: str, finite: bool = True) -> Array:
+        with translating(f"{what} of the set over", self):
+            return ModelReader().array(values, f"The {what} of {self}", finite)
+
+
+class Everywhere(Ambiguity):
+    """All distributions, of which the worst has its mass at the worst point."""
+
+    def __str__(self) -> str:
+        return self.name
+
+    def fill(self, block: Any, loss: Loss) -> None:
+        self._add_for_alls(block, ((piece, block.level) for piece in loss.pieces))
+
+
+class Moments(Ambiguity):
+    """`Moments(index, [(expr, mean), ...])`: the distributions on the index's domain with these means.
+
+    A mean is a number, or a pair (low, high), in which None stands for no end.
+    """
+
+    def __init__(self, index: Any, moments: Any) -> None:
+        super().__init__(index, "Moments")
+        given = list(moments) if isinstance(moments, Iterable) and not hasattr(moments, "ctype") else [moments]
+        self.functions, ends = [], []
+        for item in given:
+            function, mean = item if isinstance(item, (tuple, list)) and len(item) == 2 else (None, None)
+            low, high = mean if isinstance(mean, (tuple, list)) and len(mean) == 2 else (mean, mean)
+            ends.append([-math.inf if low is None else low, math.inf if high is None else high])
+            if mean is None or not all(map(_is_scalar, (function, *ends[-1]))):
+                raise SipError(
+                    "Moments takes a list of pairs (expression, mean) or (expression, (low, high)), each with "
+                    f"one expression; not '{brief(item)}'."
+                )
+            self.functions.append(function)
+        self.ends = held(ends, "The means", 2) if ends else np.zeros((0, 2), object)
+        self._require_data("The Moments")
+        self._check_if_known()
+
+    def __str__(self) -> str:
+        return f"Moments({self.name}, ...)"
+
+    @property
+    def data(self) -> list[Any]:
+        return [*self.functions, *self.ends.ravel()]
+
+    def _ranges(self) -> list[tuple[Any, float, float]]:
+        lows, highs = self._numbers(self.ends, "means", finite=False).T.tolist()
+        for function, low, high in (found := list(zip(self.functions, lows, highs, strict=True))):
+            if low > high or low == math.inf or high == -math.inf:
+                raise SipError(
+                    f"No distribution has the moments of {self}: the mean of '{brief(function)}' is to lie "
+                    f"from {low:g} to {high:g}."
+                )
+        return [(function, low, high) for function, low, high in found if low > -math.inf or high < math.inf]
+
+    def _check(self) -> None:
+        ranges, m = self._ranges(), pyo.ConcreteModel()
+        m.distribution = Measure(self.indices)
+        m.mass = pyo.Constraint(expr=integral(1, m.distribution) == 1)
+        rows = {k: (low, integral(f, m.distribution), high) for k, (f, low, high) in enumerate(ranges)}
+        m.moments = pyo.Constraint(list(rows), rule=rows)
+        if (result := solve(m, max_rounds=_CHECK_ROUNDS)).status is Status.INFEASIBLE:
+            culprits = [f"'{brief(ranges[k][0])}'" for k in rows if m.moments[k] in (result.certificate or ())]
+            raise SipError(
+                f"No distribution on the domain of '{self.name}' has these moments. Check the means of "
+                f"{', '.join(culprits) or 'all its functions'}."
+            )
+
+    def fill(self, block: Any, loss: Loss) -> None:
+        """A combination of the functions lies above the loss, and its mean is known."""
+        self._check()
+        block.prices, block.base = pyo.VarList(), pyo.Var()
+        combination, mean = [block.base], [block.base]
+        for function, low, high in self._ranges():
+            for sign, end in [(0, low)] if low == high else [(-1, low), (1, high)]:
+                if math.isfinite(end):
+                    price = block.prices.add()
+                    price.setlb(0 if sign else None)
+                    combination.append((sign or 1) * function * price)
+                    mean.append((sign or 1) * end * price)
+        self._add_for_alls(block, ((piece, sum(combination)) for piece in loss.pieces))
+        block.mean = pyo.Constraint(expr=sum(mean) <= block.level)
+
+
+class Wasserstein(Ambiguity):
+    """The distributions on the index's domain within `radius` of that of the samples.
+
+    The distance between two distributions is the least mean of |u - v| ** order over all ways of moving the
+    one on to the other, to the power 1 / order. |u - v| is the p-norm with p = `norm`.
+    """
+
+    def __init__(self, index: Any, samples: Any, radius: Any, order: float = 1, norm: float | str = 2) -> None:
+        super().__init__(index, "Wasserstein")
+        samples, d = samples.to_numpy() if hasattr(samples, "to_numpy") else samples, len(self.coordinates)
+        if hasattr(samples, "__len__") and len(samples) > MAX_SAMPLES:
+            raise SipError(f"A Wasserstein set has {len(samples)} samples; the limit is {MAX_SAMPLES}.")
+        found = held(samples, "The list of samples", 1, 2)
+        if found.shape[1:] != (d,) and (d, found.ndim) != (1, 1):
+            raise SipError(
+                f"The samples have shape {found.shape}, but '{self.name}' has {d} coordinate{'s' * (d > 1)}. "
+                "Give one row for each sample."
+            )
+        self.samples, self.radius = found.reshape(-1, d), held(radius, "The radius of a Wasserstein set", 0)
+        norm = math.inf if norm in ("inf", "max") else norm
+        if not (isinstance(order, numbers.Real) and 1 <= order < math.inf):
+            raise SipError(f"The `order` of a Wasserstein set must be finite and at least 1, not {order!r}.")
+        if not (isinstance(norm, numbers.Real) and norm >= 1):
+            raise SipError(f"The `norm` of a Wasserstein set must be at least 1, or math.inf, not {norm!r}.")
+        self.order, self.norm = float(order), float(norm) if d > 1 else 1.0
+        self._require_data("The samples or the radius")
+        self._check_if_known()
+
+    def __str__(self) -> str:
+        return f"Wasserstein({self.name}, {len(self.samples)} samples, {self.radius.item()})"
+
+    @property
+    def data(self) -> list[Any]:
+        return [self.radius.item(), *self.samples.ravel()]
+
+    def _check(self) -> None:
+        if (radius := self._numbers(self.radius, "radius")) < 0:
+            raise SipError(f"{self} is empty: its radius {radius:g} is negative.")
+        samples, geometry = self._numbers(self.samples, "samples"), ModelReader(loose=True).geometry(self.indices)
+        if len(outside := np.flatnonzero(~geometry.contains(samples))):
+            raise SipError(
+                f"{len(outside)} of the samples lie outside the domain of '{self.name}', such as number "
+                f"{outside[0]}, at {geometry.describe(samples[outside[0]])}. Widen the domain, or clip them."
+            )
+
+    def fill(self, block: Any, loss: Loss) -> None:
+        """Moving mass has a `price`, and `gains` bound what is to be had from each sample at that price."""
+        self._check()
+        samples, radius = self._numbers(self.samples, "samples").tolist(), float(self._numbers(self.radius, "radius"))
+        block.gains, block.price = pyo.Var(range(len(samples))), pyo.Var(bounds=(0, None))
+        unit, geometry = snapped(radius), ModelReader(loose=True).geometry(self.indices)
+        allowance = (radius / unit) ** self.order * block.price if radius else 0
+        block.mean = pyo.Constraint(expr=allowance + sum(block.gains.values()) / len(samples) <= block.level)
+        convex = len(geometry.pieces) == 1 and not len(geometry.points) and geometry.pieces[0].describer is not None
+        block.helpers, block.rows, pairs = pyo.VarList(), pyo.ConstraintList(), []
+        for gain, sample in zip(block.gains.values(), samples, strict=True):
+            moves = [(u - place) * (1 / unit) for u, place in zip(self.coordinates, sample, strict=True)]
+            for piece in loss.pieces:
+                if not radius:
+                    block.rows.add(replace_expressions(piece, dict(zip(map(id, self.coordinates), sample, strict=True))) <= gain)
+                elif loss.affine and convex:
+                    pairs.append((piece, gain + self._plane_below_cost(block, moves)))
+                else:
+                    pairs.append((piece, gain + block.price * self._cost(moves)))
+        self._add_for_alls(block, pairs)
+
+    def _cost(self, moves: list[Any]) -> Any:
+        if self.order == self.norm or len(moves) == 1:
+            return sum((move if self.order % 2 == 0 else abs(move)) ** self.order for move in moves)
+        return terms.norm(moves, self.norm) ** self.order
+
+    def _plane_below_cost(self, block: Any, moves: list[Any]) -> Any:
+        """Any plane below the price times the cost of a move.
+
+        If an affine loss is below that cost on a convex domain, some plane lies between them. The for-all is
+        then affine in the index, and has a counterpart.
+        """
+        slopes = [block.helpers.add() for _ in moves]
+        plane, order = sum(move * slope for move, slope in zip(moves, slopes, strict=True)), self.order
+        steepness = block.price if order == 1 else block.helpers.add()
+        if self.norm == 1:
+            for slope in slopes:
+                block.rows.add(abs(slope) <= steepness)
+        else:
+            block.rows.add(terms.norm(slopes, 1 + 1 / (self.norm - 1)) <= steepness)
+        if order == 1:
+            return plane
+        # By Young's inequality, s d - (order - 1) h <= price d ** order if s <= order price^a h^(1 - a).
+        depth = block.helpers.add()
+        if order == 2:
+            block.rows.add(terms.norm([steepness, block.price - depth]) <= block.price + depth)
+        else:
+            block.rows.add(in_cone([block.price, depth, steepness / order], Power(3, 1 / order)))
+        return plane - (order - 1) * depth
+
+    def atoms(self, block: Any, result: Result) -> Atoms:
+        if len(block.above):
+            return super().atoms(block, result)
+        samples, price = self._numbers(self.samples, "samples"), abs(result.dual(block.mean))
+        scalar = len(self.indices) == 1 and not self.indices[0].is_indexed()
+        return Atoms(samples[:, 0] if scalar else samples, np.full(len(samples), price / len(samples)))
+
+
+def _is_scalar(item: Any) -> bool:
+    return isinstance(item, numbers.Real) or (getattr(item, "is_numeric_type", bool)() and not item.is_indexed())
