@@ -29,6 +29,7 @@ from pyomo_sip.modeling.terms import (
 )
 from pyomo_sip.modeling.unknown_functions import Polynomial, Spline
 from pyomo_sip.robust.ambiguity import Moments, Wasserstein
+from pyomo_sip.robust.robustify import robustify
 from pyomo_sip.robust.worst_case import worst_case
 
 __all__ = [
@@ -78,6 +79,7 @@ __all__ = [
     "plot_function",
     "plot_slack",
     "primal_component",
+    "robustify",
     "solve",
     "sum_squares",
     "total_variation",

@@ -27,6 +27,8 @@ from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Family, Point, Program, Sample, Totals
 
+_NOISE_PASSES = 8
+
 
 def residuals(program: Program, point: Point) -> Sized:
     """By how much each row is missed, beside its terms."""
@@ -89,6 +91,8 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
     """
     if met(program, point := _in_cones(program, point)):
         return point
+    if (trial := _without_noise(program, point)) is not None:
+        return trial
     for move in (False, True) if move_atoms is None and program.columns else (bool(move_atoms),):
         trial, worst = point, residuals(program, point).values
         for count in range(40):  # Towards a double zero, Newton's steps only halve the distance.
@@ -106,6 +110,28 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
         for _ in range(3):
             if met(program, trial := _correct(program, trial, False)):
                 return trial
+    return None
+
+
+def _without_noise(program: Program, point: Point) -> Point | None:
+    """A back end may leave noise in place of 0, by which a row with no other terms is missed in full.
+
+    Noise is negligible in some row, if that row's variables are as large as their other rows allow for.
+    None if the rows are not met without it.
+    """
+    (row, column, value), x = entries(program.matrix), point.x
+    usual, sizes = np.zeros(len(x)), np.zeros(len(program.rhs))
+    np.maximum.at(usual, column, program.terms(point).rows[row] / np.abs(value))
+    np.maximum.at(sizes, row, np.abs(value) * usual[column])
+    slight = np.abs(value * x[column]) < tols.NEGLIGIBLE * sizes[row]
+    noise = (np.bincount(column, slight, len(x)) > 0) & (x != 0)
+    for _ in range(_NOISE_PASSES if noise.any() else 0):
+        missed, terms = residuals(program, point)
+        dropped = noise & (np.bincount(column, (missed > tols.FINITE_ROW * terms)[row], len(x)) > 0)
+        if not point.x[dropped].any():
+            break
+        if met(program, point := Point(point.x * ~dropped, point.measures)):
+            return point
     return None
 
 

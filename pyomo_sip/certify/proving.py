@@ -44,8 +44,20 @@ def prove(
     """Try to prove `found`, which was restored from `point`, for at most `spare` of the objective.
 
     After a refutation the caller should add cuts, so only a `final` call goes on to prove the costlier point.
-    A point that floats misjudge is given up, unless a final call can pay for the error.
+    A point that floats misjudge is given up, unless a final call can pay for the error. So is one
+    that has nothing but a `blind` search behind it.
     """
+    proof = _prove(restorer, point, minima, found, spare, final)
+    if proof.feasible is not None and not proof.feasible.proved and (final or not proof.refuted):
+        for searcher in (searcher for searcher in restorer.oracle.searchers if searcher.blind):
+            names = {"name": searcher.family.name, "dimension": searcher.geometry.dimension}
+            return Proof(None, doubt=causes.BLIND_SEARCH.about(**names))
+    return proof
+
+
+def _prove(
+    restorer: Restorer, point: Point, minima: list[Minima], found: Searched, spare: float, final: bool
+) -> Proof:
     oracle, context = restorer.oracle, restorer.oracle.context
     if not context.settings.prove:
         return Proof(replace(found, proved=oracle.exact))

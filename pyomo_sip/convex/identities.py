@@ -161,5 +161,22 @@ def power_of_magnitude(term: ConvexTerm) -> ConvexTerm | None:
     return found and replace(term, kind=Pow(found[1], even=True), args=[found[0]])
 
 
+def squared_cone(slack: Linear, is_nonnegative: Callable[[int], bool]) -> Linear | None:
+    """t ** 2 - (a sum of squares) >= 0, for a variable t that cannot be negative, as t - (a norm) >= 0."""
+    parts = [(term, number(form)) for term, form in slack.items() if form]
+    if not all(isinstance(term, ConvexTerm) and term.kind == Pow(2.0) and weight for term, weight in parts):
+        return None
+    roots = [(weight > 0, times(term.args[0], abs(weight) ** 0.5)) for term, weight in parts if weight]
+    heads, tail = ([root for positive, root in roots if positive == side] for side in (True, False))
+    if len(heads) != 1 or len(heads[0]) != 1 or not tail or any(map(has_terms, tail)):
+        return None
+    ((key, form),) = heads[0].items()
+    if not (isinstance(key, int) and is_nonnegative(key) and number(form)) or any(
+        key in root for root in tail
+    ):
+        return None
+    return {key: constant(abs(form[ONE])), ConvexTerm(PNorm(2.0), tail, parts[0][0].origin): {ONE: -1.0}}
+
+
 def hyperbolic_cosine(arg: Linear, origin: Any) -> Linear:
     return {ConvexTerm(Exp(), [times(arg, sign)], origin): scale(UNIT, 0.5) for sign in (1.0, -1.0)}

@@ -64,7 +64,9 @@ class _Rules:
             else:
                 known = self._term(term, wanted * self._sign(linear[term], term))
                 alone = known.kind == Max() and len(known.args) == 1
-                parts.append(weighted(self.graph, known.args[0], linear[term]) if alone else {known: linear[term]})
+                parts.append(
+                    weighted(self.graph, known.args[0], linear[term]) if alone else {known: linear[term]}
+                )
         return summed(self.graph, [without_terms(linear), *parts, *self._quadratic(products, wanted)])
 
     def _sign(self, weight: Form, term: ConvexTerm) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, entries, matrix, stack
 from pyomo_sip.cones import Cone
 from pyomo_sip.domains.geometry import NOWHERE
@@ -42,9 +43,12 @@ class Builder:
         self._cones: list[Family] = []
 
     def forms(self, count: int, *parts: Entries) -> Matrix:
-        """The sums of these entries."""
+        """The sums of these entries. One that is nothing but the rounding of its terms is 0."""
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-        found = sparse.csr_array((values, (rows, columns)), shape=(count, len(self._signs)))
+        # The imaginary parts add up the magnitudes.
+        both = sparse.csr_array((values + 1j * np.abs(values), (rows, columns)), shape=(count, len(self._signs)))
+        found = both.real.copy()
+        found.data[np.abs(found.data) <= tols.ROUNDING * both.data.imag] = 0.0
         found.eliminate_zeros()
         return found
 
@@ -82,5 +86,10 @@ class Builder:
         new = self.forms(len(equal) - len(old.rhs), *self._rows)
         own, added = entries(old.matrix), entries(new[:, 1:])
         block = stack([matrix(*own, (len(old.rhs), len(free))), matrix(*added, (new.shape[0], len(free)))])
-        rhs, cost = np.append(old.rhs, -new[:, :1].toarray()), np.pad(old.cost, (0, len(free) - len(old.cost)))
-        return replace(old, cost=cost, matrix=block, rhs=rhs, equal=equal, free=free, rows=(*kept, *self._cones))
+        rhs, cost = (
+            np.append(old.rhs, -new[:, :1].toarray()),
+            np.pad(old.cost, (0, len(free) - len(old.cost))),
+        )
+        return replace(
+            old, cost=cost, matrix=block, rhs=rhs, equal=equal, free=free, rows=(*kept, *self._cones)
+        )

@@ -42,7 +42,9 @@ def affine_hull(piece: Piece) -> Hull | None:
     for share in tols.HULL_STEPS:
         moved = point + share * dense(steps).T
         there, inside = piece.retract(moved)
-        stayed = np.abs(there - moved) <= tols.VISIBLE * share * piece.units(moved) + np.spacing(np.abs(moved))
+        stayed = np.abs(there - moved) <= tols.VISIBLE * share * piece.units(moved) + np.spacing(
+            np.abs(moved)
+        )
         if inside.all() and stayed.all() and Geometry((piece,), moved[:0]).contains(point[None])[0]:
             return Hull(point, sparse.csr_array(share * steps))
     return None
@@ -50,7 +52,9 @@ def affine_hull(piece: Piece) -> Hull | None:
 
 def _null_space(normals: Array) -> Array:
     """A basis in which each vector moves one free coordinate, so that it is as sparse as the normals."""
-    triangle, order = linalg.qr(normals * reciprocal(np.abs(normals).max(1))[:, None], mode="r", pivoting=True)
+    triangle, order = linalg.qr(
+        normals * reciprocal(np.abs(normals).max(1))[:, None], mode="r", pivoting=True
+    )
     rank = np.count_nonzero(np.abs(triangle.diagonal()) > tols.NEGLIGIBLE)
     dependent = -linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
     basis = np.vstack([dependent * (np.abs(dependent) > tols.NOISE), np.eye(len(order) - rank)])

@@ -30,7 +30,9 @@ class Inequalities:
     A *pair* is a family with a coordinate of v that matters to it, and has one residual.
     """
 
-    def __init__(self, builder: Builder, families: Sequence[Family], description: ConicSet, loosened: bool) -> None:
+    def __init__(
+        self, builder: Builder, families: Sequence[Family], description: ConicSet, loosened: bool
+    ) -> None:
         self._builder, self._families, self._set = builder, families, description
         at_center, slopes = affine_parts(families, description.center, description.image)
         self._main = [at_center]
@@ -47,18 +49,24 @@ class Inequalities:
         """That of the main rows' constants, where they have more than one term."""
         rows, columns, values = map(np.concatenate, zip(*self._main, strict=True))
         own, count = (columns == CONSTANT) & (values != 0), len(self._families)
-        terms = np.bincount(rows[own], np.abs(values[own]), count) * (np.bincount(rows[own], minlength=count) > 1)
+        terms = np.bincount(rows[own], np.abs(values[own]), count) * (
+            np.bincount(rows[own], minlength=count) > 1
+        )
         return [Entries(np.arange(count), np.full(count, CONSTANT), tols.ROUNDING * terms)]
 
     def _multipliers(self) -> Array:
         """The columns (families, rows of the set) of y."""
         description, count = self._set, len(self._families)
-        columns = self._builder.variables(np.tile(~description.rows_in(NONNEGATIVE), count)).reshape(count, -1)
+        columns = self._builder.variables(np.tile(~description.rows_in(NONNEGATIVE), count)).reshape(
+            count, -1
+        )
         owners = np.repeat(np.arange(count), columns.shape[1])
         self._main.append(Entries(owners, columns.ravel(), np.tile(-description.offsets, count)))
         for cone, own in description.blocks:
             for family, vector in () if cone.linear else zip(self._families, columns[:, own], strict=True):
-                self._builder.cone(cone.dual, Entries(np.arange(cone.size), vector, np.ones(cone.size)), family.name)
+                self._builder.cone(
+                    cone.dual, Entries(np.arange(cone.size), vector, np.ones(cone.size)), family.name
+                )
         return columns
 
     def _residuals(self, slopes: Entries, multipliers: Array) -> Matrix:
@@ -71,7 +79,9 @@ class Inequalities:
         self._owner, self._axis = np.divmod(pairs, width)
         pair, row, value = entries(sparse.csr_array(description.rows.T)[self._axis])
         own = slopes._replace(rows=np.searchsorted(pairs, slopes.rows))
-        return self._builder.forms(len(pairs), own, Entries(pair, multipliers[self._owner[pair], row], -value))
+        return self._builder.forms(
+            len(pairs), own, Entries(pair, multipliers[self._owner[pair], row], -value)
+        )
 
     def _add_ends(self, residuals: Matrix, pairs: Array) -> None:
         """For the coordinates outside balls. `way` is 1 where the anchor is the lower end, and else -1."""
@@ -95,7 +105,9 @@ class Inequalities:
         distinct, which, factors = _up_to_factors(oriented[ended])
         count = distinct.shape[0]
         helpers = builder.variables(np.zeros(count, bool))
-        rows = builder.rows(builder.forms(count, Entries.of(distinct), Entries(np.arange(count), helpers, np.ones(count))))
+        rows = builder.rows(
+            builder.forms(count, Entries.of(distinct), Entries(np.arange(count), helpers, np.ones(count)))
+        )
         self._main.append(Entries(self._owner[pairs[ended]], helpers[which], -widths[ended] * factors))
         self._ended = pairs[ended], rows, which, widths[ended] * factors, (way * widths)[ended]
 
@@ -104,12 +116,17 @@ class Inequalities:
         pairs, self._cones = np.flatnonzero(ball >= 0), []
         starts = np.flatnonzero(np.diff(self._owner[pairs]) | np.diff(ball[pairs])) + 1
         groups = np.split(pairs, starts) if len(pairs) else []
-        helpers, owners = self._builder.variables(np.zeros(len(groups), bool)), self._owner[[g[0] for g in groups]]
+        helpers, owners = (
+            self._builder.variables(np.zeros(len(groups), bool)),
+            self._owner[[g[0] for g in groups]],
+        )
         self._main.append(Entries(owners, helpers, -np.ones(len(groups))))
         for own, helper, owner in zip(groups, helpers, owners, strict=True):
             rows, columns, values = entries(residuals[own[0] : own[-1] + 1])
             vector = Entries(np.append(0, rows + 1), np.append(helper, columns), np.append(1.0, values))
-            self._cones.append((own, self._builder.cone(SecondOrder(1 + len(own)), vector, self._families[owner].name)))
+            self._cones.append(
+                (own, self._builder.cone(SecondOrder(1 + len(own)), vector, self._families[owner].name))
+            )
 
     def scenarios(self, y: Array, cones: Sequence[Sample]) -> list[Sample]:
         """For each family an atom, from the multipliers of the finite rows and of the new cones.
@@ -147,7 +164,9 @@ def affine_parts(families: Sequence[Family], point: Array, directions: Matrix) -
     starts = np.cumsum([0, *(len(columns) for _, columns, _ in values)])
     lines = np.concatenate([start + local for start, (local, _, _) in zip(starts, parts, strict=False)])
     _, axis, value = map(np.concatenate, zip(*parts, strict=True))
-    line, k, value = entries(sparse.csr_array((value, (lines, axis)), shape=(starts[-1], len(point))) @ directions)
+    line, k, value = entries(
+        sparse.csr_array((value, (lines, axis)), shape=(starts[-1], len(point))) @ directions
+    )
     return at_point, Entries(at_point.rows[line] * directions.shape[1] + k, at_point.columns[line], value)
 
 
@@ -155,7 +174,10 @@ def _up_to_factors(forms: Matrix) -> tuple[Matrix, Array, Array]:
     """The distinct forms, which of them each one is, and its positive factor, so that nothing is rounded."""
     forms.sort_indices()
     single, first = np.diff(forms.indptr) == 1, forms.indptr[:-1]
-    factors, keys = np.where(single, np.abs(forms.data[first]), 1.0), 2 * forms.indices[first] + (forms.data[first] > 0)
+    factors, keys = (
+        np.where(single, np.abs(forms.data[first]), 1.0),
+        2 * forms.indices[first] + (forms.data[first] > 0),
+    )
     known: dict[bytes, int] = {}
     for k in np.flatnonzero(~single).tolist():
         own = slice(*forms.indptr[k : k + 2])

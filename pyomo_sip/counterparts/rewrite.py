@@ -101,7 +101,9 @@ def counterpart(program: Program, chosen: Iterable[int], loosened: bool = False)
         families = [program.rows[i] for i in members]
         pieces = families[0].geometry.pieces
         if not equal:
-            parts += [_Part(p, members, Inequalities(builder, families, p.description, loosened)) for p in pieces]
+            parts += [
+                _Part(p, members, Inequalities(builder, families, p.description, loosened)) for p in pieces
+            ]
         elif len(hulls := list(filter(None, map(affine_hull, pieces)))) == len(pieces):
             pairs = zip(pieces, hulls, strict=True)
             parts += [_Part(piece, members, Equalities(builder, families, hull)) for piece, hull in pairs]

@@ -82,7 +82,11 @@ def _meet(a: Piece, b: Piece) -> Piece | None:
     if (lower > upper).any():
         return None
     for inner, box in ((a, b), (b, a)):
-        if not box.conditions and (box.lower <= _outer(inner)[0]).all() and (_outer(inner)[1] <= box.upper).all():
+        if (
+            not box.conditions
+            and (box.lower <= _outer(inner)[0]).all()
+            and (_outer(inner)[1] <= box.upper).all()
+        ):
             return inner
     forms = renamed([*b.conditions, *b.ends], dict(zip(b.inputs, a.inputs, strict=True)))
     rounded = a.outer is not None or b.outer is not None
@@ -203,7 +207,9 @@ class Region(_Composite):
         base, parts = self.members[0]._resolve(reader), list[Piece | Array]()
         for piece in base.pieces:
             cut = self._cut(piece, reader)
-            cut = replace(cut, describe=piece.describer and reader.described(self._symbols, self._relations, piece))
+            cut = replace(
+                cut, describe=piece.describer and reader.described(self._symbols, self._relations, piece)
+            )
             if len(some_points(cut, 1)):
                 parts.append(cut)
                 self._check_maximizer(cut)

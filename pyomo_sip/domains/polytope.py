@@ -119,7 +119,11 @@ def _radius(matrix: Array, bounds: Array, point: Array) -> float:
     inverse, rounding = np.linalg.pinv(matrix), count * EPS
     per_slack = np.abs(inverse / weights).max()
     # Neither the inverse nor the sum is exact. That adds this share of the radius to the radius.
-    share = (np.abs(inverse @ matrix - np.eye(len(point))) + rounding * np.abs(inverse) @ np.abs(matrix)).sum(1).max()
+    share = (
+        (np.abs(inverse @ matrix - np.eye(len(point))) + rounding * np.abs(inverse) @ np.abs(matrix))
+        .sum(1)
+        .max()
+    )
     share += per_slack * (np.abs(weights @ matrix) + rounding * weights @ np.abs(matrix)).sum()
     slacks = np.abs(bounds - matrix @ point) + rounding * (np.abs(bounds) + np.abs(matrix) @ np.abs(point))
     return float(4 * per_slack * (weights @ slacks)) if share <= 0.25 else math.inf

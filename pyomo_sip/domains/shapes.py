@@ -151,7 +151,10 @@ class Ball(Domain):
             maximizer, describe = (partial(f.of_ellipsoid, center, radius) for f in (support, conic))
             return [Piece(lower, upper, inputs, (rim,), (False,), maximizer, describe=describe)]
         faces = _sum_of_distances(inputs, center, [1.0] * self.dimension, radius)
-        maximizer, describe = partial(support.of_cross, center, radius), partial(conic.of_budget, center, radii, 1)
+        maximizer, describe = (
+            partial(support.of_cross, center, radius),
+            partial(conic.of_budget, center, radii, 1),
+        )
         return [Piece(lower, upper, inputs, faces, (False,) * len(faces), maximizer, True, describe=describe)]
 
 
@@ -221,7 +224,9 @@ class Ellipsoid(Domain):
         lower[moving], upper[moving] = _box_around(self, center[moving], reach / factors)
 
         def forms(table: Array) -> list[Form]:
-            rows = zip(table * factors, precise.product(-center[None, moving], (table * factors).T)[0], strict=True)
+            rows = zip(
+                table * factors, precise.product(-center[None, moving], (table * factors).T)[0], strict=True
+            )
             return [_affine(tuple(inputs[k] for k in moving), *row) for row in rows]
 
         graph = Graph()
@@ -235,7 +240,9 @@ class Ellipsoid(Domain):
 def _inverted(matrix: Array, lengths: Array) -> tuple[Array, Array, bool]:
     """For the image of the unit ball under a matrix whose rows have these lengths: a map of it on to a unit
     ball, the normals of the subspace that it lies in, and whether it is thin there."""
-    axes, spectrum, turns = np.linalg.svd(matrix / lengths[:, None], full_matrices=len(matrix) > len(matrix.T))
+    axes, spectrum, turns = np.linalg.svd(
+        matrix / lengths[:, None], full_matrices=len(matrix) > len(matrix.T)
+    )
     rank = np.count_nonzero(spectrum >= tols.NEGLIGIBLE * spectrum[0])
     thin = bool(spectrum[0] > tols.THIN * spectrum[rank - 1])
     if rank < len(matrix.T):

@@ -15,6 +15,7 @@ from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
 
 from pyomo_sip.cones import NONNEGATIVE, ZERO
 from pyomo_sip.convex.algebra import Affine
+from pyomo_sip.convex.identities import squared_cone
 from pyomo_sip.convex.matrices import ConeMargin
 from pyomo_sip.convex.norms import Abs, PNorm
 from pyomo_sip.convex.recognition import recognise
@@ -195,14 +196,22 @@ class _Compiler:
         if scope is not FINITE and needs_both_sides(self.translator, constraint.expr, scope.geometry):
             others = self._sides(constraint, self.translator.mirror)
             sides += [(slack, equal, replace(source, from_left=True)) for slack, equal, source in others]
-        if any(piece.loose for piece in scope.geometry.pieces) and not all(_is_affine(side[0]) for side in sides):
+        if any(piece.loose for piece in scope.geometry.pieces) and not all(
+            _is_affine(side[0]) for side in sides
+        ):
             scope = self._scope(parent.indices, loose=False)
         for slack, equal, source in sides:
+            if not equal and has_terms(slack):
+                slack = squared_cone(slack, self._is_nonnegative) or slack
             row = Row("constraint", constraint, scope, ZERO if equal else NONNEGATIVE, [slack])
             if not equal and (term := _plain_cone(slack)):
                 self._add_cone(source, row, term)
             else:
                 self._add(source, row)
+
+    def _is_nonnegative(self, j: int) -> bool:
+        lower = self.translator.variables[j].lower
+        return isinstance(lower, (int, float)) and lower >= 0
 
     def _add(self, source: Source, row: Row) -> None:
         self.rows.append(row)

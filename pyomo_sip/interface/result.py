@@ -129,7 +129,11 @@ class Result:
 
     def _worst_atoms(self, expression: Any) -> Atoms:
         readout = self._readout
-        found = [e.detail for e in subexpressions(expression, passing=[Supremum.name]) if isinstance(e, WorstCaseNode)]
+        found = [
+            e.detail
+            for e in subexpressions(expression, passing=[Supremum.name])
+            if isinstance(e, WorstCaseNode)
+        ]
         if len(found) != 1 or found[0] not in readout.compiled.worst_cases:
             raise SipError(
                 f"'{getattr(expression, 'name', None) or brief(expression)}' is no constraint, and has no dual. Nor "
@@ -150,9 +154,14 @@ class Result:
         """Where a constraint comes closest to failing, or fails most, at the returned point."""
         if self._readout.violations is None:
             raise SipError(f"The status is '{self.status}', and there is no point to measure.")
-        violations, members = self._readout.violations, constraint.values() if constraint.is_indexed() else [constraint]
+        violations, members = (
+            self._readout.violations,
+            constraint.values() if constraint.is_indexed() else [constraint],
+        )
         expressions = (getattr(member, "expr", None) for member in members if violations.compiled.worst_cases)
-        if any(isinstance(e, WorstCaseNode) for expression in expressions for e in subexpressions(expression)):
+        if any(
+            isinstance(e, WorstCaseNode) for expression in expressions for e in subexpressions(expression)
+        ):
             with np.errstate(all="ignore"):
                 violations = Violations.with_worst_cases(violations.compiled, violations.point, _measuring())
         return violations.worst(constraint)
@@ -182,7 +191,11 @@ class Result:
 
     def _duals(self) -> dict[Any, Any]:
         compiled = self._readout.compiled
-        sources = (s.component for s in compiled.finite + compiled.families if not s.is_bound and not compiled.is_helper(s.component))
+        sources = (
+            s.component
+            for s in compiled.finite + compiled.families
+            if not s.is_bound and not compiled.is_helper(s.component)
+        )
         return {} if self._readout.multipliers is None else {c: self.dual(c) for c in sources}
 
     def _reduced_costs(self) -> ComponentMap:

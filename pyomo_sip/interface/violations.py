@@ -78,7 +78,11 @@ class Violations:
         own = [i for i, source in enumerate(compiled.families) if not compiled.is_helper(source.component)]
         program = assemble(linear_part(statement)) if statement and compiled.worst_cases else compiled.program
         if compiled.worst_cases:
-            rows = [row for row in statement.rows if not (row.is_family and compiled.is_helper(row.owner))] if statement else []
+            rows = (
+                [row for row in statement.rows if not (row.is_family and compiled.is_helper(row.owner))]
+                if statement
+                else []
+            )
             compiled = replace(
                 compiled,
                 program=editing.with_families(program, own, range(len(program.columns))),
@@ -128,8 +132,13 @@ class Violations:
 
 def solved_at(compiled: Compiled, supremum: Supremum, point: Point, context: Context) -> Worst:
     """A worst case at a point of the model."""
-    numbers, settings = dict(zip(map(id, compiled.variables), point.x.tolist(), strict=True)), context.settings
-    return supremum.solved(numbers, tol=settings.tol, prove=settings.prove, time_limit=max(context.control.seconds, 0.0))
+    numbers, settings = (
+        dict(zip(map(id, compiled.variables), point.x.tolist(), strict=True)),
+        context.settings,
+    )
+    return supremum.solved(
+        numbers, tol=settings.tol, prove=settings.prove, time_limit=max(context.control.seconds, 0.0)
+    )
 
 
 def _worst_points(program: Program, point: Point, context: Context) -> WorstPoints:

@@ -77,6 +77,10 @@ class IndexData(ComponentData, NumericValue):
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
 
+    def __str__(self) -> str:
+        labels = getattr(self.parent_component(), "labels", None)
+        return labels[self.index() or 0] if labels else self.name
+
     def is_potentially_variable(self) -> bool:
         return False
 
@@ -130,6 +134,9 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
     Iterating over it yields its coordinates. In place of a domain it takes a `rule`, which gets the
     block and returns one; a vector's `dimension` must then be given.
     """
+
+    labels: list[str] | None = None
+    """What expressions show in place of the coordinates' names."""
 
     def __new__(cls, domain: Any = None, *, dimension: int | None = None, **options: Any) -> "Index":
         if cls is Index:

@@ -265,6 +265,11 @@ class OperationOnData(Operation):
         return False
 
 
+def is_ours(expression: Any) -> bool:
+    """Whether it is one of these nodes, which no other solver or writer knows."""
+    return isinstance(expression, _Expression)
+
+
 def _some(texts: list[str]) -> str:
     return ", ".join(texts if len(texts) <= 4 else [texts[0], "...", texts[-1]])
 

@@ -31,7 +31,9 @@ def described(symbols: Any, relations: Sequence[Any], piece: Piece) -> conic.Des
     """For the points of a convex piece at which the relations hold; None unless those are convex."""
     try:
         with np.errstate(all="ignore"):
-            statement = recognise(_statement(symbols, relations, piece), Context(Settings(), Control(math.inf)))
+            statement = recognise(
+                _statement(symbols, relations, piece), Context(Settings(), Control(math.inf))
+            )
             program = lift(statement, first_guide(statement), {}).program
     except SipError:
         return None
@@ -49,7 +51,9 @@ def _statement(symbols: Any, relations: Sequence[Any], piece: Piece) -> Statemen
     for relation in relations:
         cone = ZERO if isinstance(relation, EqualityExpression) else NONNEGATIVE
         for low, high in pairwise(splitter.linear(replacer.walk_expression(side)) for side in relation.args):
-            rows.append(Row("condition", point, FINITE, cone, [summed(splitter.graph, [high, times(low, -1.0)])]))
+            rows.append(
+                Row("condition", point, FINITE, cone, [summed(splitter.graph, [high, times(low, -1.0)])])
+            )
     for sign, ends in ((1.0, piece.lower), (-1.0, piece.upper)):
         for k in np.flatnonzero(np.isfinite(ends)).tolist():
             slack = {k: constant(sign), ONE: constant(-sign * float(ends[k]))}
@@ -69,4 +73,6 @@ def _feasible_set(program: Program, dimension: int) -> conic.ConicSet:
         offsets.append(table[-1:].toarray()[0])
         cones.append(family.cone)
     box = np.array([boxed.lower, boxed.upper])
-    return conic.of_rows(box, sparse.vstack(blocks), np.concatenate(offsets), cones, np.clip(0.0, *box[:, :dimension]))
+    return conic.of_rows(
+        box, sparse.vstack(blocks), np.concatenate(offsets), cones, np.clip(0.0, *box[:, :dimension])
+    )

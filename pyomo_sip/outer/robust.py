@@ -9,7 +9,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import EPS
 from pyomo_sip.counterparts.rewrite import Counterpart, counterpart, has_counterpart
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.domains.sampling import MESH_DIMENSION
@@ -18,6 +21,7 @@ from pyomo_sip.outer import Method
 from pyomo_sip.program import Family, Outcome, Program, Task, editing
 
 _PATIENCE = 25  # rounds of cuts
+_ROUNDED = "the terms of a for-all cancel so far that rounding decides; centre the index and the variables"
 
 
 def robust_rows(task: Task, context: Context) -> list[int]:
@@ -54,7 +58,11 @@ def linear_counterparts(program: Program, context: Context) -> Counterpart | Non
     """For an integer master, in which each round of cuts is dear."""
     rows = {i: program.rows[i].geometry for i in robust_rows(Task(program), context)}
     wide = [i for i, geometry in rows.items() if geometry.dimension > MESH_DIMENSION]
-    linear = [i for i in wide if program.rows[i].cone.equality or all(p.description.polyhedral for p in rows[i].pieces)]
+    linear = [
+        i
+        for i in wide
+        if program.rows[i].cone.equality or all(p.description.polyhedral for p in rows[i].pieces)
+    ]
     return counterpart(program, linear, loosened=True)
 
 
@@ -79,14 +87,26 @@ def _busy(outcome: Outcome, rows: list[int]) -> list[int]:
 
 
 def _checked(outcome: Outcome, rewrite: Counterpart, context: Context) -> Outcome:
-    """The outcome, once its point has been measured in the for-alls that were replaced."""
-    primal, program = outcome.primal, rewrite.whole
-    if primal.point is None or math.isinf(primal.value):
+    """The outcome, as far as it stands for the for-alls that were replaced.
+
+    A counterpart's coefficients are sums, whose terms may cancel. So their rounding is priced here.
+    """
+    primal, dual, program = outcome.primal, outcome.dual, rewrite.whole
+    if (ray := dual.ray) is not None:
+        gain = program.dual.offset - program.dual.value(ray)
+        return outcome if gain > tols.NEGLIGIBLE * program.dual.cost_terms(ray) else Outcome(trouble=_ROUNDED)
+    if primal.point is None:
         return outcome
     replaced = editing.with_families(program, rewrite.replaced, range(len(program.columns)))
+    if dual.point is not None:
+        pairs = zip(replaced.rows, (dual.point.measures[i] for i in rewrite.replaced), strict=True)
+        sizes = np.abs(primal.point.x)
+        error = EPS * sum(np.append(sizes[f.support], 1.0) @ f.at(m, magnitudes=True).sum(1) for f, m in pairs if len(m))
+        primal, dual = (replace(side, value=side.value + error) for side in (primal, dual))
+        outcome = replace(outcome, primal=primal, dual=dual, trouble=outcome.trouble or _ROUNDED)
+    if math.isinf(primal.value) or primal.point is None:
+        return outcome
     found = Oracle(replaced, context).search(primal.point)
-    for family, minima in zip(replaced.rows, found, strict=True):
-        if minima.relative_violation > tols.COUNTERPART_MISS:
-            trouble = f"rounding in the counterpart of {family.name} lets a point through that violates it"
-            return replace(outcome, primal=replace(primal, value=math.inf, ray=None), trouble=trouble)
+    if any(minima.relative_violation > tols.COUNTERPART_MISS for minima in found):
+        return replace(outcome, primal=replace(primal, value=math.inf, ray=None), trouble=_ROUNDED)
     return replace(outcome, primal=replace(primal, minima=found if len(found) == len(program.rows) else None))

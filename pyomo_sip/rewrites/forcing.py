@@ -83,12 +83,18 @@ class Forced:
 
 def forced(program: Program) -> Forced | None:
     """The program without what is forced, or None if that would rid it of no family."""
-    candidates = [i for i, family in enumerate(program.rows) if i not in program.coupled and _may_be_forced(family)]
+    candidates = [
+        i for i, family in enumerate(program.rows) if i not in program.coupled and _may_be_forced(family)
+    ]
     if not candidates:
         return None
     box = Bounded(program)
     signs, zero = box.signs, (box.lower == 0) & (box.upper == 0)
-    candidates = [i for i in candidates if not program.rows[i].geometry.dimension or signs[program.rows[i].support].all()]
+    candidates = [
+        i
+        for i in candidates
+        if not program.rows[i].geometry.dimension or signs[program.rows[i].support].all()
+    ]
     if not candidates:
         return None
     implied, passes = _implied(program, candidates), []
@@ -101,9 +107,13 @@ def forced(program: Program) -> Forced | None:
         passes.append(np.flatnonzero(new))
         done, zero[column[new[row]]] = done | new, True
     starts = len(implied.finite) + np.cumsum([0, *map(len, implied.cuts.values())])
-    tight = [i for i, start, end in zip(implied.cuts, starts, starts[1:], strict=False) if done[start:end].any()]
+    tight = [
+        i for i, start, end in zip(implied.cuts, starts, starts[1:], strict=False) if done[start:end].any()
+    ]
     collapsed = [i for i in tight if not program.rows[i].geometry.dimension]
-    gone = {i for i in candidates if program.rows[i].geometry.dimension and zero[program.rows[i].support].all()}
+    gone = {
+        i for i in candidates if program.rows[i].geometry.dimension and zero[program.rows[i].support].all()
+    }
     if not collapsed and not any(len(program.rows[i].support) for i in gone):
         return None
     kept = [i for i in range(len(program.rows)) if i not in gone and i not in collapsed]
@@ -153,5 +163,7 @@ def _without(program: Program, zero: Array, kept: list[int], collapsed: list[int
     for family in program.rows:
         stay = np.flatnonzero(~zero[family.support])
         table = family.coefficients[np.append(stay, len(family.support))]
-        families.append(replace(family, support=family.support[stay], coefficients=table, true_values=TrueValues()))
+        families.append(
+            replace(family, support=family.support[stay], coefficients=table, true_values=TrueValues())
+        )
     return editing.with_variables(replace(program, rows=tuple(families)), np.flatnonzero(~zero))

@@ -63,7 +63,9 @@ class Ambiguity(ABC):
     def atoms(self, block: Any, result: Result) -> Atoms:
         """The worst distribution times the price of `level`. The for-alls `above` have it as their dual."""
         parts = list(result.dual(block.above).values())
-        points, where = np.unique(np.concatenate([part.points for part in parts]), axis=0, return_inverse=True)
+        points, where = np.unique(
+            np.concatenate([part.points for part in parts]), axis=0, return_inverse=True
+        )
         masses = np.abs(np.concatenate([part.masses for part in parts]))
         return Atoms(points, np.bincount(where.ravel(), masses, len(points)))
 
@@ -85,7 +87,9 @@ class Ambiguity(ABC):
         own = set(map(id, self.coordinates))
         for leaf in leaves(self.data):
             if is_potentially_variable(leaf) or (isinstance(leaf, IndexData) and id(leaf) not in own):
-                raise SipError(f"{what} hold '{leaf.name}', but may hold only Params and the set's own index.")
+                raise SipError(
+                    f"{what} hold '{leaf.name}', but may hold only Params and the set's own index."
+                )
 
     def _numbers(self, values: Any, what: str, finite: bool = True) -> Array:
         with translating(f"{what} of the set over", self):
@@ -110,7 +114,9 @@ class Moments(Ambiguity):
 
     def __init__(self, index: Any, moments: Any) -> None:
         super().__init__(index, "Moments")
-        given = list(moments) if isinstance(moments, Iterable) and not hasattr(moments, "ctype") else [moments]
+        given = (
+            list(moments) if isinstance(moments, Iterable) and not hasattr(moments, "ctype") else [moments]
+        )
         self.functions, ends = [], []
         for item in given:
             function, mean = item if isinstance(item, (tuple, list)) and len(item) == 2 else (None, None)
@@ -150,7 +156,9 @@ class Moments(Ambiguity):
         rows = {k: (low, integral(f, m.distribution), high) for k, (f, low, high) in enumerate(ranges)}
         m.moments = pyo.Constraint(list(rows), rule=rows)
         if (result := solve(m, max_rounds=_CHECK_ROUNDS)).status is Status.INFEASIBLE:
-            culprits = [f"'{brief(ranges[k][0])}'" for k in rows if m.moments[k] in (result.certificate or ())]
+            culprits = [
+                f"'{brief(ranges[k][0])}'" for k in rows if m.moments[k] in (result.certificate or ())
+            ]
             raise SipError(
                 f"No distribution on the domain of '{self.name}' has these moments. Check the means of "
                 f"{', '.join(culprits) or 'all its functions'}."
@@ -179,7 +187,9 @@ class Wasserstein(Ambiguity):
     one on to the other, to the power 1 / order. |u - v| is the p-norm with p = `norm`.
     """
 
-    def __init__(self, index: Any, samples: Any, radius: Any, order: float = 1, norm: float | str = 2) -> None:
+    def __init__(
+        self, index: Any, samples: Any, radius: Any, order: float = 1, norm: float | str = 2
+    ) -> None:
         super().__init__(index, "Wasserstein")
         samples, d = samples.to_numpy() if hasattr(samples, "to_numpy") else samples, len(self.coordinates)
         if hasattr(samples, "__len__") and len(samples) > MAX_SAMPLES:
@@ -210,7 +220,10 @@ class Wasserstein(Ambiguity):
     def _check(self) -> None:
         if (radius := self._numbers(self.radius, "radius")) < 0:
             raise SipError(f"{self} is empty: its radius {radius:g} is negative.")
-        samples, geometry = self._numbers(self.samples, "samples"), ModelReader(loose=True).geometry(self.indices)
+        samples, geometry = (
+            self._numbers(self.samples, "samples"),
+            ModelReader(loose=True).geometry(self.indices),
+        )
         if len(outside := np.flatnonzero(~geometry.contains(samples))):
             raise SipError(
                 f"{len(outside)} of the samples lie outside the domain of '{self.name}', such as number "
@@ -220,18 +233,28 @@ class Wasserstein(Ambiguity):
     def fill(self, block: Any, loss: Loss) -> None:
         """Moving mass has a `price`, and `gains` bound what is to be had from each sample at that price."""
         self._check()
-        samples, radius = self._numbers(self.samples, "samples").tolist(), float(self._numbers(self.radius, "radius"))
+        samples, radius = (
+            self._numbers(self.samples, "samples").tolist(),
+            float(self._numbers(self.radius, "radius")),
+        )
         block.gains, block.price = pyo.Var(range(len(samples))), pyo.Var(bounds=(0, None))
         unit, geometry = snapped(radius), ModelReader(loose=True).geometry(self.indices)
         allowance = (radius / unit) ** self.order * block.price if radius else 0
         block.mean = pyo.Constraint(expr=allowance + sum(block.gains.values()) / len(samples) <= block.level)
-        convex = len(geometry.pieces) == 1 and not len(geometry.points) and geometry.pieces[0].describer is not None
+        convex = (
+            len(geometry.pieces) == 1
+            and not len(geometry.points)
+            and geometry.pieces[0].describer is not None
+        )
         block.helpers, block.rows, pairs = pyo.VarList(), pyo.ConstraintList(), []
         for gain, sample in zip(block.gains.values(), samples, strict=True):
             moves = [(u - place) * (1 / unit) for u, place in zip(self.coordinates, sample, strict=True)]
             for piece in loss.pieces:
                 if not radius:
-                    block.rows.add(replace_expressions(piece, dict(zip(map(id, self.coordinates), sample, strict=True))) <= gain)
+                    block.rows.add(
+                        replace_expressions(piece, dict(zip(map(id, self.coordinates), sample, strict=True)))
+                        <= gain
+                    )
                 elif loss.affine and convex:
                     pairs.append((piece, gain + self._plane_below_cost(block, moves)))
                 else:
@@ -276,4 +299,6 @@ class Wasserstein(Ambiguity):
 
 
 def _is_scalar(item: Any) -> bool:
-    return isinstance(item, numbers.Real) or (getattr(item, "is_numeric_type", bool)() and not item.is_indexed())
+    return isinstance(item, numbers.Real) or (
+        getattr(item, "is_numeric_type", bool)() and not item.is_indexed()
+    )

@@ -70,4 +70,6 @@ def _written(splitter: Splitter, linear: Linear) -> Any:
         for index in {id(index): index for index in splitter.owners.values()}.values()
         for node, symbol in zip(splitter.bind(index), index, strict=True)
     }
-    return sum(coefficient(form) * (1 if key is ONE else splitter.variables[key]) for key, form in linear.items())
+    return sum(
+        coefficient(form) * (1 if key is ONE else splitter.variables[key]) for key, form in linear.items()
+    )

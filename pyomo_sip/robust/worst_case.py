@@ -50,7 +50,9 @@ class WorstCase(Supremum):
 
     def solved(self, numbers: Mapping[int, Any], **options: Any) -> Worst:
         block, given = new_block(), {key: found for key, found in numbers.items() if np.isscalar(found)}
-        given |= {id(e): e() for e in subexpressions(self.operand) if isinstance(e, (IntegralNode, TotalVariation))}
+        given |= {
+            id(e): e() for e in subexpressions(self.operand) if isinstance(e, (IntegralNode, TotalVariation))
+        }
         with translating("the operand of", self):
             self._fill(block, Loss.of(self.operand).at(given))
         block.least = pyo.Objective(expr=block.level)
@@ -71,7 +73,11 @@ def worst_case(expr: Any, over: Any) -> Any:
     It is convex if the expression is, and takes all that a ForAll takes. An array gives an array. After a
     solve, `result.dual` of it gives the worst points or distribution as `Atoms`, whose masses add up to 1.
     """
-    ambiguity = over if isinstance(over, Ambiguity) else Everywhere(over, "Besides sets of distributions, sip.worst_case")
+    ambiguity = (
+        over
+        if isinstance(over, Ambiguity)
+        else Everywhere(over, "Besides sets of distributions, sip.worst_case")
+    )
 
     def of_one(entry: Any) -> Any:
         if is_complex(entry):

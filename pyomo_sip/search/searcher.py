@@ -11,7 +11,8 @@ from pyomo_sip.arrays import EPS, Array, finite_or_zero, largest, reciprocal
 from pyomo_sip.domains.conic_points import ConicPoints, Farthest
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import MESH_DIMENSION, some_points
-from pyomo_sip.functions import around, series
+from pyomo_sip.functions import ancestors, around, series
+from pyomo_sip.functions.operations import KINKS
 from pyomo_sip.program import Family, Minima
 from pyomo_sip.search.local import Descent, refine
 from pyomo_sip.search.margin import Margin
@@ -52,6 +53,18 @@ class Searcher:
         self._learned = self.geometry.points[:0]
         ordinary = [scan.ordinary() for scan in self.scans if scan]
         self._ordinary = np.concatenate([self._learned, *ordinary])
+
+    @cached_property
+    def blind(self) -> bool:
+        """Whether it scans a region in more dimensions than a mesh has. A local search can then stall far from
+        the worst point, unless the region is one of the basic convex shapes and has no kinks."""
+        for scan in filter(None, self.scans):
+            piece, nodes = scan.whole, ancestors(node for form in scan.whole.conditions for node in form)
+            basic = piece.describe is not None and (piece.maximizer is not None or piece.polyhedral)
+            regular = not piece.conditions or (basic and not any(node.op in KINKS for node in nodes))
+            if not regular and np.count_nonzero(piece.upper > piece.lower) > MESH_DIMENSION:
+                return True
+        return False
 
     @cached_property
     def finite(self) -> bool:
@@ -233,7 +246,9 @@ class Searcher:
         if solver is None:
             points, excess = self._extremes(piece, directions), np.zeros(len(directions))
         else:
-            points, excess = map(np.array, zip(*(_solved(piece, solver, way) for way in directions), strict=True))
+            points, excess = map(
+                np.array, zip(*(_solved(piece, solver, way) for way in directions), strict=True)
+            )
         channel = np.arange(len(points)) % len(slopes)
         smooth = np.full(len(points), not piece.polyhedral and solver is None)
         return _Found(points, channel, smooth, np.full(len(points), number), excess)

@@ -23,11 +23,12 @@ import pyomo.environ as pyo
 from planted.convex_families import CONVEX, NEAR_MISSES
 from planted.families import FAMILIES
 from planted.problem import ROW_ALLOWANCE, TRANSFORMS, VALUE_ALLOWANCE, Problem
+from planted.robust_families import ROBUST
 
 import pyomo_sip as sip
 
-GROUPS = {"linear": FAMILIES, "convex": CONVEX, "near_misses": NEAR_MISSES}
-EVERY_FAMILY = FAMILIES | CONVEX | NEAR_MISSES
+GROUPS = {"linear": FAMILIES, "convex": CONVEX, "near_misses": NEAR_MISSES, "robust": ROBUST}
+EVERY_FAMILY = FAMILIES | CONVEX | NEAR_MISSES | ROBUST
 # "refused" is a SipError for a sound model, or one for a near miss that does not name the component.
 FAULTS = ["false", "crash", "refused", "timeout"]
 # "missed" is a narrow spike in a result that says that it rests on a search.

@@ -1,0 +1,194 @@
+"""A model with each for-all as its exact counterpart, in Pyomo's own expressions."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.common.modeling import unique_component_name
+from pyomo.core.expr import numeric_expr as numeric
+from scipy import sparse
+
+from pyomo_sip.arrays import Array, Matrix, dense
+from pyomo_sip.convex.terms import has_terms
+from pyomo_sip.counterparts.rewrite import counterpart, has_counterpart
+from pyomo_sip.domains.geometry import Geometry
+from pyomo_sip.domains.sampling import some_points
+from pyomo_sip.errors import SipError
+from pyomo_sip.interface.compiled import Compiled
+from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.writer import in_cone, relation, unscaled
+from pyomo_sip.lifting.for_alls import branches, varying_terms
+from pyomo_sip.lifting.lifter import Sampled, lift
+from pyomo_sip.lifting.units import first_guide
+from pyomo_sip.modeling.forall import ForAll
+from pyomo_sip.modeling.nodes import is_ours, subexpressions
+from pyomo_sip.program import Family, Program, editing
+from pyomo_sip.program.statement import Statement
+
+_KINKED = (numeric.MaxExpression, numeric.MinExpression, numeric.AbsExpression)
+_REMEDY = "Solve the model with sip.solve, or make it finite on a grid with 'sip.discretize'"
+
+
+def write_counterpart(model: Any) -> None:
+    """In place, at the present values of the Params. What is replaced is deactivated.
+
+    That is each ForAll, and each constraint or objective with one of the library's terms, a maximum or an
+    absolute value. The Block `counterpart` gets their `rows`, their `objective` and the `helpers` of these.
+    """
+    compiled = compile_model(model)
+    for measure in compiled.measures:
+        raise SipError(f"The measure '{measure.name}' has no finite counterpart. {_REMEDY}.")
+    sources = (source.component for source in compiled.finite + compiled.families if not source.is_bound)
+    owners = [owner for owner in (compiled.objective, *sources) if owner is not None]
+    replaced = {id(owner): owner for owner in owners if compiled.is_helper(owner) or _is_replaced(owner)}
+    with np.errstate(all="ignore"):
+        program, written = _selected(compiled, set(replaced))
+        finite = _finite(program)
+    block = pyo.Block(concrete=True)
+    own = [variable for variable in compiled.variables if not compiled.is_helper(variable)]
+    block.helpers, known = pyo.VarList(), set(map(id, own))
+    variables = [
+        compiled.variables[j]
+        if j < len(compiled.variables) and id(compiled.variables[j]) in known
+        else _helper(block, free)
+        for j, free in enumerate(finite.free.tolist())
+    ]
+    _Writer(block, variables).write(finite, np.append(written, np.arange(len(program.rhs), len(finite.rhs))))
+    if id(compiled.objective) in replaced:
+        (goal,) = _sums(compiled.sense * finite.cost[None], variables)
+        block.objective = pyo.Objective(
+            expr=goal + compiled.sense * finite.offset, sense=compiled.objective.sense
+        )
+    model.add_component(unique_component_name(model, "counterpart"), block)
+    for owner in replaced.values():
+        owner.deactivate()
+
+
+def _is_replaced(owner: Any) -> bool:
+    parts = subexpressions(getattr(owner, "expr", None))
+    return isinstance(owner.parent_component(), ForAll) or any(
+        is_ours(e) or isinstance(e, _KINKED) for e in parts
+    )
+
+
+def _selected(compiled: Compiled, replaced: set[int]) -> tuple[Program, Array]:
+    """A conic program with the families of the replaced components, and which of its finite rows are theirs."""
+    if (statement := compiled.statement) is None:
+        families = [i for i, source in enumerate(compiled.families) if id(source.component) in replaced]
+        rows = [k for k, source in enumerate(compiled.finite) if id(source.component) in replaced]
+        return editing.with_families(compiled.program, families, []), np.array(rows, int)
+    objective = statement.objective
+    own = replace(
+        statement,
+        objective=objective if id(objective.owner) in replaced else objective._replace(entries=[{}]),
+        rows=[row for row in statement.rows if id(row.owner) in replaced],
+        implied=[row for row in statement.implied if id(row.owner) in replaced],
+    )
+    program = lift(own, first_guide(statement), _listed_samples(own)).program
+    return program, np.arange(len(program.rhs))
+
+
+def _listed_samples(statement: Statement) -> dict[int, Sampled]:
+    """Rows on a finite domain are lifted at each point. Any other must be a cone for all t."""
+    found = {}
+    for k, row in enumerate(statement.all_rows):
+        geometry, slack = row.scope.geometry, row.entries[0]
+        if has_terms(slack) and varying_terms(slack) and not geometry.pieces:
+            found[k] = Sampled(geometry.points, np.zeros(len(geometry.points)))
+        elif has_terms(slack) and branches(statement.graph, slack) is None:
+            raise _refusal(row.name, f"its convex terms change with {row.scope.variable}")
+    return found
+
+
+def _refusal(name: str, cause: str) -> SipError:
+    return SipError(f"The {name} has no exact finite counterpart: {cause}. {_REMEDY}.")
+
+
+def _finite(program: Program) -> Program:
+    """The program with families that have only listed points."""
+    program = replace(program, rows=tuple(map(_on_one_point, program.rows)))
+    infinite = [i for i, family in enumerate(program.rows) if family.geometry.pieces]
+    rewrite = counterpart(program, [i for i in infinite if has_counterpart(program, i)])
+    for family in (program.rows[i] for i in infinite if not rewrite or i not in rewrite.replaced):
+        if not family.cone.linear:
+            cause = f"it is a cone that changes with {family.variable}"
+        elif not family.basis.affine:
+            cause = f"it is not affine in {family.variable}"
+        elif all(piece.describer for piece in family.geometry.pieces):
+            cause = "it is an equality on a domain that is flat without an equation that says so"
+        else:
+            cause = f"the domain of {family.variable} is not recognised as convex"
+        raise _refusal(family.name, cause)
+    return rewrite.program if rewrite else program
+
+
+def _on_one_point(family: Family) -> Family:
+    """Any point serves a family that does not depend on its index."""
+    if len(family.basis) > 1 or not family.geometry.pieces:
+        return family
+    return replace(family, geometry=Geometry((), some_points(family.geometry.pieces[0], 1)[:1]))
+
+
+def _helper(block: Any, free: bool) -> Any:
+    variable = block.helpers.add()
+    variable.domain = pyo.Reals if free else pyo.NonNegativeReals
+    return variable
+
+
+def _sums(table: Matrix, variables: list[Any]) -> list[Any]:
+    """The linear expression of each row."""
+    table = sparse.csr_array(table)
+    terms = [w * variables[j] for w, j in zip(table.data.tolist(), table.indices.tolist(), strict=True)]
+    ends = table.indptr.tolist()
+    return [
+        numeric.LinearExpression(terms[a:b]) if b > a else 0 for a, b in zip(ends, ends[1:], strict=False)
+    ]
+
+
+class _Writer:
+    def __init__(self, block: Any, variables: list[Any]) -> None:
+        self._block, self._variables, block.rows = block, variables, pyo.ConstraintList()
+
+    def write(self, program: Program, rows: Array) -> None:
+        for body, k in zip(_sums(program.matrix[rows], self._variables), rows, strict=True):
+            self._add(body, program.equal[k], float(program.rhs[k]))
+        for family in program.rows:
+            cone, variables = family.cone, [self._variables[j] for j in family.support]
+            for point in family.geometry.points:
+                table = (
+                    np.kron(np.eye(cone.size), family.basis.values(point[None]))
+                    if len(family.basis) > 1
+                    else None
+                )
+                if table is not None:
+                    family.require_finite(table[: len(family.basis), :1], point[None])
+                table = (family.coefficients if table is None else family.coefficients @ table).T
+                table = table if cone.tail is None or cone.clarabel_map is None else cone.clarabel_map @ table
+                bodies, constants = _sums(table[:, :-1], variables), dense(table[:, -1:])[:, 0].tolist()
+                if cone.linear:
+                    self._add(bodies[0], cone.equality, -constants[0])
+                elif cone.tail is not None:
+                    self._add_second_order(bodies, constants)
+                else:
+                    self._block.rows.add(
+                        in_cone(unscaled([a + b for a, b in zip(bodies, constants, strict=True)], cone), cone)
+                    )
+
+    def _add(self, body: Any, equal: bool, rhs: float) -> None:
+        """A row of numbers alone is left out if it holds. Else it gets a variable, as writers need one."""
+        if isinstance(body, int):
+            if rhs == 0 or (rhs < 0 and not equal):
+                return
+            body = numeric.LinearExpression(
+                [numeric.MonomialTermExpression((1, zero := _helper(self._block, False)))]
+            )
+            zero.setub(0)
+        self._block.rows.add(relation(body, "==" if equal else ">=", rhs))
+
+    def _add_second_order(self, bodies: list[Any], constants: list[float]) -> None:
+        """As the quadratic row that solvers know for a cone: in variables of its own, the first of them >= 0."""
+        head, *tail = entries = [_helper(self._block, k > 0) for k in range(len(bodies))]
+        for entry, body, constant in zip(entries, bodies, constants, strict=True):
+            self._add(entry - body, True, constant)
+        self._block.rows.add(sum(entry**2 for entry in tail) <= head**2)
