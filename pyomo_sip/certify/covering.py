@@ -52,7 +52,6 @@ def coverage(
     for group in oracle.groups:
         scans = [scan for scan in group.searcher.scans if scan]
         least = np.array([floors[i] for i in group.members])
-        proved = proved and not (group.searcher.solvers and np.isfinite(least).any())
         listed, basis = group.searcher.geometry.points, group.searcher.family.basis
         if not (scans or (len(listed) and not basis.affine)) or not np.isfinite(least).any():
             continue

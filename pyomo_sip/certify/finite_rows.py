@@ -50,10 +50,12 @@ def placement_error(program: Program, point: Point) -> Totals:
     """
     total = np.zeros(len(program.rhs) + 1)
     for family, measure in zip(program.columns, point.measures, strict=True):
+        if not measure.points.size:
+            continue
         here, (lower, upper) = family.at(measure), _walls(family, measure)
         step = tols.NOISE * np.minimum(upper - lower, np.maximum(abs(measure.points), tols.UNBOUNDED_WIDTH))
         size = abs(family.coefficients).sum(1)[:, None] * measure.sizes
-        for sign in (1.0, -1.0) if measure.points.shape[1] else ():
+        for sign in (1.0, -1.0):
             # The cosines tilt the step, so that it is along no axis and no diagonal.
             tilted = sign * step * np.cos(np.arange(step.shape[1]))
             moved = [np.clip(measure.points + k * tilted, lower, upper) for k in (1, 2)]
@@ -93,7 +95,8 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
         return point
     if (trial := _without_noise(program, point)) is not None:
         return trial
-    for move in (False, True) if move_atoms is None and program.columns else (bool(move_atoms),):
+    may_move = move_atoms is None and any(family.geometry.dimension for family in program.columns)
+    for move in (False, True) if may_move else (bool(move_atoms),):
         trial, worst = point, residuals(program, point).values
         for count in range(40):  # Towards a double zero, Newton's steps only halve the distance.
             trial, before = _correct(program, trial, move), worst
@@ -105,7 +108,7 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
     if met(program, trial := _taken_up(program, point)):
         return trial
     # Contact at a round number, such as 0, is often forced, and then nothing but that number will do.
-    for digits in (12, 7, 4) if program.columns and move_atoms is None else ():
+    for digits in (12, 7, 4) if may_move else ():
         trial = rounded(program, point, digits)
         for _ in range(3):
             if met(program, trial := _correct(program, trial, False)):

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, entries, finite_or_zero, scaled
+from pyomo_sip.arrays import Array, Matrix, entries, finite_or_zero, reciprocal, scaled
 from pyomo_sip.cones import NONNEGATIVE, SecondOrder
 from pyomo_sip.counterparts.builder import CONSTANT, Builder, Entries
 from pyomo_sip.domains.conic import ConicSet
@@ -31,11 +31,13 @@ class Inequalities:
     """
 
     def __init__(
-        self, builder: Builder, families: Sequence[Family], description: ConicSet, loosened: bool
+        self, builder: Builder, families: Sequence[Family], description: ConicSet, sizes: Array | None, loosened: bool
     ) -> None:
         self._builder, self._families, self._set = builder, families, description
         at_center, slopes = affine_parts(families, description.center, description.image)
-        self._main = [at_center]
+        self._factors = np.ones(len(families)) if sizes is None else reciprocal(_usual_terms(families, description, sizes))
+        slopes = slopes._replace(values=slopes.values * self._factors[slopes.rows // len(description.lower)])
+        self._main = [at_center._replace(values=at_center.values * self._factors[at_center.rows])]
         residuals = self._residuals(slopes, self._multipliers())
         in_ball = np.full(len(description.lower), -1)
         for k, ball in enumerate(description.balls):
@@ -146,7 +148,7 @@ class Inequalities:
         v[pairs] += moves * finite_or_zero(y[rows] / offered).clip(0.0, 1.0)[which]
         table = sparse.csr_array((v, (self._owner, self._axis)), shape=(len(masses), len(self._set.lower)))
         points = self._set.center + (table @ self._set.image.T).toarray()
-        return [Sample(point[None], np.array([[mass]])) for point, mass in zip(points, masses, strict=True)]
+        return [Sample(point[None], np.array([[mass]])) for point, mass in zip(points, masses * self._factors, strict=True)]
 
 
 def affine_parts(families: Sequence[Family], point: Array, directions: Matrix) -> tuple[Entries, Entries]:
@@ -155,9 +157,9 @@ def affine_parts(families: Sequence[Family], point: Array, directions: Matrix) -
     for i, family in enumerate(families):
         if (basis := family.basis) not in known:
             known[basis] = basis.values(point[None])[:, 0], entries(basis.slopes)[1]
-        at_point, axes = known[basis]
+        there, axes = known[basis]
         columns = np.append(family.support + 1, CONSTANT)
-        values.append((np.full(len(columns), i), columns, family.coefficients @ at_point))
+        values.append((np.full(len(columns), i), columns, family.coefficients @ there))
         local, function, value = entries(family.coefficients[:, 1:])
         parts.append((local, axes[function], value))
     at_point = Entries(*map(np.concatenate, zip(*values, strict=True)))
@@ -168,6 +170,14 @@ def affine_parts(families: Sequence[Family], point: Array, directions: Matrix) -
         sparse.csr_array((value, (lines, axis)), shape=(starts[-1], len(point))) @ directions
     )
     return at_point, Entries(at_point.rows[line] * directions.shape[1] + k, at_point.columns[line], value)
+
+
+def _usual_terms(families: Sequence[Family], description: ConicSet, sizes: Array) -> Array:
+    """Each family's largest term on the set, for variables of these sizes."""
+    reach = finite_or_zero(description.upper - description.lower)
+    corner = np.abs(description.image) @ np.where(reach > 0, reach, 1.0) + description.center
+    cuts = Sample(np.array([description.center, corner]), np.ones((2, 1)))
+    return np.array([(np.append(sizes[f.support], 1.0)[:, None] * np.abs(f.at(cuts))).max() for f in families])
 
 
 def _up_to_factors(forms: Matrix) -> tuple[Matrix, Array, Array]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
 from pyomo_sip.counterparts.builder import Builder
 from pyomo_sip.counterparts.equalities import Equalities, affine_hull
 from pyomo_sip.counterparts.inequalities import Inequalities
@@ -41,6 +42,11 @@ class Counterpart:
     replaced: list[int]
     kept: list[int]
     parts: list[_Part]
+
+    @property
+    def polyhedral(self) -> bool:
+        """Whether it has added no cones."""
+        return len(self.program.rows) == len(self.kept)
 
     def seeds(self, samples: Samples | None) -> Samples | None:
         if samples is None:
@@ -77,7 +83,7 @@ class Counterpart:
                     measures[i] = (measures[i] + Sample(points, atoms.masses)[inside]).pooled()
         return Point(y[: len(self.whole.rhs)], tuple(measures))
 
-    def _idle(self, multipliers: Point, point: Point | None) -> np.ndarray:
+    def _idle(self, multipliers: Point, point: Point | None) -> Array:
         """Marks the slack rows, on which an interior-point method still leaves a trace of a multiplier."""
         if point is None:
             return np.zeros(len(multipliers.x), bool)
@@ -86,9 +92,10 @@ class Counterpart:
         return np.asarray((slacks > tols.SIGNIFICANT * terms) & (shares < tols.SIGNIFICANT * shares.max()))
 
 
-def counterpart(program: Program, chosen: Iterable[int], loosened: bool = False) -> Counterpart | None:
+def counterpart(program: Program, chosen: Iterable[int], sizes: Array | None = None, loosened: bool = False) -> Counterpart | None:
     """For some families that have one. An equality stays as it is if its domain's hull cannot be found.
 
+    From the variables' usual `sizes`, the helpers get units in which they are near 1, as cones need.
     If `loosened`, a constant that was added up from several numbers is raised by its rounding.
     """
     if not (chosen := list(chosen)):
@@ -102,7 +109,7 @@ def counterpart(program: Program, chosen: Iterable[int], loosened: bool = False)
         pieces = families[0].geometry.pieces
         if not equal:
             parts += [
-                _Part(p, members, Inequalities(builder, families, p.description, loosened)) for p in pieces
+                _Part(p, members, Inequalities(builder, families, p.description, sizes, loosened)) for p in pieces
             ]
         elif len(hulls := list(filter(None, map(affine_hull, pieces)))) == len(pieces):
             pairs = zip(pieces, hulls, strict=True)

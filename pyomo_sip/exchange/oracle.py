@@ -42,8 +42,8 @@ class Oracle:
 
     @property
     def exact(self) -> bool:
-        """Whether every worst point is found in closed form, or among finitely many."""
-        return not any(any(searcher.scans) or searcher.solvers for searcher in self.searchers)
+        """Whether every worst point is found in closed form, by conic duality, or among finitely many."""
+        return not any(any(searcher.scans) for searcher in self.searchers)
 
     @property
     def curved(self) -> list[int]:

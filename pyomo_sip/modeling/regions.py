@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,10 +13,11 @@ from pyomo.core.expr.relational_expr import EqualityExpression
 from pyomo.core.expr.visitor import ExpressionReplacementVisitor
 from scipy import sparse
 
+from pyomo_sip.arrays import Array
 from pyomo_sip.cones import NONNEGATIVE, ZERO
 from pyomo_sip.convex.recognition import recognise
 from pyomo_sip.domains import conic
-from pyomo_sip.domains.geometry import Piece
+from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.functions import ONE, constant
@@ -29,37 +31,41 @@ from pyomo_sip.rewrites.bounds import Bounded
 
 def described(symbols: Any, relations: Sequence[Any], piece: Piece) -> conic.Describe | None:
     """For the points of a convex piece at which the relations hold; None unless those are convex."""
+    centre = Geometry((piece,), np.zeros((0, len(piece.lower)))).far_centre
     try:
         with np.errstate(all="ignore"):
             statement = recognise(
-                _statement(symbols, relations, piece), Context(Settings(), Control(math.inf))
+                _statement(symbols, relations, piece, centre), Context(Settings(), Control(math.inf))
             )
             program = lift(statement, first_guide(statement), {}).program
     except SipError:
         return None
-    own = partial(conic.given, _feasible_set(program, len(piece.lower)))
+    found = _feasible_set(program, len(centre))
+    own = partial(conic.given, replace(found, center=found.center + centre))
     return partial(conic.of_intersection, piece.describe, own) if piece.conditions and piece.describe else own
 
 
-def _statement(symbols: Any, relations: Sequence[Any], piece: Piece) -> Statement:
-    """The first variables are the coordinates, within the piece's box."""
+def _statement(symbols: Any, relations: Sequence[Any], piece: Piece, centre: Array) -> Statement:
+    """The first variables are the coordinates less the centre, within the piece's box."""
+    lower, upper = piece.lower - centre, piece.upper - centre
     point, splitter, rows = pyo.Var(range(len(piece.lower)), name="u"), Splitter(), []
     point.construct()
     for variable in point.values():
         splitter.position(variable, splitter.variables)
-    replacer = ExpressionReplacementVisitor(dict(zip(map(id, symbols), point.values(), strict=True)))
+    places = (variable + c if c else variable for variable, c in zip(point.values(), centre.tolist(), strict=True))
+    replacer = ExpressionReplacementVisitor(dict(zip(map(id, symbols), places, strict=True)))
     for relation in relations:
         cone = ZERO if isinstance(relation, EqualityExpression) else NONNEGATIVE
         for low, high in pairwise(splitter.linear(replacer.walk_expression(side)) for side in relation.args):
             rows.append(
                 Row("condition", point, FINITE, cone, [summed(splitter.graph, [high, times(low, -1.0)])])
             )
-    for sign, ends in ((1.0, piece.lower), (-1.0, piece.upper)):
+    for sign, ends in ((1.0, lower), (-1.0, upper)):
         for k in np.flatnonzero(np.isfinite(ends)).tolist():
             slack = {k: constant(sign), ONE: constant(-sign * float(ends[k]))}
             rows.append(Row("variable", point, FINITE, NONNEGATIVE, [slack]))
     objective = Row("objective", point, FINITE, NONNEGATIVE, [{}])
-    return Statement(splitter.graph, objective, rows, [], piece.lower, piece.upper, {})
+    return Statement(splitter.graph, objective, rows, [], lower, upper, {})
 
 
 def _feasible_set(program: Program, dimension: int) -> conic.ConicSet:

@@ -16,11 +16,11 @@ from pyomo_sip.arrays import EPS
 from pyomo_sip.counterparts.rewrite import Counterpart, counterpart, has_counterpart
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.domains.sampling import MESH_DIMENSION
-from pyomo_sip.exchange import Context, Oracle
+from pyomo_sip.exchange import Context, DomainExchange, Oracle
 from pyomo_sip.outer import Method
-from pyomo_sip.program import Family, Outcome, Program, Task, editing
+from pyomo_sip.program import Family, Outcome, Program, Samples, Task, editing
 
-_PATIENCE = 25  # rounds of cuts
+_PATIENCE, _MENDING_ROUNDS = 25, 10  # Rounds of cuts before a counterpart, and after one.
 _ROUNDED = "the terms of a for-all cancel so far that rounding decides; centre the index and the variables"
 
 
@@ -34,36 +34,54 @@ def robust_rows(task: Task, context: Context) -> list[int]:
 def cuts_or_counterparts(task: Task, context: Context) -> Method:
     rows, families = robust_rows(task, context), task.program.rows
     task = replace(task, tol_share=1.0, may_split=False)
-    by_cuts, first = replace(task, may_use_counterparts=False), Outcome()
-    if not (chosen := [i for i in rows if _suits_counterpart(families[i])]):
-        few = task.rough or all(families[i].geometry.dimension <= MESH_DIMENSION for i in rows)
-        first = yield replace(by_cuts, patience=None if few else _PATIENCE)
-        if task.rough or not (first.unresolved or _lacks_proof(first, [families[i] for i in rows], context)):
-            return first
-        chosen = _busy(first, rows) or rows
-    if rewrite := counterpart(task.program, chosen):
-        seeds = rewrite.seeds(task.seeds)
-        found = rewrite.map_back((yield replace(task, program=rewrite.program, seeds=seeds, guide=None)))
-        if task.rough:
-            return found
-        if not (found := _checked(found, rewrite, context)).unresolved:
-            return found if found.proved or not first.closed else first
-        first = first.or_better(found)
-    if not task.rough and first.samples is not None and not first.impatient:  # Cuts have had their turn.
-        return first
-    return (yield replace(by_cuts, seeds=first.samples or task.seeds)).or_better(first)
+    by_cuts, best = replace(task, may_use_counterparts=False), Outcome()
+    chosen = [i for i in rows if _suits_counterpart(families[i])]
+    # Where a mesh covers the domains, cuts need few rounds.
+    thorough = not chosen and all(families[i].geometry.dimension <= MESH_DIMENSION for i in rows)
+    if not chosen:
+        best = yield by_cuts if thorough else replace(by_cuts, patience=_PATIENCE)
+        if task.rough or not (best.unresolved or _lacks_proof(best, [families[i] for i in rows], context)):
+            return best
+        chosen = _busy(best, rows) or rows
+    linear = all(_polyhedral(families[i]) for i in chosen)
+    if rewrite := counterpart(task.program, chosen, None if linear else DomainExchange(task, context).usual_sizes):
+        found = yield from _by_counterpart(task, rewrite, context, briefly=best.closed)
+        if best.closed:
+            return found if found.closed and found.proved else best
+        best = found if task.rough else found.or_better(best)
+    if thorough or (task.rough and rewrite) or not best.unresolved:
+        return best
+    return (yield replace(by_cuts, seeds=best.samples or task.seeds)).or_better(best)
+
+
+def _by_counterpart(task: Task, rewrite: Counterpart, context: Context, briefly: bool) -> Method:
+    """Helpers that are only noise, as an interior-point method leaves them, can keep a good solution of the
+    counterpart from being certified. It is then certified in the for-alls, which have no helpers."""
+    finite = replace(task, program=rewrite.program, seeds=rewrite.seeds(task.seeds), guide=None)
+    if task.rough:
+        return rewrite.map_back((yield finite))
+    sketched = not briefly and not rewrite.polyhedral and not task.caps
+    attempt = replace(finite, rough=tols.VISIBLE) if sketched else replace(finite, patience=_PATIENCE)
+    found = rewrite.map_back((yield attempt))
+    best = Outcome() if sketched else _checked(found, rewrite, context)
+    if not best.unresolved or briefly:
+        return best
+    if (point := found.primal.point) is not None and (multipliers := found.dual.point) is not None:
+        seeds = Samples(*([m.as_cuts() for m in side.measures] for side in (multipliers, point)))
+        resumed = replace(task, may_use_counterparts=False, seeds=seeds, start=(point, multipliers))
+        if not (best := (yield replace(resumed, patience=_MENDING_ROUNDS)).or_better(best)).unresolved:
+            return best
+    return _checked(rewrite.map_back((yield finite)), rewrite, context).or_better(best)
+
+
+def _polyhedral(family: Family) -> bool:
+    return family.cone.equality or all(piece.description.polyhedral for piece in family.geometry.pieces)
 
 
 def linear_counterparts(program: Program, context: Context) -> Counterpart | None:
     """For an integer master, in which each round of cuts is dear."""
-    rows = {i: program.rows[i].geometry for i in robust_rows(Task(program), context)}
-    wide = [i for i, geometry in rows.items() if geometry.dimension > MESH_DIMENSION]
-    linear = [
-        i
-        for i in wide
-        if program.rows[i].cone.equality or all(p.description.polyhedral for p in rows[i].pieces)
-    ]
-    return counterpart(program, linear, loosened=True)
+    wide = (i for i in robust_rows(Task(program), context) if program.rows[i].geometry.dimension > MESH_DIMENSION)
+    return counterpart(program, [i for i in wide if _polyhedral(program.rows[i])], loosened=True)
 
 
 def _suits_counterpart(family: Family) -> bool:
@@ -81,9 +99,9 @@ def _lacks_proof(outcome: Outcome, families: Sequence[Family], context: Context)
 
 
 def _busy(outcome: Outcome, rows: list[int]) -> list[int]:
-    """The rows that have got cuts, if the rounds were cut short."""
+    """The rows that have got cuts."""
     samples = outcome.samples
-    return [i for i in rows if len(samples.rows[i]) > 1] if samples and outcome.impatient else []
+    return [i for i in rows if len(samples.rows[i]) > 1] if samples else []
 
 
 def _checked(outcome: Outcome, rewrite: Counterpart, context: Context) -> Outcome:

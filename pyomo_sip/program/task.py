@@ -42,7 +42,9 @@ class Task:
     """The share of `tol` that an outer method can spare for this task."""
     may_use_counterparts: bool = True
     patience: int | None = None
-    """If set, the exchange method gives up after so many rounds, with an `impatient` outcome."""
+    """If set, the exchange method gives up after so many rounds, and tries no remedies."""
+    start: tuple[Point, Point] | None = None
+    """A point and multipliers that are about optimal, to be certified before the first round."""
 
     @property
     def dual(self) -> "Task":
@@ -94,7 +96,6 @@ class Outcome:
     """With integers: a point that may beat the best, but was shown neither feasible nor infeasible."""
     reduced_costs: Array | None = None
     """Those of the variables, if convex terms have a part in them."""
-    impatient: bool = False
 
     @property
     def lower(self) -> float:

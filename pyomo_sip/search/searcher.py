@@ -40,14 +40,13 @@ class Searcher:
         solvable = affine and family.basis.affine and family.cone.linear
         self._constant = solvable and len(family.basis) == 1
         pieces = list(enumerate(self.geometry.pieces))
-        self.solvers = {
+        self._solvers = {
             k: ConicPoints(p.description, p.upper - p.lower)
             for k, p in pieces
             if solvable and not self._constant and _needs_solver(p)
         }
-        """For the pieces on which a conic solver finds the worst point. That is no proof."""
         self.scans = [
-            None if self._constant or (solvable and p.maximizer) or k in self.solvers else Scan(p, family)
+            None if self._constant or (solvable and p.maximizer) or k in self._solvers else Scan(p, family)
             for k, p in pieces
         ]
         self._learned = self.geometry.points[:0]
@@ -242,7 +241,7 @@ class Searcher:
         """An affine row is least at the point of the piece that goes farthest against its slope."""
         piece, signs = self.geometry.pieces[number], margin.cone.signs
         slopes = margin.field.terms[0].weights[:, :, 0] @ self.family.basis.slopes
-        directions, solver = np.concatenate([-sign * slopes for sign in signs]), self.solvers.get(number)
+        directions, solver = np.concatenate([-sign * slopes for sign in signs]), self._solvers.get(number)
         if solver is None:
             points, excess = self._extremes(piece, directions), np.zeros(len(directions))
         else:

@@ -34,10 +34,10 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     if task.given is not None:
         return without_edge_bounds(task, vouch(task, context), context)
     if short := compress(task.program):
-        return short.map_back(solve(replace(task, program=short.program, seeds=None), context))
+        return short.map_back(solve(replace(task, program=short.program, seeds=None, start=None), context))
     has_integers = task.integer is not None and task.integer.any() and not task.rough
     if not has_integers and (cut := patched(task.program)):
-        return cut.map_back(solve(replace(task, program=cut.program, seeds=cut.seeds(task.seeds)), context))
+        return cut.map_back(solve(replace(task, program=cut.program, seeds=cut.seeds(task.seeds), start=None), context))
     robust = robust_rows(task, context)
     if task.rough:
         return _follow(cuts_or_counterparts(task, context), context) if robust else sketch(task, context)
@@ -48,7 +48,7 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     if has_integers:
         return _follow(outer_approximation(task, context), context)
     if shut := forced(task.program):
-        return shut.map_back(solve(replace(task, program=shut.program, seeds=None, guide=None), context))
+        return shut.map_back(solve(replace(task, program=shut.program, seeds=None, guide=None, start=None), context))
     if robust:
         return _follow(cuts_or_counterparts(task, context), context)
     if context.settings.automatic and not all(family.cone.linear for family in task.program.rows):
@@ -59,7 +59,7 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     side = task.dual if task.program.columns and not task.program.rows else task
     outcome = _exchange(side, context)
     if task.patience and outcome.unresolved:
-        return outcome
+        return outcome if side is task else outcome.of_dual()
 
     # 3. The bracket usually stays open because a side has no witness. Take out the cause, and start over.
     may_reduce = task.reductions < MAX_REDUCTIONS
@@ -93,7 +93,7 @@ def _exchange(task: Task, context: Context) -> Outcome:
         return attempt._replace(outcome=without_edge_bounds(task, attempt.outcome, context))
 
     outcome, rescaled = search(task, context)
-    if outcome.impatient:
+    if task.patience:
         return outcome
     if outcome.unresolved and (even := balance(task.program, outcome)):
         balanced = replace(task, program=even.program, seeds=None)

@@ -57,10 +57,12 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
         return Attempt(Outcome(limit=context.control.limit))
     bracket = Bracket(exchange)
     with context.control.interruptible():
-        for recoveries in range(_RECOVERIES + 1):
+        if task.start is not None and (missed := bracket.certify(exchange.examine(*task.start, rough=0.0))):
+            exchange.restart(missed)
+        for recoveries in range(0 if bracket.closed else _RECOVERIES + 1):
             _run_rounds(exchange, bracket, task.sign, task.patience or _ROUNDS)
             if task.patience and exchange.status == "running" and not (bracket.closed or _limit(exchange)):
-                return Attempt(Outcome(samples=exchange.samples, impatient=True))
+                return Attempt(bracket.outcome() if task.start else Outcome(samples=exchange.samples))
             if not exchange.unsolved:
                 break
             found = _recover(exchange, may_add=recoveries < _RECOVERIES and exchange.method != "grid")
