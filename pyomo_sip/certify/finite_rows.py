@@ -119,15 +119,16 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
 def _without_noise(program: Program, point: Point) -> Point | None:
     """A back end may leave noise in place of 0, by which a row with no other terms is missed in full.
 
-    Noise is negligible in some row, if that row's variables are as large as their other rows allow for.
-    None if the rows are not met without it.
+    Noise is negligible in the objective, and in some row if that row's variables are as large as their other
+    rows allow for. None if the rows are not met without it.
     """
     (row, column, value), x = entries(program.matrix), point.x
     usual, sizes = np.zeros(len(x)), np.zeros(len(program.rhs))
     np.maximum.at(usual, column, program.terms(point).rows[row] / np.abs(value))
     np.maximum.at(sizes, row, np.abs(value) * usual[column])
     slight = np.abs(value * x[column]) < tols.NEGLIGIBLE * sizes[row]
-    noise = (np.bincount(column, slight, len(x)) > 0) & (x != 0)
+    free_of_cost = np.abs(program.cost * x) <= tols.NEGLIGIBLE * program.cost_terms(point)
+    noise = (np.bincount(column, slight, len(x)) > 0) & (x != 0) & free_of_cost
     for _ in range(_NOISE_PASSES if noise.any() else 0):
         missed, terms = residuals(program, point)
         dropped = noise & (np.bincount(column, (missed > tols.FINITE_ROW * terms)[row], len(x)) > 0)

@@ -44,9 +44,9 @@ class Counterpart:
     parts: list[_Part]
 
     @property
-    def polyhedral(self) -> bool:
-        """Whether it has added no cones."""
-        return len(self.program.rows) == len(self.kept)
+    def second_order(self) -> bool:
+        """Whether it has added no other cones than second-order ones."""
+        return all(family.cone.tail is not None for family in self.program.rows[len(self.kept) :])
 
     def seeds(self, samples: Samples | None) -> Samples | None:
         if samples is None:

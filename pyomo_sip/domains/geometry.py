@@ -56,6 +56,11 @@ class Piece:
         return self.describer()
 
     @cached_property
+    def samples(self) -> dict[int, Array]:
+        """What `some_points` has found, by the count that was asked for."""
+        return {}
+
+    @cached_property
     def bounded(self) -> bool:
         return bool(np.isfinite(self.upper - self.lower).all())
 

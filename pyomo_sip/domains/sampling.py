@@ -71,6 +71,12 @@ def some_points(piece: Piece, count: int, crowding: float = 0.0) -> Array:
     """About `count` distinct points of the piece, or none if a search finds none."""
     if not piece.conditions:
         return cover(piece, count, crowding)
+    if count not in piece.samples:
+        piece.samples[count] = _retracted(piece, count)
+    return piece.samples[count].copy()
+
+
+def _retracted(piece: Piece, count: int) -> Array:
     with np.errstate(all="ignore"):
         for tried in (2 * count, 2 * count + 500, 2 * count + 30_000):
             points, inside = piece.retract(cover(piece, min(tried, 4_000_000 // len(piece.lower) + count)))
