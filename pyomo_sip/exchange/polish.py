@@ -21,6 +21,8 @@ class Polisher:
         program, self._searchers = exchange.program, exchange.primal.searchers + exchange.dual.searchers
         self._linear = not program.columns and all(family.cone.linear for family in program.rows)
         affine = _AFFINE_DIMENSION if self._linear else _SEMISMOOTH_AFFINE_DIMENSION
+        if any(s.geometry.dimension > _SEMISMOOTH_AFFINE_DIMENSION for s in self._searchers):
+            self._below = tols.DEAR_NEWTON  # A step then costs many rounds, and early ones mostly fail.
         self._applies = (
             exchange.method != "grid"
             and not all(searcher.finite for searcher in self._searchers)  # Else the master is exact already.

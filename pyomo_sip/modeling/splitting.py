@@ -19,8 +19,9 @@ from pyomo_sip.convex.matrices import ConeMargin
 from pyomo_sip.convex.norms import Abs, Max, PNorm, Variation
 from pyomo_sip.convex.terms import ConvexTerm, Kind
 from pyomo_sip.errors import UnsupportedError, brief
-from pyomo_sip.functions import ONE, constant, number
+from pyomo_sip.functions import ONE, Form, constant, number
 from pyomo_sip.functions.weights import logarithm, quotient
+from pyomo_sip.modeling.index import IndexData
 from pyomo_sip.modeling.nodes import (
     Call,
     IntegralNode,
@@ -104,17 +105,30 @@ class Splitter(Translator):
         return self._nonlinear(e, parts) if any(map(_has_unknowns, parts)) else {ONE: self.function(e)}
 
     def _sum_of(self, terms: Sequence[Any]) -> Linear:
-        """A number times a variable is by far the commonest term, and is read on the spot."""
+        """Data times a variable is by far the commonest term, and is read on the spot."""
         plain: Linear = {}
-        parts = [plain]
+        parts, positions = [plain], self._positions
         for term in terms:
-            factor, variable = term.args if term.__class__ is numeric.MonomialTermExpression else (None, term)
-            simple = factor.__class__ in native_numeric_types and not variable.fixed
-            if simple and (position := self.position(variable, self.variables)) not in plain:
-                plain[position] = {ONE: float(factor)} if factor else {}
-            else:
+            factor, variable = term.args if term.__class__ is numeric.MonomialTermExpression else (None, None)
+            if variable is None or variable.fixed:
                 parts.append(self.linear(term))
-        return summed(self.graph, parts)
+                continue
+            if (position := positions.get(id(variable))) is None:
+                position = self.position(variable, self.variables)
+            if position in plain:
+                parts.append(plain := {})
+            plain[position] = self._sloped(factor) or self.function(factor)
+        return summed(self.graph, parts) if len(parts) > 1 else plain
+
+    def _sloped(self, e: Any) -> Form | None:
+        """An uncertain coefficient a + b * u, if it is one whose index has been read before."""
+        if e.__class__ is numeric.NPV_SumExpression and (a := e.args[0]).__class__ is float and a:
+            if (rest := e.args[1]).__class__ is numeric.NPV_ProductExpression:
+                b, u = rest.args
+                if b.__class__ is float and b and u.__class__ is IndexData and (known := self._forms.get(id(u))):
+                    for node in known:
+                        return None if node is ONE else {ONE: a, node: b}
+        return None
 
     def _product(self, left: Linear, right: Linear, e: Any) -> Linear:
         if _has_unknowns(left):

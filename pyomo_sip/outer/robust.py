@@ -60,18 +60,19 @@ def _by_counterpart(task: Task, rewrite: Counterpart, context: Context, briefly:
     finite = replace(task, program=rewrite.program, seeds=rewrite.seeds(task.seeds), guide=None)
     if task.rough:
         return rewrite.map_back((yield finite))
-    sketched = not briefly and not rewrite.second_order and not task.caps
-    attempt = replace(finite, rough=tols.ROUGH) if sketched else replace(finite, patience=_PATIENCE)
-    found = rewrite.map_back((yield attempt))
-    best = Outcome() if sketched else _checked(found, rewrite, context)
-    if not best.unresolved or briefly:
+    best = Outcome()
+    if briefly or rewrite.second_order:
+        best = _checked(rewrite.map_back((yield replace(finite, patience=_PATIENCE))), rewrite, context)
+    if briefly or not best.unresolved:
         return best
-    if (point := found.primal.point) is not None and (multipliers := found.dual.point) is not None:
-        if task.program.value(point) - best.lower <= best.allowed and not task.caps:
+    sketch = Outcome() if task.caps else rewrite.map_back((yield replace(finite, rough=tols.ROUGH)))
+    if (point := sketch.primal.point) is not None and (multipliers := sketch.dual.point) is not None:
+        if task.program.value(point) - best.lower <= best.allowed:  # Only the upper bound is missing.
             best = (yield replace(task, given=(point, multipliers))).or_better(best)
-        seeds = Samples(*([m.as_cuts() for m in side.measures] for side in (multipliers, point)))
-        resumed = replace(task, may_use_counterparts=False, seeds=seeds, start=(point, multipliers))
-        best = (yield replace(resumed, patience=_MENDING_ROUNDS)).or_better(best) if best.unresolved else best
+        if best.unresolved:
+            seeds = Samples(*([m.as_cuts() for m in side.measures] for side in (multipliers, point)))
+            resumed = replace(task, may_use_counterparts=False, seeds=seeds, start=(point, multipliers))
+            best = (yield replace(resumed, patience=_MENDING_ROUNDS)).or_better(best)
     return _checked(rewrite.map_back((yield finite)), rewrite, context).or_better(best) if best.unresolved else best
 
 
