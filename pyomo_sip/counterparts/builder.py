@@ -46,7 +46,9 @@ class Builder:
         """The sums of these entries. One that is nothing but the rounding of its terms is 0."""
         rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
         # The imaginary parts add up the magnitudes.
-        both = sparse.csr_array((values + 1j * np.abs(values), (rows, columns)), shape=(count, len(self._signs)))
+        both = sparse.csr_array(
+            (values + 1j * np.abs(values), (rows, columns)), shape=(count, len(self._signs))
+        )
         found = both.real.copy()
         found.data[np.abs(found.data) <= tols.ROUNDING * both.data.imag] = 0.0
         found.eliminate_zeros()

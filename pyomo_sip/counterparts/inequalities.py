@@ -31,11 +31,20 @@ class Inequalities:
     """
 
     def __init__(
-        self, builder: Builder, families: Sequence[Family], description: ConicSet, sizes: Array | None, loosened: bool
+        self,
+        builder: Builder,
+        families: Sequence[Family],
+        description: ConicSet,
+        sizes: Array | None,
+        loosened: bool,
     ) -> None:
         self._builder, self._families, self._set = builder, families, description
         at_center, slopes = affine_parts(families, description.center, description.image)
-        self._factors = np.ones(len(families)) if sizes is None else reciprocal(_usual_terms(families, description, sizes))
+        self._factors = (
+            np.ones(len(families))
+            if sizes is None
+            else reciprocal(_usual_terms(families, description, sizes))
+        )
         slopes = slopes._replace(values=slopes.values * self._factors[slopes.rows // len(description.lower)])
         self._main = [at_center._replace(values=at_center.values * self._factors[at_center.rows])]
         residuals = self._residuals(slopes, self._multipliers())
@@ -148,7 +157,10 @@ class Inequalities:
         v[pairs] += moves * finite_or_zero(y[rows] / offered).clip(0.0, 1.0)[which]
         table = sparse.csr_array((v, (self._owner, self._axis)), shape=(len(masses), len(self._set.lower)))
         points = self._set.center + (table @ self._set.image.T).toarray()
-        return [Sample(point[None], np.array([[mass]])) for point, mass in zip(points, masses * self._factors, strict=True)]
+        return [
+            Sample(point[None], np.array([[mass]]))
+            for point, mass in zip(points, masses * self._factors, strict=True)
+        ]
 
 
 def affine_parts(families: Sequence[Family], point: Array, directions: Matrix) -> tuple[Entries, Entries]:
@@ -177,7 +189,9 @@ def _usual_terms(families: Sequence[Family], description: ConicSet, sizes: Array
     reach = finite_or_zero(description.upper - description.lower)
     corner = np.abs(description.image) @ np.where(reach > 0, reach, 1.0) + description.center
     cuts = Sample(np.array([description.center, corner]), np.ones((2, 1)))
-    return np.array([(np.append(sizes[f.support], 1.0)[:, None] * np.abs(f.at(cuts))).max() for f in families])
+    return np.array(
+        [(np.append(sizes[f.support], 1.0)[:, None] * np.abs(f.at(cuts))).max() for f in families]
+    )
 
 
 def _up_to_factors(forms: Matrix) -> tuple[Matrix, Array, Array]:

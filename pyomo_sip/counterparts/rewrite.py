@@ -92,7 +92,9 @@ class Counterpart:
         return np.asarray((slacks > tols.SIGNIFICANT * terms) & (shares < tols.SIGNIFICANT * shares.max()))
 
 
-def counterpart(program: Program, chosen: Iterable[int], sizes: Array | None = None, loosened: bool = False) -> Counterpart | None:
+def counterpart(
+    program: Program, chosen: Iterable[int], sizes: Array | None = None, loosened: bool = False
+) -> Counterpart | None:
     """For some families that have one. An equality stays as it is if its domain's hull cannot be found.
 
     From the variables' usual `sizes`, the helpers get units in which they are near 1, as cones need.
@@ -109,7 +111,8 @@ def counterpart(program: Program, chosen: Iterable[int], sizes: Array | None = N
         pieces = families[0].geometry.pieces
         if not equal:
             parts += [
-                _Part(p, members, Inequalities(builder, families, p.description, sizes, loosened)) for p in pieces
+                _Part(p, members, Inequalities(builder, families, p.description, sizes, loosened))
+                for p in pieces
             ]
         elif len(hulls := list(filter(None, map(affine_hull, pieces)))) == len(pieces):
             pairs = zip(pieces, hulls, strict=True)

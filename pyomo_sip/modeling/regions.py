@@ -52,7 +52,9 @@ def _statement(symbols: Any, relations: Sequence[Any], piece: Piece, centre: Arr
     point.construct()
     for variable in point.values():
         splitter.position(variable, splitter.variables)
-    places = (variable + c if c else variable for variable, c in zip(point.values(), centre.tolist(), strict=True))
+    places = (
+        variable + c if c else variable for variable, c in zip(point.values(), centre.tolist(), strict=True)
+    )
     replacer = ExpressionReplacementVisitor(dict(zip(map(id, symbols), places, strict=True)))
     for relation in relations:
         cone = ZERO if isinstance(relation, EqualityExpression) else NONNEGATIVE

@@ -125,7 +125,12 @@ class Splitter(Translator):
         if e.__class__ is numeric.NPV_SumExpression and (a := e.args[0]).__class__ is float and a:
             if (rest := e.args[1]).__class__ is numeric.NPV_ProductExpression:
                 b, u = rest.args
-                if b.__class__ is float and b and u.__class__ is IndexData and (known := self._forms.get(id(u))):
+                if (
+                    b.__class__ is float
+                    and b
+                    and u.__class__ is IndexData
+                    and (known := self._forms.get(id(u)))
+                ):
                     for node in known:
                         return None if node is ONE else {ONE: a, node: b}
         return None

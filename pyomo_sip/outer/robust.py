@@ -44,7 +44,9 @@ def cuts_or_counterparts(task: Task, context: Context) -> Method:
             return best
         chosen = _busy(best, rows) or rows
     linear = all(_polyhedral(families[i]) for i in chosen)
-    if rewrite := counterpart(task.program, chosen, None if linear else DomainExchange(task, context).usual_sizes):
+    if rewrite := counterpart(
+        task.program, chosen, None if linear else DomainExchange(task, context).usual_sizes
+    ):
         found = yield from _by_counterpart(task, rewrite, context, briefly=best.closed)
         if best.closed:
             return found if found.closed and found.proved else best
@@ -73,7 +75,11 @@ def _by_counterpart(task: Task, rewrite: Counterpart, context: Context, briefly:
             seeds = Samples(*([m.as_cuts() for m in side.measures] for side in (multipliers, point)))
             resumed = replace(task, may_use_counterparts=False, seeds=seeds, start=(point, multipliers))
             best = (yield replace(resumed, patience=_MENDING_ROUNDS)).or_better(best)
-    return _checked(rewrite.map_back((yield finite)), rewrite, context).or_better(best) if best.unresolved else best
+    return (
+        _checked(rewrite.map_back((yield finite)), rewrite, context).or_better(best)
+        if best.unresolved
+        else best
+    )
 
 
 def _polyhedral(family: Family) -> bool:
@@ -82,7 +88,9 @@ def _polyhedral(family: Family) -> bool:
 
 def linear_counterparts(program: Program, context: Context) -> Counterpart | None:
     """For an integer master, in which each round of cuts is dear."""
-    wide = (i for i in robust_rows(Task(program), context) if program.rows[i].geometry.dimension > MESH_DIMENSION)
+    wide = (
+        i for i in robust_rows(Task(program), context) if program.rows[i].geometry.dimension > MESH_DIMENSION
+    )
     return counterpart(program, [i for i in wide if _polyhedral(program.rows[i])], loosened=True)
 
 
@@ -121,7 +129,9 @@ def _checked(outcome: Outcome, rewrite: Counterpart, context: Context) -> Outcom
     if dual.point is not None:
         pairs = zip(replaced.rows, (dual.point.measures[i] for i in rewrite.replaced), strict=True)
         sizes = np.abs(primal.point.x)
-        error = EPS * sum(np.append(sizes[f.support], 1.0) @ f.at(m, magnitudes=True).sum(1) for f, m in pairs if len(m))
+        error = EPS * sum(
+            np.append(sizes[f.support], 1.0) @ f.at(m, magnitudes=True).sum(1) for f, m in pairs if len(m)
+        )
         primal, dual = (replace(side, value=side.value + error) for side in (primal, dual))
         outcome = replace(outcome, primal=primal, dual=dual, trouble=outcome.trouble or _ROUNDED)
     if math.isinf(primal.value) or primal.point is None:

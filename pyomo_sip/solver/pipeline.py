@@ -37,7 +37,9 @@ def _pipeline(task: Task, context: Context) -> Outcome:
         return short.map_back(solve(replace(task, program=short.program, seeds=None, start=None), context))
     has_integers = task.integer is not None and task.integer.any() and not task.rough
     if not has_integers and (cut := patched(task.program)):
-        return cut.map_back(solve(replace(task, program=cut.program, seeds=cut.seeds(task.seeds), start=None), context))
+        return cut.map_back(
+            solve(replace(task, program=cut.program, seeds=cut.seeds(task.seeds), start=None), context)
+        )
     robust = robust_rows(task, context)
     if task.rough:
         return _follow(cuts_or_counterparts(task, context), context) if robust else sketch(task, context)
@@ -48,7 +50,9 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     if has_integers:
         return _follow(outer_approximation(task, context), context)
     if shut := forced(task.program):
-        return shut.map_back(solve(replace(task, program=shut.program, seeds=None, guide=None, start=None), context))
+        return shut.map_back(
+            solve(replace(task, program=shut.program, seeds=None, guide=None, start=None), context)
+        )
     if robust:
         return _follow(cuts_or_counterparts(task, context), context)
     if context.settings.automatic and not all(family.cone.linear for family in task.program.rows):

@@ -37,7 +37,10 @@ def box(P, rng, d):
 
 
 def budget(P, rng, d):
-    size, deviation = rng.choice([0.5, 1, 2, 2.5, d / 2]), np.array([rng.choice([0, 0.5, 1, 2]) for _ in range(d)])
+    size, deviation = (
+        rng.choice([0.5, 1, 2, 2.5, d / 2]),
+        np.array([rng.choice([0, 0.5, 1, 2]) for _ in range(d)]),
+    )
     domain = sip.Budget([P.shift] * d, P.stretch * deviation, size)
     return domain, lambda g: deviation * farthest_on_budget(size, g * deviation)
 
@@ -45,7 +48,9 @@ def budget(P, rng, d):
 def ellipsoid(P, rng, d):
     """Mostly flat, and with more columns than its rank."""
     rank = rng.randint(1, d)
-    left, right = (np.array([[rng.randint(-3, 3) for _ in range(rank)] for _ in range(n)]) for n in (d, rank + 1))
+    left, right = (
+        np.array([[rng.randint(-3, 3) for _ in range(rank)] for _ in range(n)]) for n in (d, rank + 1)
+    )
     matrix = left @ right.T / 4
     domain = sip.Ellipsoid([P.shift] * d, P.stretch * matrix)
     return domain, lambda g: matrix @ (g @ matrix) / (np.linalg.norm(g @ matrix) or 1)
@@ -77,7 +82,9 @@ def ball_in_box(P, rng, d):
     def farthest(g):
         if np.count_nonzero(g) <= 2:
             return np.sign(g)
-        return np.clip(g * brentq(lambda s: np.linalg.norm(np.clip(s * g, -1, 1)) - 1.5, 0, 1e3, xtol=1e-15), -1, 1)
+        return np.clip(
+            g * brentq(lambda s: np.linalg.norm(np.clip(s * g, -1, 1)) - 1.5, 0, 1e3, xtol=1e-15), -1, 1
+        )
 
     if rng.random() < 0.5:
         return sip.Intersection(sip.Ball([P.shift] * d, 1.5 * P.stretch), cube(P, d)), farthest
@@ -128,7 +135,9 @@ def robust(shape, P, rng):
     whole = bounded and rng.random() < 0.2
     best = best.round() if whole else best
     for j in range(n):
-        P.variable((0 if best[j] >= 0 and j % 2 else -10, 10) if bounded else (None, None), whole and j % 3 != 0)
+        P.variable(
+            (0 if best[j] >= 0 and j % 2 else -10, 10) if bounded else (None, None), whole and j % 3 != 0
+        )
     active = rng.randint(1, n) if bounded else n + 2
     directions = numbers.integers(-8, 9, (active + 2, d)) / 4 * (numbers.random((active + 2, d)) < 0.7)
     directions[:, 0] += 1 / 8
@@ -136,7 +145,10 @@ def robust(shape, P, rng):
     others = [farthest(g) for g in numbers.normal(size=(20, d))]
     space = P.index(domain, np.vstack([worst, others]).T)
     for i, (g, u) in enumerate(zip(directions, worst, strict=True)):
-        a, B = numbers.integers(-8, 9, n) / 4, numbers.integers(-4, 5, (n, d)) / 8 * (numbers.random((n, d)) < 0.3)
+        a, B = (
+            numbers.integers(-8, 9, n) / 4,
+            numbers.integers(-4, 5, (n, d)) / 8 * (numbers.random((n, d)) < 0.3),
+        )
         a[0], B[0] = -1, 0  # So x[0] can make every row strict.
         c, b = g - best @ B, a @ best + g @ u + (i >= active)
         cost -= (a + B @ u) * rng.choice([0.5, 1, 2]) * (i < active)
@@ -150,5 +162,18 @@ def _row(a, B, c, b, M, u, x):
     return [*(-(a[j] + dot(B[j], u)) * x[j] for j in range(len(x))), -dot(c, u), b]
 
 
-SHAPES = box, budget, ellipsoid, ball, polytope, written_budget, ball_in_box, zero_sum, cubic_norm, entropy, product, union
+SHAPES = (
+    box,
+    budget,
+    ellipsoid,
+    ball,
+    polytope,
+    written_budget,
+    ball_in_box,
+    zero_sum,
+    cubic_norm,
+    entropy,
+    product,
+    union,
+)
 ROBUST = {f"on_{shape.__name__}": partial(robust, shape) for shape in SHAPES}
