@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -209,13 +210,23 @@ class Spline(_UnknownFunction):
             if not all(isinstance(count, (int, np.integer)) and count >= 1 for count in counts):
                 raise UnsupportedError(f"needs a whole number of `pieces`, at least 1, not {pieces!r}.")
             _require_size(math.prod(int(count) + self.degree for count in counts))
-            lists = [np.linspace(lo, hi, count + 1) for (lo, hi), count in zip(sides, counts, strict=True)]
+            lists = [_evenly(lo, hi, int(count)) for (lo, hi), count in zip(sides, counts, strict=True)]
         else:
             nested = isinstance(given, (list, tuple, np.ndarray)) and any(map(np.ndim, given[:1]))
             lists = [_read(own) for own in _per_side(given, nested, len(sides), "breakpoints")]
         breaks = tuple(_with_ends(own, *side) for own, side in zip(lists, sides, strict=True))
         _require_size(math.prod(len(own) - 1 + self.degree for own in breaks))
         return SplineExpansion(breaks, self.degree)
+
+
+def _evenly(lower: float, upper: float, count: int) -> Array:
+    """The floats nearest to the ends of equal pieces, if the two ends are the decimals that they print as.
+
+    So a breakpoint equals the 0.3 that a user types, and its like in a spline with three times the pieces.
+    One that is a float away would leave a sliver between two steps, on which a for-all must hold too.
+    """
+    start, end = Fraction(repr(lower)), Fraction(repr(upper))
+    return np.array([float(start + (end - start) * k / count) for k in range(count + 1)])
 
 
 def _per_side(given: Any, one_each: bool, dimension: int, name: str) -> list[Any]:

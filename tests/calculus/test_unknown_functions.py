@@ -291,3 +291,19 @@ def test_a_bad_call_is_refused(use, message):
     with pytest.raises(sip.SipError, match=message):
         m.row = sip.ForAll(m.t, expr=use(m) >= 0)
         sip.solve(m)
+
+
+def test_equal_pieces_break_at_the_decimals_that_a_user_types():
+    m = on(0.1, 1.1)
+    m.f = sip.Spline(m.t, pieces=10, degree=0)
+    m.f.coefficients.set_values({k: k for k in range(10)})
+    assert [pyo.value(m.f((k + 1) / 10)) for k in range(10)] == list(range(10))
+    solved(best_fit(m, pyo.Expr_if(m.t < 0.3, 0, 1)), 0)
+
+
+def test_a_spline_with_three_times_the_pieces_can_match_a_coarse_one():
+    m = on()
+    m.f, m.coarse = sip.Spline(m.t, pieces=30, degree=0), sip.Spline(m.t, pieces=10, degree=0)
+    for k in range(10):
+        m.coarse.coefficients[k].fix(k)
+    solved(best_fit(m, m.coarse(m.t)), 0)
