@@ -21,6 +21,7 @@ from pyomo_sip.search.proof import bisect
 POINTS = {1: 16, 2: 16, 3: 12, 4: 10}
 """Per axis of a box, by its dimension."""
 _MAX_POINTS = 3_000_000  # Of one integral, after its first boxes.
+_MAX_PASSES = 2000
 _MAX_VALUES = 60_000_000
 _BATCH_VALUES = 2_000_000
 _UNSEEN = 10.0  # What a box that was never resolved may hide, in units of what its points show.
@@ -64,6 +65,33 @@ class GaussRule(NamedTuple):
         )
 
 
+class _Verdict(NamedTuple):
+    """`urges` (B, D) weigh the sides to cut each box across, and are all 0 if it is done.
+
+    `hopes` (F, B) bound each function in the boxes that are to be cut for its sake, and are 0 in the others.
+    """
+
+    rule: GaussRule
+    urges: Array
+    hopes: Array
+
+
+def _waiting(verdicts: list[_Verdict], totals: Array) -> list[Array]:
+    """For each verdict, the boxes whose cutting is put off. `totals` (owners, F) is what the points show.
+
+    While they show nothing of a function, every box seems to matter. Were all cut alike, the work would run
+    out before a far peak is met, so those go first in which intervals allow the most.
+    """
+    best = np.zeros(totals.shape)
+    for rule, _, hopes in verdicts:
+        np.maximum.at(best, rule.boxes.owner, hopes.T)
+    least = EPS * best * (totals == 0)
+    return [
+        urges.any(1) & ~((hopes > 0) & (hopes >= least[rule.boxes.owner].T)).any(0)
+        for rule, urges, hopes in verdicts
+    ]
+
+
 @cache
 def _gauss(count: int, dimension: int) -> tuple[Array, Array, Array]:
     """Points (N, dimension) and weights of the unit cube, and the map from values to Legendre terms."""
@@ -71,6 +99,19 @@ def _gauss(count: int, dimension: int) -> tuple[Array, Array, Array]:
     points = mesh([(1 + nodes) / 2] * dimension)
     transform = np.linalg.inv(legendre.legvander(nodes, count - 1))
     return points, mesh([weights / 2] * dimension).prod(1), transform
+
+
+def _interior(boxes: Boxes, searching: Array) -> Enclosure:
+    """The boxes without their sides, which may be breaks or poles.
+
+    A few floats of the larger end are left out. Where one is still `searching` (B,) for a function's first
+    value other than 0, it is only those of each end, as all of exp(-t) lies at one side of [0, 1e20].
+    """
+    lo, hi, _ = boxes
+    ends = np.abs([lo, hi])
+    steps = np.maximum(np.spacing(np.where(searching[:, None], ends, ends.max(0))), tols.LEAST_CELL)
+    below, above = np.minimum(8 * steps, (hi - lo) / 4)
+    return Enclosure(lo + below, hi - above)
 
 
 @dataclass(frozen=True)
@@ -98,7 +139,7 @@ class Quadrature:
         count, owners = POINTS[self.dimension], boxes.owner.max(initial=0) + 1
         spare = min(_MAX_POINTS, _MAX_VALUES // len(self.basis)) // count**self.dimension
         masses, volumes = np.zeros((owners, len(self.basis))), np.zeros(owners)
-        for first in (True, *[False] * 2000):
+        for passes in range(_MAX_PASSES + 1):
             rules = []
             for part in self._batches(boxes, count):
                 weights, values = self._sample(part, count)
@@ -106,17 +147,20 @@ class Quadrature:
             totals = masses.copy()
             for part, weights, _, own in rules:
                 np.add.at(totals, part.owner, own.T)
-                np.add.at(volumes, part.owner, first * weights.sum(1))
+                np.add.at(volumes, part.owner, (passes == 0) * weights.sum(1))
             judged = [self._judge(*rule, totals[rule[0].owner].T, volumes[rule[0].owner]) for rule in rules]
-            pending = sum(np.count_nonzero(urges.any(1)) for _, urges in judged)
+            waiting = _waiting(judged, totals)
+            put_off = sum(map(np.count_nonzero, waiting))
+            pending = sum(np.count_nonzero(own.urges.any(1)) for own in judged) - put_off
             times = 3 if pending < 40 and self.dimension == 1 else 1  # A pass costs more than a few boxes.
-            spare, children = spare - pending * 2**times, []
-            for (rule, urges), (*_, own) in zip(judged, rules, strict=True):
-                cut = urges.any(1) & (spare >= 0)
-                np.add.at(masses, rule.boxes.owner[~cut], own.T[~cut])
-                yield rule.chosen(~cut)
-                lo, hi, parent = bisect(rule.boxes.lo[cut], rule.boxes.hi[cut], urges[cut], times)
-                children.append((lo, hi, rule.boxes.owner[cut][parent]))
+            spare, children = spare - pending * 2**times - put_off if passes < _MAX_PASSES else -1, []
+            for (rule, urges, _), waits, (*_, own) in zip(judged, waiting, rules, strict=True):
+                done = ~urges.any(1) | (spare < 0)
+                np.add.at(masses, rule.boxes.owner[done], own.T[done])
+                yield rule.chosen(done)
+                cut = rule.boxes.chosen(~done & ~waits)
+                lo, hi, parent = bisect(cut.lo, cut.hi, urges[~done & ~waits], times)
+                children += [(lo, hi, cut.owner[parent]), rule.boxes.chosen(~done & waits)]
             if not pending or spare < 0:
                 return
             boxes = Boxes(*map(np.concatenate, zip(*children, strict=True)))
@@ -179,8 +223,7 @@ class Quadrature:
 
     def _judge(
         self, boxes: Boxes, weights: Array, values: Array, masses: Array, totals: Array, whole: Array
-    ) -> tuple[GaussRule, Array]:
-        """The rule, and (B, D) weights of the sides to cut each box across; all 0 if it is done."""
+    ) -> _Verdict:
         d, power, (lo, hi, _) = self.dimension, self.power, boxes
         volumes, sizes, widths = weights.sum(1), np.abs(values).max(2), (hi - lo)[:, :d]
         misses, noise = self._misses(values), self._noise(boxes, values, lambda points: around(points, 0.0))
@@ -188,15 +231,12 @@ class Quadrature:
         excess, heights = misses / (allowed + tols.TINY)[:, :, None], sizes
         resolved = (excess <= 1).all(2)
         if self.basis.enclosable:
-            inset = (
-                8 * np.spacing(np.maximum(np.abs(lo), np.abs(hi))) * (hi - lo > 0)
-            )  # A side may be a break.
-            inset = np.minimum(inset, (hi - lo) / 4)
-            jets, (rows, columns) = self.basis.jets(Enclosure(lo + inset, hi - inset), d, 2), pairs(d)
+            jets, (rows, columns) = self.basis.jets(_interior(boxes, (totals == 0).any(0)), d, 2), pairs(d)
             bends = (
                 jets[:, 1 + d + np.flatnonzero(rows == columns)].magnitude().transpose(0, 2, 1) * widths**2
             )
             usual, heights = np.maximum(sizes, (totals / whole) ** (1 / power)), jets[:, 0].magnitude()
+            heights[(sizes == 0) & (heights < tols.UNDERFLOW)] = 0.0  # Intervals come no nearer to 0.
             sharp = np.fmin(bends / (_SHARP * usual + tols.TINY)[:, :, None], 2.0)
             excess = np.maximum(excess, sharp * (jets.hi[:, 0] - jets.lo[:, 0] > allowed)[:, :, None])
         matters = (
@@ -210,6 +250,6 @@ class Quadrature:
         errors = np.where(
             resolved, errors, _UNSEEN * np.where(urges.any(1), errors, np.maximum(errors, masses))
         )
-        return GaussRule(boxes, weights, values, errors, resolved), np.pad(
-            urges, ((0, 0), (0, lo.shape[1] - d))
-        )
+        hopes = np.where(matters & (excess > 1).any(2) & urges.any(1), np.fmin(heights, tols.HUGE), 0.0)
+        rule = GaussRule(boxes, weights, values, errors, resolved)
+        return _Verdict(rule, np.pad(urges, ((0, 0), (0, lo.shape[1] - d))), hopes)

@@ -183,3 +183,18 @@ def test_one_coordinate_is_no_measure():
     m = on(DISC)
     with pytest.raises(sip.SipError, match="whole Index"):
         sip.integral(1, m.t[0])
+
+
+@pytest.mark.parametrize(
+    ("domain", "function", "true"),
+    [
+        (Interval(None, None), lambda t: exp(-((t - 1e7) ** 2)), math.sqrt(PI)),
+        (HALF_LINE, lambda t: t**2 * exp(-((t - 1e7) ** 2)), 1e14 * math.sqrt(PI)),
+        (Interval(0, 1e20), lambda t: exp(-t), 1),
+        (Interval(-1e20, 1e20), lambda t: exp(-(t**2)), math.sqrt(PI)),
+        (HALF_LINE, lambda t: exp(-1e18 * t), 1e-18),
+    ],
+)
+def test_a_peak_that_all_the_first_points_miss_is_found(domain, function, true):
+    m = on(domain)
+    assert pyo.value(sip.integral(function(m.t), m.t)) == pytest.approx(true, rel=1e-8, abs=0)
