@@ -1,16 +1,18 @@
 """Exact derivatives of forms. At a kink they are one-sided, and all parts of a form take the same side."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.convex.algebra import Symbolic, apply
+from pyomo_sip.convex.algebra import Substitution, Symbolic, apply
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import UnsupportedError
 from pyomo_sip.functions import (
+    JUMPS,
     ONE,
     UNARY,
     BlackBox,
@@ -32,20 +34,40 @@ _NAMES = {rule.value: name for name, rule in UNARY.items()}
 
 
 class Side(NamedTuple):
-    """From the right if `sign` is 1, and from the left if it is -1; but at a domain's `end` from within."""
+    """From the right if `sign` is 1, and from the left if it is -1; but at a domain's `ends` from within."""
 
     sign: float = 1.0
-    end: float | None = None
+    ends: tuple[float, ...] = ()
 
     @staticmethod
     def within(geometry: Geometry, axis: int, sign: float) -> "Side":
-        """For one coordinate of a domain. A single point has no inside, and so is no end."""
-        lower, upper = geometry.hull[:, axis].tolist()
-        end = upper if sign > 0 else lower
-        return Side(
-            sign,
-            end if lower < upper and math.isfinite(end) and end not in geometry.points[:, axis] else None,
-        )
+        """For one coordinate of a domain, which has an end before each gap in its range.
+
+        A single point has no inside, and so is no end.
+        """
+        spans = [(float(piece.lower[axis]), float(piece.upper[axis])) for piece in geometry.pieces]
+        ends = {upper if sign > 0 else lower for lower, upper in spans if lower < upper}
+        ends -= {-math.inf, math.inf, *geometry.points[:, axis].tolist()}
+
+        def goes_on(end: float) -> bool:
+            return any(lower <= end < upper if sign > 0 else lower < end <= upper for lower, upper in spans)
+
+        return Side(sign, tuple(sorted(end for end in ends if not goes_on(end))))
+
+
+class _Limits(Substitution):
+    """Each form as its limit from one side. `step` gives that of a jump, from those of its arguments."""
+
+    def __init__(self, graph: Graph, step: Callable[[Node, list[Form]], Form]) -> None:
+        super().__init__(graph, {})
+        self._step = step
+
+    def _node(self, node: Node) -> Any:
+        if node.op in JUMPS:
+            return self._step(node, list(map(self._form, node.args)))
+        if node.op != "call" and all(self._known[n] == {n: 1.0} for form in node.args for n in form):
+            return {node: 1.0}
+        return super()._node(node)
 
 
 class _Argument(Symbolic):
@@ -70,6 +92,7 @@ class _Partial:
 class Differentiator:
     """Differentiates in one input. Jumps are passed over, so the caller must know that there are none.
 
+    Its parts may jump, as in t * sign(t), so the chain rule takes their limits from the same side.
     `kinked` is set once a result may depend on the side.
     """
 
@@ -77,6 +100,7 @@ class Differentiator:
         self._graph, self._variable, self._side = graph, variable, side
         self._known: dict[Summand, Form] = {ONE: {}, variable: {ONE: 1.0}}
         self._calls: dict[tuple[Summand, int], Node] = {}
+        self._limit = _Limits(graph, self._step)
         self.kinked = False
 
     def __call__(self, form: Form) -> Form:
@@ -97,28 +121,52 @@ class Differentiator:
             return graph.add([graph.multiply(self._output(call, node.param, k), s) for k, s in slopes if s])
         if node.op in ("call", "floor", "ceil") or not any(changes := list(map(self._form, node.args))):
             return {}
-        arg, change = node.args[0], changes[0]
+        arg, change, limit = node.args[0], changes[0], self._limit
         match node.op:
             case "mul":
-                return graph.add(map(graph.multiply, changes, node.args[::-1]))
+                pairs = zip(changes, node.args[::-1], strict=True)
+                return graph.add([graph.multiply(own, limit(other)) for own, other in pairs if own])
             case "pow":
-                return graph.multiply(scale(graph.power(arg, node.param - 1), node.param), change)
+                return graph.multiply(scale(graph.power(limit(arg), node.param - 1), node.param), change)
             case "where":
                 return self._branch(arg, node.param, changes[1], changes[2])
             case "abs" | "relu":
                 below = constant(-1.0 if node.op == "abs" else 0.0)
                 return graph.multiply(self._branch(arg, "<", below, constant(1.0)), change)
-        return graph.multiply(UNARY[node.op].first(_Argument(graph, arg)).form, change)
+        return graph.multiply(UNARY[node.op].first(_Argument(graph, limit(arg))).form, change)
+
+    def _step(self, node: Node, limits: list[Form]) -> Form:
+        """The limit of a choice, a floor or a ceiling from our side, given those of its arguments."""
+        graph, arg = self._graph, limits[0]
+        if node.op == "where":
+            return self._branch(node.args[0], node.param, limits[1], limits[2])
+        if not self._form(node.args[0]):
+            return graph.apply(node.op, arg)
+        self.kinked = True
+        rising, falling = graph.apply("floor", arg), graph.add([graph.apply("ceil", arg), constant(-1.0)])
+
+        def beside(sign: float) -> Form:
+            heading = self._heading(node.args[0], constant(sign))
+            if node.op == "floor":
+                return graph.where(heading, "<", falling, rising)
+            return graph.add([graph.where(heading, "<=", falling, rising), constant(1.0)])
+
+        return self._by_side(beside)
+
+    def _heading(self, test: Form, direction: Form) -> Form:
+        """It has the sign of the test's change in this direction."""
+        heading = self._graph.multiply(direction, slope := self._form(test))
+        if number(heading) is not None:
+            return heading
+        return self._graph.where(heading, "==", self._curvature(slope), heading)  # It may only touch a level.
 
     def _branch(self, test: Form, relation: str, then: Form, otherwise: Form) -> Form:
         """The branch that is taken just beside each point, on our side of it."""
-        graph, slope = self._graph, self._form(test)
-        if not slope or then == otherwise:
-            return graph.where(test, relation, then, otherwise)
+        graph = self._graph
+        if then == otherwise or not self._form(test):
+            return graph.where(self._limit(test), relation, then, otherwise)
         self.kinked = True
-        heading = graph.multiply(self._direction(test), slope)
-        if number(heading) is None:  # Where the test only touches 0, its curvature decides.
-            heading = graph.where(heading, "==", self._curvature(slope), heading)
+        heading, test = self._heading(test, self._direction(test)), self._limit(test)
         at_zero = graph.where(heading, relation, then, otherwise)
         if relation == "==":
             return otherwise if at_zero == otherwise else graph.where(test, "==", at_zero, otherwise)
@@ -134,20 +182,31 @@ class Differentiator:
 
     def _direction(self, test: Form) -> Form:
         """1 or -1, for the side that is taken where the test is 0."""
-        graph, (sign, end) = self._graph, self._side
-        if end is None:
-            return constant(sign)
-        if (line := line_of(test)) is not None:
-            # The float nearest to a root stands for it, as it does when the test is evaluated.
-            return constant(-sign if float(quotient(-line[2], line[1])) == end else sign)
-        room = scale(graph.subtract(constant(end), {self._variable: 1.0}), sign)
-        return graph.where(room, "<=", constant(-sign), constant(sign))
+        if (line := line_of(test)) is None:
+            return self._by_side(constant)
+        # The float nearest to a root stands for it, as it does when the test is evaluated.
+        sign, ends = self._side
+        return constant(-sign if float(quotient(-line[2], line[1])) in ends else sign)
+
+    def _by_side(self, for_sign: Callable[[float], Form]) -> Form:
+        """At each point, the form for the side that is taken there."""
+        graph, (sign, ends) = self._graph, self._side
+        found = for_sign(sign)
+        for end in ends:
+            found = graph.where(
+                graph.subtract({self._variable: 1.0}, constant(end)), "==", for_sign(-sign), found
+            )
+        return found
+
+    def _arguments(self, call: Node) -> list[Form]:
+        return list(map(self._limit, call.args))
 
     def _output(self, call: Node, entry: int, position: int) -> Form:
         """The derivative of an output of a call in one of the arguments."""
         graph, function = self._graph, call.param
         if isinstance(function, Polynomials):
-            lower: list[Form] = [{ONE: 1.0}, *(graph.output(call, k) for k in range(1, entry))]
+            beside = graph.call(function, self._arguments(call))
+            lower: list[Form] = [{ONE: 1.0}, *(graph.output(beside, k) for k in range(1, entry))]
             return graph.add(map(scale, lower, function.slopes[entry].tolist()))
         if isinstance(function, BSplines):
             return self._spline(call, entry)
@@ -159,7 +218,7 @@ class Differentiator:
         if (call, position) not in self._calls:
             name, widths = f"derivative of {function.name}", (len(call.args),)
             box = BlackBox(name, _Partial(function, position), widths, function.size, tensors=False)
-            self._calls[call, position] = graph.call(box, call.args)
+            self._calls[call, position] = graph.call(box, self._arguments(call))
         return graph.output(self._calls[call, position], entry)
 
     def _spline(self, call: Node, entry: int) -> Form:
@@ -176,7 +235,7 @@ class Differentiator:
         breaks, degree = splines.breaks, splines.degree - 1
         if (call, 0) not in self._calls:
             lower = BSplines(breaks if degree else breaks[[0, -1]], degree, splines.origin)
-            self._calls[call, 0] = graph.call(lower, call.args)
+            self._calls[call, 0] = graph.call(lower, self._arguments(call))
         if degree:
             return graph.output(self._calls[call, 0], k)
         # That of degree 0 is 1 on piece k. At the ends, that 1 is undefined beyond the spline's domain.

@@ -10,7 +10,8 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.calculus.integrands import forms_of, mapped
 from pyomo_sip.convex.algebra import Substitution
 from pyomo_sip.errors import UnsupportedError
-from pyomo_sip.functions import ONE, BSplines, Form, Graph, Node, ancestors, number
+from pyomo_sip.functions import JUMPS, ONE, BSplines, Form, Graph, Node, ancestors, number
+from pyomo_sip.functions.graph import root
 from pyomo_sip.program.locality import supports
 from pyomo_sip.program.statement import Linear
 
@@ -20,7 +21,17 @@ def _is_finite(form: Form) -> bool:
 
 
 class _Strict(Substitution):
-    """What has no value stays without one, even times 0: sin(t) / t is not 0 at t = 0."""
+    """What has no value stays without one, even times 0: sin(t) / t is not 0 at t = 0.
+
+    The float nearest to a root stands for it, as it does in a for-all: 1 - 3 t is 0 at 1 / 3.
+    """
+
+    def _form(self, form: Form) -> Form:
+        if (place := root(form)) is not None:
+            (variable,) = form.keys() - {ONE}
+            if number(self._known[variable]) == float(place):
+                return {}
+        return super()._form(form)
 
     def _node(self, node: Node) -> Any:
         if node.op == "mul" and not all(_is_finite(self._form(form)) for form in node.args):
@@ -56,10 +67,15 @@ def _cause(linear: Linear, substitute: Substitution) -> str:
 
 
 def same_sums(first: Linear, second: Linear) -> bool:
-    """Whether all their numbers agree to rounding. Forms that still hold inputs are passed over."""
-    a, b = ([number(form) or 0.0 for form in forms_of(linear)] for linear in (first, second))
+    """Whether all their weights agree to rounding. Forms that still hold a choice are passed over."""
+    a, b = forms_of(first), forms_of(second)
     if len(a) != len(b) or [k for k in first if isinstance(k, int)] != [
         k for k in second if isinstance(k, int)
     ]:
         return False
-    return bool(np.allclose(a, b, rtol=tols.JUMP, atol=0.0))
+    return all(
+        math.isclose(one.get(node, 0.0), other.get(node, 0.0), rel_tol=tols.JUMP)
+        for one, other in zip(a, b, strict=True)
+        if not any(node.op in JUMPS for node in ancestors(one | other))
+        for node in one | other
+    )

@@ -3,9 +3,10 @@
 They act when the model is read, not when it is written, and so follow its Params and named expressions.
 """
 
+import itertools
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -110,23 +111,59 @@ def _reader(translator: Translator) -> ModelReader:
     return translator.findings.reader
 
 
-def _has_kink(translator: Translator, expression: Any) -> bool:
-    """Whether an expression that was read holds a derivative that may depend on the side."""
+def _kinked(translator: Translator, expression: Any, passing: Container[str] = ()) -> list[Any]:
+    """The derivatives in an expression that was read which may depend on the side."""
     kinked = translator.findings.kinked
-    found = (e.detail for e in subexpressions(expression) if isinstance(e, Operation)) if kinked else ()
-    return any(id(operator) in kinked for operator in found)
+    found = (
+        (e.detail for e in subexpressions(expression, passing) if isinstance(e, Operation)) if kinked else ()
+    )
+    return [operator for operator in found if id(operator) in kinked]
 
 
 def needs_both_sides(translator: Translator, relation: Any, geometry: Geometry) -> bool:
     """Whether a for-all needs a second row, with derivatives from the left.
 
-    On boxes, and without jumps of its own, that row is the first one's limit at each kink.
+    On boxes, and without jumps of its own, that row is the first one's limit at each kink. But `at` may keep
+    a derivative on a kink, or on one side of it.
     """
-    if not _has_kink(translator, relation):
+    if not _kinked(translator, relation):
         return False
-    pieces = geometry.pieces
+    _require_one_side(translator, _kinked(translator, relation, passing=[Integration.name]))
+    pieces, parts = geometry.pieces, list(subexpressions(relation))
     is_box = len(pieces) == 1 and not pieces[0].conditions and (pieces[0].lower < pieces[0].upper).all()
-    return not is_box or len(geometry.points) > 0 or any(map(_may_jump, subexpressions(relation)))
+    placed = (e.detail for e in parts if isinstance(e, Operation) and isinstance(e.detail, Evaluation))
+    return (
+        not is_box
+        or len(geometry.points) > 0
+        or any(map(_may_jump, parts))
+        or any(_kinked(translator, own.operand) for own in placed)
+    )
+
+
+def _require_one_side(translator: Translator, derivatives: Sequence["Differentiation"]) -> None:
+    """From a slanted kink, two coordinates may lead to opposite sides: max(s, t) would have slopes (1, 1)."""
+
+    def jumps_along(derivative: Differentiation, other: Differentiation) -> bool:
+        forms, (variable,) = translator.memo.get(derivative, ()), other._inputs(translator)
+        return any(_place_of_jump(translator, form, variable) is not None for form in forms)
+
+    for a, b in itertools.combinations(derivatives, 2):
+        if a.coordinates[0] is not b.coordinates[0] and jumps_along(a, b) and jumps_along(b, a):
+            raise UnsupportedError(
+                f"has '{brief(a)}' and '{brief(b)}' across one slanted kink, where each would take a side of "
+                "its own. Make the operand smooth, as with a Spline of a higher degree, or give each side a "
+                "ForAll with its own formula."
+            )
+
+
+def _place_of_jump(translator: Translator, form: Form, variable: Node) -> float | None:
+    """A value of the variable at which the form jumps, within the domains of its inputs."""
+    if not may_jump(form, variable):
+        return None
+    inputs = (node for node in ancestors(form) if node.op == "input")
+    groups = list(dict.fromkeys(translator.siblings[node] for node in (variable, *inputs)))
+    geometry = product([_reader(translator).geometry([translator.owners[own[0]]]) for own in groups])
+    return find_jump(form, Lines.across(geometry, sum(groups, ()), variable))
 
 
 def _may_jump(e: Any) -> bool:
@@ -164,18 +201,15 @@ class Differentiation(Operator):
         differentiate = Differentiator(translator.graph, variable, side)
         for order in range(self.order):
             for form in operand.values():
-                if may_jump(form, variable):
-                    self._require_continuous(translator, form, variable, order)
+                self._require_continuous(translator, form, variable, order)
             operand = {key: differentiate(form) for key, form in operand.items()}
         if differentiate.kinked:
             translator.findings.kinked.add(id(self))
+            translator.memo[self] = list(operand.values())
         return {key: form for key, form in operand.items() if form} or {ONE: {}}
 
     def _require_continuous(self, translator: Translator, form: Form, variable: Node, order: int) -> None:
-        inputs = (node for node in ancestors(form) if node.op == "input")
-        groups = list(dict.fromkeys(translator.siblings[node] for node in (variable, *inputs)))
-        geometry = product([_reader(translator).geometry([translator.owners[own[0]]]) for own in groups])
-        if (place := find_jump(form, Lines.across(geometry, sum(groups, ()), variable))) is not None:
+        if (place := _place_of_jump(translator, form, variable)) is not None:
             what = f"the derivative of order {order} of its operand" if order else "its operand"
             raise UnsupportedError(
                 f"has '{brief(self)}', a derivative across a jump: {what} jumps at "
@@ -202,7 +236,7 @@ class Evaluation(Operator):
 
     def translated(self, translator: Translator, operand: Linear) -> Linear:
         found = self._restricted(translator, operand)
-        if _has_kink(translator, self.operand) and all(
+        if _kinked(translator, self.operand) and all(
             number(translator.function(x)) is not None for x in self.point
         ):
             other = self._restricted(translator.mirror, translator.mirror.linear(self.operand))

@@ -153,3 +153,64 @@ def test_bad_arguments(call, message):
     m.x = pyo.Var()
     with pytest.raises(sip.SipError, match=message):
         call(m)
+
+
+def arches(t):
+    """Continuous, with the slope -1 before each whole number and 1 after it."""
+    return (t - pyo.floor(t)) * (1 - t + pyo.floor(t))
+
+
+SIDES = {
+    "floor at an end": (sip.Interval(0.1, 1), arches, 0.8),
+    "floor at a point": (sip.Points([0.5, 1]), lambda t: -arches(t), 1),
+    "ceil at an end": (sip.Interval(0.5, 0.9), lambda t: abs(t - pyo.ceil(t - 0.5)), -1),
+    "a factor that jumps": (sip.Interval(-1, 0), lambda t: t * pyo.Expr_if(t < 0, 1, 2), 1),
+    "an end before a gap": (
+        sip.Union(sip.Interval(0, 0.5), sip.Interval(0.7, 1)),
+        lambda t: abs(t - 0.5) - 10 * sip.maximum(t - 0.6, 0),
+        -1,
+    ),
+    "members that touch": (sip.Union(sip.Interval(0, 0.5), sip.Interval(0.5, 1)), lambda t: abs(t - 0.5), 1),
+}
+
+
+@pytest.mark.parametrize(("domain", "function", "true"), SIDES.values(), ids=SIDES)
+def test_all_parts_of_a_derivative_take_the_sides_that_count(domain, function, true):
+    solved(least_bound(domain, lambda t: sip.derivative(function(t), t)), true)
+
+
+@pytest.mark.parametrize(
+    ("function", "place"),
+    [(arches, 1), (lambda t: t * pyo.Expr_if(t < 0, 1, 2), 0), (lambda t: sip.maximum(10 * t - 1, 0), 0.1)],
+)
+def test_at_refuses_a_kink_of_jumping_parts_or_between_two_floats(function, place):
+    m = on(-2, 2)
+    with pytest.raises(sip.SipError, match="at a kink"):
+        pyo.value(sip.at(sip.derivative(function(m.t), m.t), m.t, place))
+
+
+def test_at_takes_the_nearest_float_for_a_root():
+    m = on()
+    assert pyo.value(sip.at(pyo.Expr_if(3 * m.t >= 1, 1, 0), m.t, 1 / 3)) == 1
+    assert pyo.value(sip.at(pyo.sqrt(1 - 10 * m.t), m.t, 0.1)) == 0
+
+
+def test_at_sees_a_kink_whose_slopes_hold_another_index():
+    m = on(1, 2)
+    m.s, m.x = sip.Index(sip.Interval(-1, 1)), pyo.Var()
+    with pytest.raises(sip.SipError, match="at a kink"):
+        pyo.value(sip.integral(sip.at(sip.derivative(m.t * abs(m.s), m.s), m.s, 0), m.t))
+    m.above = sip.ForAll(m.t, expr=m.x >= sip.at(sip.derivative(-abs(m.s - m.t / 4), m.s), m.s, m.t / 4))
+    m.cost = pyo.Objective(expr=m.x)
+    solved(m, 1)
+
+
+def test_partial_derivatives_are_not_mixed_across_a_slanted_kink():
+    def steepness(function):
+        square = sip.Box([(0, 1)] * 2)
+        return least_bound(square, lambda u: sum(sip.derivative(function(u), x) for x in u))
+
+    with pytest.raises(sip.SipError, match="slanted kink"):  # It is 1 on both sides, but would be 2 between.
+        sip.solve(steepness(lambda u: sip.maximum(u[0], u[1])))
+    solved(steepness(lambda u: abs(u[0] - 0.5) * abs(u[1] - 0.5)), 1, proved=False)
+    solved(steepness(lambda u: sip.maximum(u[0] + u[1] - 1, 0) ** 2), 4, proved=False)
