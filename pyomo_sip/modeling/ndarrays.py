@@ -249,6 +249,14 @@ def apply_function(function: Any, args: Any, options: Any) -> Any:
             raise SipError(
                 "numpy.angle cannot take expressions. Bound z.imag by a multiple of z.real instead."
             )
+        # NumPy tells complex numbers by the dtype, and so takes all expressions for real.
+        if function in (np.iscomplexobj, np.isrealobj):
+            return any(map(is_complex, np.asarray(args[0]).flat)) == (function is np.iscomplexobj)
+        if function is np.iscomplex:
+            raise SipError("numpy.iscomplex cannot take expressions. Use numpy.iscomplexobj.")
+        if function is np.correlate and len(args) >= 2:
+            other = as_objects(call(np.conjugate, args[1]))
+            return viewed(np.correlate(as_objects(args[0]), other, *args[2:], **options))
         if function is np.vdot:
             left, right = (as_objects(side).ravel() for side in args)
             return _product(np.dot, call(np.conjugate, left), right)

@@ -284,3 +284,12 @@ REFUSED = {
 def test_what_is_refused_names_its_cause(m, words, make):
     with pytest.raises(sip.SipError, match=words):
         m.made = make(m)
+
+
+@pytest.mark.parametrize("mode", ["valid", "full"])
+def test_numpy_correlates_with_the_conjugate(m, mode):
+    a, b = np.array([1, 2j, 3]), np.array([1j, 2])
+    z = sip.Complex(m.x, m.p)
+    found = [pyo.value(entry) for entry in np.correlate(z * a, z * b, mode)]
+    assert np.allclose(found, np.correlate(complex(X, P) * a, complex(X, P) * b, mode))
+    assert np.iscomplexobj(z * a) and np.isrealobj((z * a).real)
