@@ -18,6 +18,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.domains.base import held
 from pyomo_sip.errors import SipError, UnsupportedError, brief, translating
 from pyomo_sip.modeling.calculus import as_points
+from pyomo_sip.modeling.complex_numbers import is_array
 from pyomo_sip.modeling.expansions import Expansion, PolynomialExpansion, SplineExpansion
 from pyomo_sip.modeling.index import Index, IndexData, split_arguments
 from pyomo_sip.modeling.ndarrays import expression_array
@@ -156,9 +157,7 @@ class Polynomial(_UnknownFunction):
 
     def _positions(self, uses: Sequence[Any], dimension: int) -> list[int]:
         known = {id(c): k for k, c in enumerate(c for index in self.indices for c in index)}
-        found = [
-            int(item) if isinstance(item, (int, np.integer)) else known.get(id(item), -1) for item in uses
-        ]
+        found = [int(item) if _is_whole(item) else known.get(id(item), -1) for item in uses]
         for item, position in zip(uses, found, strict=True):
             if not 0 <= position < dimension:
                 raise UnsupportedError(
@@ -166,6 +165,11 @@ class Polynomial(_UnknownFunction):
                     "They count from 0."
                 )
         return found
+
+
+def _is_whole(item: Any) -> bool:
+    """A bool is not, as a mask would be read as the positions 0 and 1."""
+    return isinstance(item, (int, np.integer)) and not isinstance(item, bool)
 
 
 def _listed(uses: Any) -> list[Any]:
@@ -206,13 +210,17 @@ class Spline(_UnknownFunction):
             raise UnsupportedError("needs a bounded domain, with a positive width in each coordinate.")
         (pieces,), (given,), sides = self._pieces, self._breakpoints, hull.T.tolist()
         if given is None:
-            counts = _per_side(pieces, np.ndim(pieces) > 0, len(sides), "pieces")
+            counts = _per_side(pieces, is_array(pieces) and np.iterable(pieces), len(sides), "pieces")
             if not all(isinstance(count, (int, np.integer)) and count >= 1 for count in counts):
                 raise UnsupportedError(f"needs a whole number of `pieces`, at least 1, not {pieces!r}.")
             _require_size(math.prod(int(count) + self.degree for count in counts))
             lists = [_evenly(lo, hi, int(count)) for (lo, hi), count in zip(sides, counts, strict=True)]
         else:
-            nested = isinstance(given, (list, tuple, np.ndarray)) and any(map(np.ndim, given[:1]))
+            nested = (
+                isinstance(given, (list, tuple, np.ndarray))
+                and np.iterable(given)
+                and any(map(is_array, given))
+            )
             lists = [_read(own) for own in _per_side(given, nested, len(sides), "breakpoints")]
         breaks = tuple(_with_ends(own, *side) for own, side in zip(lists, sides, strict=True))
         _require_size(math.prod(len(own) - 1 + self.degree for own in breaks))

@@ -307,3 +307,17 @@ def test_a_spline_with_three_times_the_pieces_can_match_a_coarse_one():
     for k in range(10):
         m.coarse.coefficients[k].fix(k)
     solved(best_fit(m, m.coarse(m.t)), 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (sip.Polynomial, {"degree": 1, "uses": [True, False]}),
+        (sip.Spline, {"pieces": [[1, 2], 3]}),
+        (sip.Spline, {"breakpoints": [0.5, [0.2]]}),
+    ],
+)
+def test_a_mask_or_a_ragged_list_is_refused(kind, options):
+    m = on(SQUARE)
+    with pytest.raises(sip.SipError):
+        m.f = kind(m.t, **options)
