@@ -155,7 +155,7 @@ class Quadrature:
             times = 3 if pending < 40 and self.dimension == 1 else 1  # A pass costs more than a few boxes.
             spare, children = spare - pending * 2**times - put_off if passes < _MAX_PASSES else -1, []
             for (rule, urges, _), waits, (*_, own) in zip(judged, waiting, rules, strict=True):
-                done = ~urges.any(1) | (spare < 0)
+                done = np.logical_or(~urges.any(1), spare < 0)
                 np.add.at(masses, rule.boxes.owner[done], own.T[done])
                 yield rule.chosen(done)
                 cut = rule.boxes.chosen(~done & ~waits)
