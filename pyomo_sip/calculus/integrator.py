@@ -10,7 +10,7 @@ from scipy import integrate
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
-from pyomo_sip.calculus import exact
+from pyomo_sip.calculus import exact, ledger
 from pyomo_sip.calculus.charts import Chart, Oval, Shape, chart, first_boxes
 from pyomo_sip.calculus.quadrature import POINTS, Boxes, GaussRule, Quadrature, UndefinedError
 from pyomo_sip.errors import SipError, UnsupportedError
@@ -32,6 +32,7 @@ from pyomo_sip.program.locality import patches, supports
 from pyomo_sip.rewrites.compression import factor, is_tall
 
 _NO_PARAMETERS = np.zeros((1, 0))
+_SUMMING = 4 * EPS  # Of the integral of the magnitude: the rounding of a rule's sum.
 _OWNERS = 64  # So many integrals with parameters are refined together.
 
 
@@ -146,10 +147,14 @@ class _Problem:
 
 @dataclass(frozen=True, eq=False)
 class _OfParameters:
-    """Integrals that depend on other indices, as a callable of those."""
+    """Integrals that depend on other indices, as a callable of those.
+
+    Each is moved by its error times its entry in `displacements`.
+    """
 
     problem: _Problem
     chosen: Array
+    displacements: Array
 
     def __call__(self, points: Array) -> Array:
         found = []
@@ -159,7 +164,8 @@ class _OfParameters:
                     values, masses, errors = self.problem.sums(points[start : start + _OWNERS])
                     if (errors > tols.STRICT_MARGIN * masses + tols.UNDERFLOW)[self.chosen].any():
                         raise self.problem.divergence()
-                    found.append(values[self.chosen].T)
+                    errors = (errors + _SUMMING * masses)[self.chosen]
+                    found.append(values[self.chosen].T + self.displacements * errors.T)
         except UnsupportedError as error:
             raise SipError(f"The model {error}") from None
         return np.concatenate(found)
@@ -169,12 +175,15 @@ class Integrator:
     """Over some `shapes` that do not overlap, in these `inputs`. `name` is the integral's, for messages.
 
     `error` stays None while every result is exact. After that, it is the greatest share by which a
-    coefficient may be off; errors near the rounding of a function's values count as 0.
+    coefficient may be off; errors near the rounding of a function's values count as 0. Nothing is exact over
+    shapes whose corners are `rounded`.
     """
 
-    def __init__(self, graph: Graph, inputs: Sequence[Node], shapes: Sequence[Shape], name: str) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Node], shapes: Sequence[Shape], name: str, rounded: bool = False
+    ) -> None:
         self.graph, self.inputs, self.shapes, self.name = graph, tuple(inputs), shapes, name
-        self.error: float | None = None
+        self.rounded, self.error = rounded, 0.0 if rounded else None
 
     def _note(self, error: float) -> None:
         self.error = max(self.error or 0.0, error)
@@ -186,7 +195,13 @@ class Integrator:
 
     def integrals(self, forms: Sequence[Form]) -> list[Form]:
         parts = [self._over(shape, forms) for shape in self.shapes]
+        if self.rounded and ledger.is_displacing():
+            parts = [[self._displaced(form, k) for form in part] for k, part in enumerate(parts)]
         return [self.graph.add(part[k] for part in parts) for k in range(len(forms))]
+
+    def _displaced(self, form: Form, shape: int) -> Form:
+        """An integral over the shape with this number, moved by what its rounded corners may cost."""
+        return scale(form, 1 + _SUMMING * ledger.displacement(self.name, shape))
 
     def _over(self, shape: Shape, forms: Sequence[Form]) -> list[Form]:
         graph, nodes = self.graph, list(dict.fromkeys(node for form in forms for node in form))
@@ -207,6 +222,8 @@ class Integrator:
                 )
                 if size <= min(error, tols.CONVERGED * mass):  # That of a sine over its period must be 0.
                     results[k] = {node: w for node, w in result.items() if node is not ONE}
+                if move := float(error) * ledger.displacement(self.name, size):
+                    results[k] = graph.add([results[k], constant(move)])
         return results
 
     def _exactly(self, shape: Shape, nodes: list[Summand]) -> dict[Summand, Form]:
@@ -248,7 +265,7 @@ class Integrator:
         found = np.zeros((len(nodes), 3))
         for problem, members, weights in self._problems(own, [{node: 1.0} for node in nodes]):
             values, masses, errors = (part[:, 0] for part in problem.sums(_NO_PARAMETERS))
-            errors = errors + 4 * EPS * masses
+            errors = errors + _SUMMING * masses
             found[members] += np.column_stack(
                 [weights @ values, abs(weights) @ masses, abs(weights) @ errors]
             )
@@ -264,7 +281,8 @@ class Integrator:
         density = own.density and Field.of(*span([own.density], basis.inputs))
         used = list(dict.fromkeys(node for form in forms for node in form))
         problem = _Problem(basis, own.bounds, density or None, self.name)
-        function = _OfParameters(problem, np.array([basis.position[node] for node in used]))
+        moves = np.array([ledger.displacement(self.name, k) for k in range(len(used))])
+        function = _OfParameters(problem, np.array([basis.position[node] for node in used]), moves)
         box = BlackBox(self.name, function, (len(others),), len(used), tensors=False)
         call = graph.call(box, [{variable: 1.0} for variable in others])
         outputs = {node: graph.output(call, k) for k, node in enumerate(used)}

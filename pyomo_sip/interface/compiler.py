@@ -13,6 +13,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
 
+from pyomo_sip.calculus import ledger
 from pyomo_sip.cones import NONNEGATIVE, ZERO
 from pyomo_sip.convex.algebra import Affine
 from pyomo_sip.convex.matrices import ConeMargin
@@ -44,7 +45,8 @@ def compile_model(model: Any, deadline: float = math.inf) -> Compiled:
         raise SipError(f"Expected a Pyomo model or block, not {type(model).__name__}.")
     if not model.parent_component().is_constructed():
         raise SipError(f"The model '{model.name}' is abstract. Solve the result of its create_instance().")
-    with PauseGC():  # Nothing made here is garbage, and a collection would walk the whole model.
+    # Nothing made here is garbage, and a collection would walk the whole model.
+    with PauseGC(), ledger.recording():
         return _Compiler(model, deadline).compile()
 
 

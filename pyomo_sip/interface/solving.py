@@ -21,6 +21,7 @@ from pyomo_sip.exchange import Context, Control, Log, Settings
 from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model, unread
+from pyomo_sip.interface.quadratures import with_quadrature
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
 from pyomo_sip.program import Outcome, Task
@@ -89,7 +90,8 @@ def solve(
     settings = Settings(method, backend, float(tol), prove, Settings.points if points is None else points)
     seconds -= time.perf_counter() - start
     context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
-    outcome = _with_quadrature(compiled, pipeline.solve(_task(compiled, executor), context), tol)
+    outcome = pipeline.solve(_task(compiled, executor), context)
+    outcome = with_quadrature(compiled, outcome, context, lambda other: _task(other, executor))
     if not compiled.caps:
         warm_start.remember(compiled, outcome)
     result = _result(compiled, outcome, context, start)
@@ -149,24 +151,6 @@ def _task(compiled: Compiled, executor: Executor | None) -> Task:
     seeds = warm_start.recall(compiled)
     task = Task(program, integer, caps, seeds, sign=compiled.sense, may_split=True, executor=executor)
     return replace(task, statement=compiled.statement)
-
-
-def _with_quadrature(compiled: Compiled, outcome: Outcome, tol: float) -> Outcome:
-    """The outcome is about the integrals as they were computed. This is what it says about the true ones."""
-    if not compiled.quadratures:
-        return outcome
-    name, error = max(compiled.quadratures.items(), key=lambda item: item[1])
-    primal, dual = (replace(side, proved=False) for side in (outcome.primal, outcome.dual))
-    if error <= tols.QUADRATURE_SHARE * tol:
-        return replace(outcome, primal=primal, dual=dual)
-    trouble = (
-        f"the quadrature of '{name}' may be off by {error:.1g} of its value, which is too much for `tol`. "
-        "Remove what is singular in the integrand, or pass a larger tol"
-    )
-    primal, dual = (replace(side, value=math.inf, ray=None) for side in (primal, dual))
-    return Outcome(
-        primal, dual, trouble=trouble, densities=outcome.densities, reduced_costs=outcome.reduced_costs
-    )
 
 
 def _verdict(outcome: Outcome) -> tuple[Status, str]:

@@ -16,6 +16,7 @@ from pyomo.core.expr.numvalue import is_potentially_variable, value
 from pyomo.core.expr.visitor import replace_expressions
 
 from pyomo_sip import tolerances as tols
+from pyomo_sip.calculus import ledger
 from pyomo_sip.calculus.continuity import Lines, find_jump, may_jump
 from pyomo_sip.calculus.derivatives import Differentiator, Side
 from pyomo_sip.calculus.integrands import holds, integrated
@@ -272,12 +273,12 @@ class Integration(Operator):
         for index in self.indices:
             reader.geometry([index])  # This names the Index in any error.
         for own, shapes, rounded in factors([index.domain for index in self.indices], inputs, reader):
-            integrator = Integrator(translator.graph, own, shapes, name)
+            integrator = Integrator(translator.graph, own, shapes, name, rounded)
             with np.errstate(all="ignore"):
                 operand = integrated(integrator, operand)
-            if rounded or integrator.error is not None:
-                known, error = translator.findings.quadratures, integrator.error or 0.0
-                if error > max(tols.GAP, known.get(name, 0.0)):
+            if integrator.error is not None:
+                known, error = translator.findings.quadratures, integrator.error
+                if error > max(tols.GAP, known.get(name, 0.0)) and not ledger.is_displacing():
                     _logger.warning("The quadrature of '%s' may be off by %.1g of its value.", name, error)
                 known[name] = max(known.get(name, 0.0), error)
         return operand

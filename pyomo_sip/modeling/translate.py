@@ -11,6 +11,7 @@ from pyomo.core.expr import numeric_expr as numeric
 from pyomo.core.expr import relational_expr as relational
 from pyomo.core.expr.numvalue import value
 
+from pyomo_sip.calculus import ledger
 from pyomo_sip.convex.algebra import Symbolic
 from pyomo_sip.errors import MAX_DEPTH, UnsupportedError, brief
 from pyomo_sip.functions import ONE, UNARY, BSplines, Form, Graph, Node, constant, number, scale
@@ -30,7 +31,7 @@ class Findings:
 
     kinked: set[int] = field(default_factory=set)
     """The ids of the derivatives that may depend on the side from which they are taken."""
-    quadratures: dict[str, float] = field(default_factory=dict)
+    quadratures: dict[str, float] = field(default_factory=ledger.errors)
     """For each integral that was not exact, the share by which one of its coefficients may be off."""
     reader: Any = None
     """Reads the domains, once one is needed."""
