@@ -103,7 +103,9 @@ class Violations:
 def _worst_points(program: Program, point: Point, context: Context) -> WorstPoints:
     cut = patched(program)
     found = worst_points(Oracle(cut.program if cut else program, context), point)
-    return found._replace(minima=cut.minima(found.minima)) if cut else found
+    if cut is None:
+        return found
+    return found._replace(minima=cut.minima(found.minima), proved=found.proved and cut.complete)
 
 
 def _with_terms(

@@ -1,4 +1,7 @@
-"""A for-all with many B-splines, as one for-all on each patch of its domain, where only a few are not 0."""
+"""A for-all with many B-splines, as one for-all on each patch of its domain, where only a few are not 0.
+
+In several dimensions, a for-all whose splines jump is first cut into the cells between the jumps.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,23 +17,35 @@ from pyomo_sip.functions import Basis
 from pyomo_sip.program import Bound, Family, Minima, Outcome, Point, Program, Sample, Samples
 from pyomo_sip.program.locality import patches, supports
 from pyomo_sip.program.true_values import TrueValues
+from pyomo_sip.rewrites.steps import cells_between_steps
 
 
 class _Part(NamedTuple):
-    """A part of a domain, and the functions of a basis that matter there, with their positions in that."""
+    """A part of a domain, and the functions of a basis that matter there, with their positions in that.
+
+    If it is a `Cell`, it has the `places` and the `inside` of that.
+    """
 
     geometry: Geometry
     basis: Basis
     members: Array
+    places: Array | None = None
+    inside: Array | None = None
 
 
 @dataclass(frozen=True)
 class Patched:
-    """The families of `program` at the positions `rows[i]` make up family i of `whole`."""
+    """The families of `program` at the positions `rows[i]` make up family i of `whole`.
+
+    `insides` has that of each cell, by its position. Unless they are `complete`, the families leave out some
+    points beside the jumps.
+    """
 
     whole: Program
     program: Program
     rows: list[range]
+    insides: dict[int, Array]
+    complete: bool
 
     def seeds(self, samples: Samples | None) -> Samples | None:
         if samples is None:
@@ -45,20 +60,27 @@ class Patched:
         )
 
     def minima(self, found: Sequence[Minima]) -> list[Minima]:
+        found = [replace(own, points=self._moved_inside(k, own.points)) for k, own in enumerate(found)]
         return [
             _lowest(found[own.start : own.stop], f) for own, f in zip(self.rows, self.whole.rows, strict=True)
         ]
 
     def map_back(self, outcome: Outcome) -> Outcome:
         primal, dual, samples = outcome.primal, outcome.dual, outcome.samples
+        minima = primal.minima and self.minima(primal.minima)
         return replace(
             outcome,
-            primal=replace(primal, minima=primal.minima and self.minima(primal.minima)),
+            primal=replace(primal, minima=minima, proved=primal.proved and self.complete),
             dual=self._multipliers(dual),
             samples=samples and Samples(self._joined(samples.rows), samples.columns),
         )
 
+    def _moved_inside(self, k: int, points: Array) -> Array:
+        """On a cell's side the whole family may take another branch, so the float before it stands in."""
+        return np.clip(points, *self.insides[k]) if k in self.insides else points
+
     def _joined(self, samples: Sequence[Sample]) -> list[Sample]:
+        samples = [Sample(self._moved_inside(k, own.points), own.masses) for k, own in enumerate(samples)]
         groups = (samples[own.start : own.stop] for own in self.rows)
         return [
             Sample(np.vstack([s.points for s in own]), np.vstack([s.masses for s in own])) for own in groups
@@ -74,18 +96,51 @@ class Patched:
 
 def patched(program: Program) -> Patched | None:
     """The program with its for-alls cut up, or None if there is nothing to gain."""
-    families, rows = list[Family](), []
-    known: dict[Any, list[_Part]] = {}  # Families that share a basis and a domain go on doing so.
+    families, rows, insides, complete = list[Family](), list[range](), dict[int, Array](), True
+    alike: dict[Any, list[int]] = {}  # Families that share a basis and a domain go on doing so.
     for i, family in enumerate(program.rows):
-        if (key := (family.basis, family.geometry)) not in known:
-            known[key] = _parts(*key)
-        own = _restricted(family, known[key]) if known[key] and i not in program.coupled else [family]
+        alike.setdefault((family.basis, family.geometry), []).append(i)
+    known = {key: (*_cells(program, own), _parts(*key)) for key, own in alike.items()}
+    for i, family in enumerate(program.rows):
+        cells, covered, parts = known[family.basis, family.geometry]
+        parts = cells or (parts if i not in program.coupled else [])
+        insides |= {len(families) + k: own.inside for k, own in enumerate(parts) if own.inside is not None}
+        own = _restricted(family, parts) if parts else [family]
         rows.append(range(len(families), len(families) + len(own)))
         families += own
-    if len(families) == len(rows):
+        complete &= covered
+    if len(families) == len(rows) and not insides:
         return None
-    kernels = {(rows[i].start, j): kernel for (i, j), kernel in program.kernels.items()}
-    return Patched(program, replace(program, rows=tuple(families), kernels=kernels), rows)
+    kernels = {(k, j): kernel for (i, j), kernel in program.kernels.items() for k in rows[i]}
+    return Patched(program, replace(program, rows=tuple(families), kernels=kernels), rows, insides, complete)
+
+
+def _cells(program: Program, alike: list[int]) -> tuple[list[_Part], bool]:
+    """For families of one basis and domain: any parts between jumps, and whether those cover the domain."""
+    basis, geometry = program.rows[alike[0]].basis, program.rows[alike[0]].geometry
+    # On a line, the search itself follows the jumps.
+    if geometry.dimension < 2 or not (basis.splines and basis.may_jump):
+        return [], True
+    rows: list[set[Any]] = [set() for _ in basis.functions]
+    for i in alike:
+        own_rows, columns, _ = entries(program.rows[i].coefficients)
+        for row, column in zip(own_rows.tolist(), columns.tolist(), strict=True):
+            rows[column % len(basis)].add((i, row))
+    continuous = all(_is_continuous(kernel.basis) for (i, _), kernel in program.kernels.items() if i in alike)
+    cuts = {piece: cells_between_steps(basis, piece, rows, continuous) for piece in geometry.pieces}
+    parts, no_points = [], geometry.points[:0]
+    for cell in (cell for cut in cuts.values() if cut for cell in cut.cells):
+        is_point = (cell.piece.lower == cell.piece.upper).all()
+        place = Geometry((), cell.piece.lower[None]) if is_point else Geometry((cell.piece,), no_points)
+        parts.append(_Part(place, cell.basis, cell.members, cell.places, cell.inside))
+    rest = replace(geometry, pieces=tuple(piece for piece, cut in cuts.items() if cut is None))
+    if parts and (rest.pieces or len(rest.points)):
+        parts.append(_Part(rest, basis, np.arange(len(basis))))
+    return parts, all(cut.complete for cut in cuts.values() if cut)
+
+
+def _is_continuous(basis: Basis) -> bool:
+    return basis.enclosable and not basis.may_jump and not any(node.may_have_pole for node in basis.nodes)
 
 
 def _parts(basis: Basis, geometry: Geometry) -> list[_Part]:
@@ -107,11 +162,15 @@ def _parts(basis: Basis, geometry: Geometry) -> list[_Part]:
 
 def _restricted(family: Family, parts: list[_Part]) -> list[Family]:
     by_function, found = sparse.csr_array(family.coefficients.T), []
-    for geometry, basis, members in parts:
+    for geometry, basis, members, places, _ in parts:
         chosen = (len(family.basis) * np.arange(family.cone.size)[:, None] + members).ravel()
         columns, rows, values = entries(by_function[chosen])
+        if places is not None:
+            columns = (len(basis) * np.arange(family.cone.size)[:, None] + places).ravel()[columns]
         used = np.union1d(rows, [len(family.support)])
-        table = matrix(np.searchsorted(used, rows), columns, values, (len(used), len(chosen)))
+        table = matrix(
+            np.searchsorted(used, rows), columns, values, (len(used), family.cone.size * len(basis))
+        )
         own = family.support[used[:-1]]
         part = replace(family, geometry=geometry, basis=basis, support=own, coefficients=table)
         found.append(replace(part, true_values=TrueValues()))  # Those serve integers, which are fixed by now.

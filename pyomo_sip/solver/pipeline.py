@@ -76,6 +76,8 @@ def solve(task: Task, context: Context) -> Outcome:
 
 def _exchange(task: Task, context: Context) -> Outcome:
     """The main search, and the remedies for a bracket that rounding leaves open."""
+    if task.mirrored and (cut := patched(task.program)) and cut.insides:  # Steps in the measures' integrands.
+        return cut.map_back(_exchange(replace(task, program=cut.program, seeds=None), context))
 
     def search(task: Task, context: Context) -> Attempt:
         attempt = narrow_bracket(task, context)
