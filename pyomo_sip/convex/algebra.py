@@ -1,12 +1,12 @@
 """Python's operators on forms and on linear expressions, so that the formulas of terms read as printed."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pyomo_sip.functions import ONE, UNARY, Form, Graph, Node, Summand, ancestors, constant, number, scale
+from pyomo_sip.functions import UNARY, Form, Graph, constant
+from pyomo_sip.functions.substitution import Substitution as Substitution
 from pyomo_sip.functions.weights import quotient
 from pyomo_sip.program.statement import Linear, summed, times
 
@@ -101,45 +101,3 @@ def combination(weights: Any, parts: list[Affine]) -> Affine:
     """The sum of weight * part."""
     graph, pairs = parts[0].graph, zip(np.broadcast_to(weights, len(parts)).tolist(), parts, strict=True)
     return Affine(graph, summed(graph, (times(part.linear, w) for w, part in pairs if w)))
-
-
-class Substitution:
-    """Rewrites forms with other forms for some inputs. A black box of numbers alone becomes a number."""
-
-    def __init__(self, graph: Graph, values: Mapping[Node, Form]) -> None:
-        self._graph = graph
-        self._known: dict[Summand, Any] = {ONE: {ONE: 1.0}}
-        self._known.update(values.items())
-
-    def __call__(self, form: Form) -> Form:
-        if number(form) is not None:
-            return form
-        for node in ancestors(form.keys() - self._known.keys()):
-            if node not in self._known:
-                self._known[node] = self._node(node)
-        return self._form(form)
-
-    def _form(self, form: Form) -> Form:
-        return self._graph.add([scale(self._known[node], weight) for node, weight in form.items()])
-
-    def _node(self, node: Node) -> Any:
-        graph = self._graph
-        if not node.args:
-            return {node: 1.0}
-        if node.op == "output":
-            call = self._known[next(iter(node.args[0]))]
-            return graph.output(call, node.param) if isinstance(call, Node) else constant(call[node.param])
-        args = [self._form(form) for form in node.args]
-        numbers = list(map(number, args))
-        match node.op:
-            case "call" if None in numbers:
-                return graph.call(node.param, args)
-            case "call":
-                return node.param.values(np.array(numbers)[:, None])[:, 0].tolist()
-            case "mul":
-                return graph.multiply(*args)
-            case "pow":
-                return graph.power(args[0], node.param)
-            case "where":
-                return graph.where(args[0], node.param, args[1], args[2])
-        return graph.apply(node.op, args[0])

@@ -23,7 +23,7 @@ from pyomo_sip.rewrites.steps import cells_between_steps
 class _Part(NamedTuple):
     """A part of a domain, and the functions of a basis that matter there, with their positions in that.
 
-    If it is a `Cell`, it has the `places` and the `inside` of that.
+    If it is a `StepCell`, it has the `places` and the `inside` of that.
     """
 
     geometry: Geometry

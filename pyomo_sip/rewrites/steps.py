@@ -14,12 +14,12 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
-from pyomo_sip.convex.algebra import Substitution
 from pyomo_sip.domains.base import box_piece
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Graph, Node, Summand, constant
 from pyomo_sip.functions.jumps import Jumps
+from pyomo_sip.functions.substitution import Substitution
 from pyomo_sip.functions.weights import enclosed
 from pyomo_sip.program.locality import line_of, supports
 
@@ -29,10 +29,10 @@ _CLEARANCE = 16 * EPS  # Of a coordinate: a point that is so far from a side is 
 _RELATIONS = {"<=": operator.le, "<": operator.lt, "==": operator.eq}
 
 
-class Cell(NamedTuple):
+class StepCell(NamedTuple):
     """On the `piece`, function `members[k]` of the whole is function `places[k]` of `basis`.
 
-    Any other is 0. That holds at the floats of the box `inside` (2, d), and as a limit on the sides beyond it.
+    Any other is 0. That holds in the box of floats `inside` (2, d), and as a limit on the sides beyond it.
     """
 
     piece: Piece
@@ -42,10 +42,10 @@ class Cell(NamedTuple):
     inside: Array
 
 
-class Cells(NamedTuple):
+class StepCells(NamedTuple):
     """Unless `complete`, they leave out some points within rounding of a jump, and so can prove nothing."""
 
-    cells: list[Cell]
+    cells: list[StepCell]
     complete: bool
 
 
@@ -76,7 +76,7 @@ class _Branches(Substitution):
 
 def cells_between_steps(
     basis: Basis, piece: Piece, rows: Sequence[set[Any]], continuous: bool
-) -> Cells | None:
+) -> StepCells | None:
     """None if nothing jumps across an axis of the piece, or if there would be too many cells.
 
     `rows` has, for each function, the rows of coefficients that use it. `continuous` says that all else in
@@ -107,8 +107,8 @@ def cells_between_steps(
         closes = continuous and _may_be_closed(piece, own, hull)
         complete &= closes
         part = _within(piece, nearest, hull) if closes else _within(piece, inside, inside)
-        cells.append(Cell(part, own, members, places, inside))
-    return Cells(cells, complete) if cells else None
+        cells.append(StepCell(part, own, members, places, inside))
+    return StepCells(cells, complete) if cells else None
 
 
 def _ones(basis: Basis, piece: Piece) -> dict[Node, Form]:
@@ -134,7 +134,7 @@ def _stretches(basis: Basis, variable: Node, lower: float, upper: float) -> Iter
 
     for _, group in itertools.groupby(range(first, last + 1), branches):
         cells = list(group)
-        start, stop = cells[0], cells[-1]  # Cell 2 k + 1 is place k, and the even ones lie in between.
+        start, stop = cells[0], cells[-1]  # StepCell 2 k + 1 is place k, and the even ones lie in between.
         low = lower if start == first else jumps.places[(start - 1) // 2]
         high = upper if stop == last else jumps.places[stop // 2]
         inside = (
@@ -190,7 +190,7 @@ def _within(piece: Piece, box: Array, hull: Array) -> Piece:
 def _on_cell(
     basis: Basis, near: Array, branches: _Branches, rows: Sequence[set[Any]]
 ) -> tuple[Basis, Array, Array]:
-    """What these functions of a basis are on a cell, with the `members` and `places` of a `Cell`.
+    """What these functions of a basis are on a cell, with the `members` and `places` of a `StepCell`.
 
     Two that are equal there become one only if no row uses both, since its sum would be rounded.
     """
