@@ -79,6 +79,7 @@ DIVERGENT = 1e-2  # Of the same: an integral that still errs by this much is tak
 QUADRATURE_SHARE = 0.1  # Of `tol`: the most that an integral may be off by, if the bracket is to stand.
 DISPLACED_SHARE = 0.25  # Of `tol`: that of a solve with displaced integrals, whose bracket adds to the first.
 LAST_DIGITS = 3e-14  # Of a row's terms: a change of its data that any claim may rest on.
+SLOWEST_DECAY = 1e-3  # Of the mass near an end: the least that it is taken to fall by at half the distance.
 LEAST_CELL = 1e-254  # Absolute: beside 0 no box is cut finer, so that its volume does not underflow.
 JUMP = 1e-13  # Of a function's terms: a step that the rounding of a user's constants does not explain.
 

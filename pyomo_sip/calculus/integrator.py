@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import integrate
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
-from pyomo_sip.calculus import exact, ledger
+from pyomo_sip.calculus import ends, exact, ledger
 from pyomo_sip.calculus.charts import Chart, Oval, Shape, chart, first_boxes
 from pyomo_sip.calculus.quadrature import POINTS, Boxes, GaussRule, Quadrature, UndefinedError
 from pyomo_sip.errors import SipError, UnsupportedError
@@ -98,6 +99,7 @@ class _Problem:
 
     def sums(self, parameters: Array) -> Sums:
         found = np.zeros((3, len(parameters), len(self.basis)))
+        left: list[tuple[Array, ...]] = []  # The boxes that are not resolved, and their errors.
         for rule in self.rules(1, parameters):
             parts = (
                 (rule.values * rule.weights).sum(2),
@@ -106,13 +108,18 @@ class _Problem:
             )
             for total, part in zip(found, parts, strict=True):
                 np.add.at(total, rule.boxes.owner, part.T)
+            own = rule.chosen(np.flatnonzero(~rule.resolved.all(0)))
+            left.append((*own.boxes, (own.errors * ~own.resolved).T))
         values, masses, errors = found.transpose(0, 2, 1)
         self.require_convergence(masses, errors)
         rough = np.argwhere(errors > tols.CONVERGED * masses)
+        lo, hi, owners, unresolved = map(np.concatenate, zip(*left, strict=True))
         for k, owner in rough[rough[:, 0] > 0] if len(self.bounds.T) == 1 else ():
-            value, error = self._extrapolated(self.basis.functions[k], parameters[owner])
-            if abs(value - values[k, owner]) <= errors[k, owner] and error < errors[k, owner]:
-                values[k, owner], errors[k, owner] = value, error
+            mine = (owners == owner) & (unresolved[:, k] > 0)
+            boxes = ends.Unresolved(lo[mine, 0], hi[mine, 0], unresolved[mine, k])
+            so_far = values[k, owner], masses[k, owner], errors[k, owner]
+            values[k, owner], errors[k, owner] = self._to_the_ends(k, parameters[owner], so_far, boxes)
+        self.require_convergence(masses, errors)
         return Sums(values, masses, errors)
 
     def require_convergence(self, masses: Array, errors: Array) -> None:
@@ -126,23 +133,34 @@ class _Problem:
             "must be absolutely integrable."
         )
 
-    def _extrapolated(self, function: Summand, parameters: Array) -> tuple[float, float]:
-        """Floats run out beside a singularity away from 0. QUADPACK goes on from the trend before that."""
-        basis = Basis([function], self.basis.inputs)
+    def _to_the_ends(
+        self, k: int, parameters: Array, so_far: tuple[float, ...], boxes: ends.Unresolved
+    ) -> tuple[float, float]:
+        """Function k's integral and error, from the value, mass and error of a rule that stopped short."""
+        basis, (value, mass, error) = Basis([self.basis.functions[k]], self.basis.inputs), so_far
 
-        def value(t: float) -> float:
-            return float(basis.values(np.append(t, parameters)[None])[1, 0])
+        def at(t: Array) -> Array:
+            return basis.values(np.column_stack([t, np.tile(parameters, (len(t), 1))]))[1]
 
-        boxes = first_boxes(basis, self.bounds, parameters[None])
-        ends = (
-            zip(boxes.lo[:, 0], boxes.hi[:, 0], strict=True)
-            if np.isfinite(self.bounds).all()
-            else self.bounds.T
-        )
-        found = [
-            integrate.quad(value, a, b, epsabs=0, epsrel=tols.CONVERGED, full_output=1)[:2] for a, b in ends
-        ]
-        return math.fsum(part for part, _ in found), sum(error for _, error in found)
+        first, bounds = first_boxes(basis, self.bounds, parameters[None]), self.bounds[:, 0]
+        edges = np.union1d(first.lo[:, 0], first.hi[:, 0])
+        error = max(error, ends.hidden(at, edges, bounds, boxes))
+        other, claimed = _extrapolated(at, edges if np.isfinite(bounds).all() else bounds)
+        doubt = claimed + ends.unforeseen(at, edges, bounds, boxes)
+        # QUADPACK's own estimate holds only once it has converged.
+        trusted = claimed <= tols.VISIBLE * mass and abs(other - value) <= error and doubt < error
+        return (other, doubt) if trusted else (value, error)
+
+
+def _extrapolated(function: ends.Function, edges: Array) -> tuple[float, float]:
+    """Floats run out beside a singularity away from 0. QUADPACK goes on from the trend before that."""
+    found = [
+        integrate.quad(
+            lambda t: function(np.array([t]))[0], a, b, epsabs=0, epsrel=tols.CONVERGED, full_output=1
+        )[:2]
+        for a, b in pairwise(edges)
+    ]
+    return math.fsum(part for part, _ in found), sum(error for _, error in found)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ curvature than those values show, a spike or a jump may lie between the points, 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.polynomial import legendre
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
 from pyomo_sip.domains.sampling import mesh
-from pyomo_sip.functions import Basis, Enclosure, Field, around, enclose, pairs
+from pyomo_sip.functions import Basis, Enclosure, Field, Node, around, enclose, pairs
 from pyomo_sip.search.proof import bisect
 
 POINTS = {1: 16, 2: 16, 3: 12, 4: 10}
@@ -156,11 +156,15 @@ class Quadrature:
             spare, children = spare - pending * 2**times - put_off if passes < _MAX_PASSES else -1, []
             for (rule, urges, _), waits, (*_, own) in zip(judged, waiting, rules, strict=True):
                 done = np.logical_or(~urges.any(1), spare < 0)
+                cut = np.flatnonzero(~done & ~waits)
+                lo, hi, parent = bisect(rule.boxes.lo[cut], rule.boxes.hi[cut], urges[cut], times)
+                parts = Boxes(lo, hi, rule.boxes.owner[cut[parent]])
+                if len(last := np.unique(cut[parent[self._lose_a_divisor(parts, count)]])):
+                    unseen = np.maximum(rule.errors[:, last], _UNSEEN * own[:, last])
+                    rule.errors[:, last], rule.resolved[:, last], done[last] = unseen, False, True
                 np.add.at(masses, rule.boxes.owner[done], own.T[done])
                 yield rule.chosen(done)
-                cut = rule.boxes.chosen(~done & ~waits)
-                lo, hi, parent = bisect(cut.lo, cut.hi, urges[~done & ~waits], times)
-                children += [(lo, hi, cut.owner[parent]), rule.boxes.chosen(~done & waits)]
+                children += [parts.chosen(~done[cut[parent]]), rule.boxes.chosen(~done & waits)]
             if not pending or spare < 0:
                 return
             boxes = Boxes(*map(np.concatenate, zip(*children, strict=True)))
@@ -169,12 +173,37 @@ class Quadrature:
         size = _BATCH_VALUES // (len(self.basis) * count**self.dimension) + 1
         return (boxes.chosen(slice(start, start + size)) for start in range(0, len(boxes.lo), size))
 
-    def _sample(self, boxes: Boxes, count: int) -> tuple[Array, Array]:
-        d, widths = self.dimension, boxes.hi - boxes.lo
-        shares, weights, _ = _gauss(count, d)
+    @cached_property
+    def _divisors(self) -> Basis:
+        """The constant 1, and the arguments of the nodes that may have a pole, if those hold functions."""
+        poles = (node for node in self.basis.nodes if node.may_have_pole and node.depth > 1)
+        return Basis([Node("centred", node.args) for node in poles], self.basis.inputs)
+
+    def _lose_a_divisor(self, boxes: Boxes, count: int) -> Array:
+        """Marks the boxes with a point at which a divisor is rounded to 0, as exp(t) - 1 is at 1e-17.
+
+        The integrand may well be finite there, but floats can come no nearer.
+        """
+        lost = np.zeros((len(boxes.lo), count**self.dimension), bool)
+        if len(self._divisors) > 1 and lost.size:
+            points = self._points(boxes, count)
+            zeros = self._divisors.values(points) == 0
+            if len(where := np.flatnonzero(zeros.any(0))):
+                sizes = self._divisors.jets(enclose(points[where]), 0, 0)[:, 0].magnitude()
+                rounded = (zeros[:, where] & (sizes > tols.UNDERFLOW)).any(0)
+                lost.flat[where] = rounded & ~self.basis.is_finite(points[where])
+        return np.asarray(lost.any(1))
+
+    def _points(self, boxes: Boxes, count: int) -> Array:
+        """Those of the rule (B * N, D), box by box."""
+        d, shares = self.dimension, _gauss(count, self.dimension)[0]
         points = np.repeat(boxes.lo[:, None], len(shares), 1)
-        points[:, :, :d] += widths[:, None, :d] * shares
-        points, weights = points.reshape(-1, widths.shape[1]), widths[:, :d].prod(1)[:, None] * weights
+        points[:, :, :d] += (boxes.hi - boxes.lo)[:, None, :d] * shares
+        return points.reshape(-1, boxes.lo.shape[1])
+
+    def _sample(self, boxes: Boxes, count: int) -> tuple[Array, Array]:
+        d, points = self.dimension, self._points(boxes, count)
+        weights = (boxes.hi - boxes.lo)[:, :d].prod(1)[:, None] * _gauss(count, d)[1]
         values = self.basis.values(points)
         if not (finite := np.isfinite(np.abs(values) ** self.power).all(0)).all():
             raise UndefinedError(points[finite.argmin()])

@@ -10,6 +10,7 @@ from pyomo.environ import cos, exp, sin
 
 import pyomo_sip as sip
 from pyomo_sip import Interval
+from pyomo_sip.interface.compiler import compile_model
 
 ROOT_PI = math.sqrt(math.pi)
 
@@ -143,3 +144,31 @@ def test_an_integral_that_cancels_beside_larger_numbers_is_harmless():
     solved(m, 1, proved=False)
     m = on(0, 2 * math.pi)
     solved(greatest(m, "row", sip.integral(sin(m.t), m.t)), 0, 1e-13, proved=False)
+
+
+def test_a_divisor_that_is_rounded_to_zero_is_no_pole():
+    m = on(0, None)
+    solved(greatest(m, "row", sip.integral(m.t**3 / (exp(m.t) - 1), m.t)), math.pi**4 / 15, 1e-13, False)
+    with pytest.raises(sip.SipError, match="diverges"):
+        pyo.value(sip.integral(1 / (exp(m.t) - 1), m.t))
+
+
+@pytest.mark.parametrize(
+    "ends, function, true",
+    [
+        ((0, 1), lambda t: (1 - t + 1e-13) ** -0.5, 2 * (math.sqrt(1 + 1e-13) - math.sqrt(1e-13))),
+        ((0, 1), lambda t: (1 - t + 1e-15) ** -0.5, 2 * (math.sqrt(1 + 1e-15) - math.sqrt(1e-15))),
+        ((0, 0.5), lambda t: 1 / (t * pyo.log(t) ** 2), 1 / math.log(2)),
+        ((2, None), lambda t: 1 / (t * pyo.log(t) ** 4), 1 / (3 * math.log(2) ** 3)),
+    ],
+)
+def test_the_error_at_an_end_that_quadrature_cannot_reach_is_not_understated(ends, function, true):
+    m = on(*ends)
+    (claimed,) = compile_model(greatest(m, "cost", sip.integral(function(m.t), m.t))).quadratures.values()
+    m.x.value = 1
+    assert abs(pyo.value(m.cost) / true - 1) <= claimed
+
+
+def test_a_true_singularity_is_still_extrapolated():
+    m = on()
+    solved(greatest(m, "row", -sip.integral(pyo.log(1 - m.t) / pyo.sqrt(1 - m.t), m.t)), 4, 1e-11, False)
