@@ -19,9 +19,9 @@ from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Graph, Node, Summand, constant
 from pyomo_sip.functions.jumps import Jumps
-from pyomo_sip.functions.substitution import Substitution
 from pyomo_sip.functions.weights import enclosed
 from pyomo_sip.program.locality import line_of, supports
+from pyomo_sip.program.substitution import Substitution
 
 _MAX_CELLS = 5000  # Or as many as the steps of a few splines make, if that is more.
 _CELLS_PER_FUNCTION = 8

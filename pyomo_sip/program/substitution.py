@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, ancestors, constant, number, scale
+from pyomo_sip.functions import ONE, Form, Graph, Node, Summand, ancestors, constant, number, scale
 
 
 class Substitution:
