@@ -25,6 +25,7 @@ SEED ?= 1
 planted: setup
 	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 10000
 	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 3000 --families convex near_misses
+	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 1200 --families robust
 
 studies: setup
 	set -e; for study in case_studies/*.py; do echo "== $$study"; $(BIN)/python $$study; done

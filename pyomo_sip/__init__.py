@@ -28,6 +28,7 @@ from pyomo_sip.modeling.terms import (
     trace_inverse,
 )
 from pyomo_sip.modeling.unknown_functions import Polynomial, Spline
+from pyomo_sip.robust import counterpart as _counterpart  # noqa: F401
 from pyomo_sip.robust.ambiguity import Moments, Wasserstein
 from pyomo_sip.robust.robustify import robustify
 from pyomo_sip.robust.worst_case import worst_case

@@ -53,8 +53,8 @@ UNSETTLED_TAIL = Cause(
     "{name} might gain by mass that escapes as {variable} goes to infinity. Bound the domain",
 )
 _LOCAL = (
-    "in {dimension} dimensions a search of its region is only local, and no proof was found. A row that is affine "
-    "in the index, on a region whose conditions are convex, needs no search"
+    "in {dimension} dimensions a search of its region is only local, and no proof was found. A row that is "
+    "affine in the index, on a region whose conditions are convex, needs no search"
 )
 BLIND_SEARCH = Cause("{name} may fail somewhere else: " + _LOCAL, "{name} may gain somewhere else: " + _LOCAL)
 MORE_VIOLATIONS = Cause(

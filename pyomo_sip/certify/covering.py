@@ -12,7 +12,7 @@ from pyomo_sip.functions import Enclosure
 from pyomo_sip.program import Minima, Point
 from pyomo_sip.search.holes import require_defined, require_no_pole
 from pyomo_sip.search.listed import holds_at
-from pyomo_sip.search.proof import Budget, Prover, Verdict, provable, tightened
+from pyomo_sip.search.proof import Prover, Verdict, WorkBudget, provable, tightened
 from pyomo_sip.search.scan import Scan
 from pyomo_sip.search.slivers import holds_in_slivers
 from pyomo_sip.search.tail import tail
@@ -37,14 +37,14 @@ class Coverage(NamedTuple):
 
 
 def cover(
-    oracle: Oracle, point: Point, minima: Sequence[Minima], floors: Sequence[float], budget: Budget
+    oracle: Oracle, point: Point, minima: Sequence[Minima], floors: Sequence[float], budget: WorkBudget
 ) -> Verdict:
     """Show each family's margin to be at least its floor on its whole domain."""
     return coverage(oracle, point, minima, floors, budget).verdict
 
 
 def coverage(
-    oracle: Oracle, point: Point, minima: Sequence[Minima], floors: Sequence[float], budget: Budget
+    oracle: Oracle, point: Point, minima: Sequence[Minima], floors: Sequence[float], budget: WorkBudget
 ) -> Coverage:
     """The verdict of `cover`, and the places where it failed."""
     uncovered: list[Uncovered] = []

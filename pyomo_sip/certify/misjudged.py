@@ -19,7 +19,7 @@ from pyomo_sip.functions import Term
 from pyomo_sip.program import Point, Program, Sample
 from pyomo_sip.search.cells import Cell
 from pyomo_sip.search.doubts import FloatCheck, HiddenViolation, atom_cells, doubtful
-from pyomo_sip.search.proof import Budget
+from pyomo_sip.search.proof import WorkBudget
 
 _OVERTIME = 0.5  # Seconds past the time limit, so that even the last point has its atoms checked.
 
@@ -32,7 +32,7 @@ def hidden_violations(
 ) -> Hidden:
     """Look where a proof has failed. With `follow_jumps`, also along all the jumps of those scans."""
     found: dict[int, list[HiddenViolation]] = {}
-    budget = Budget(AUTO_WORK, oracle.context.control.deadline)
+    budget = WorkBudget(AUTO_WORK, oracle.context.control.deadline)
     for members, scan, suspects, boxes in uncovered:
         for i in members:
             margin, own = oracle.margin([i], trial.point), found.setdefault(i, [])
@@ -69,7 +69,7 @@ class AtomsCost(NamedTuple):
 
 def atoms_cost(oracle: Oracle, point: Point) -> AtomsCost:
     program, cost, doubt = oracle.program, 0.0, None
-    budget = Budget(AUTO_WORK, oracle.context.control.deadline + _OVERTIME)
+    budget = WorkBudget(AUTO_WORK, oracle.context.control.deadline + _OVERTIME)
     for j, (family, measure) in enumerate(zip(program.columns, point.measures, strict=True)):
         kernels = list(_kernel_terms(oracle, j))
         if not len(measure) or not (kernels or family.basis.may_jump or family.basis.may_cancel):

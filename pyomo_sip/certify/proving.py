@@ -14,7 +14,7 @@ from pyomo_sip.certify.misjudged import Hidden, atoms_cost, hidden_violations, s
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK
 from pyomo_sip.program import Minima, Point
-from pyomo_sip.search.proof import Budget, Verdict
+from pyomo_sip.search.proof import Verdict, WorkBudget
 
 _ATTEMPTS = 10
 _RAISES = 3
@@ -113,7 +113,7 @@ def _prove_rows(
     if not oracle.program.rows or whole.spent:
         return _RowsProof(replace(found, proved=oracle.exact))
     trial = restorer.restore(point, minima, for_proof=True) or found
-    brief, first_value = Budget(min(whole.work, AUTO_WORK) / 4, whole.deadline), trial.value
+    brief, first_value = WorkBudget(min(whole.work, AUTO_WORK) / 4, whole.deadline), trial.value
     spend, too_dear = 0.4 * max(spare - (first_value - found.value), 0.0), first_value - found.value > spare
     refuted, widened, jumps_cleared = False, False, False
     for attempt in range(_ATTEMPTS):

@@ -1,4 +1,4 @@
-"""A class per cone. Outside this folder, only `modeling/` and `convex/` name a cone that is not linear."""
+"""A class per cone. Outside this folder, only terms and sets name a cone that is not linear."""
 
 from pyomo_sip.cones.base import Cone
 from pyomo_sip.cones.exponential import Exponential

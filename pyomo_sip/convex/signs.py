@@ -15,7 +15,7 @@ from pyomo_sip.functions import ONE, Enclosure, Field, Form, around, number, sca
 from pyomo_sip.program import Minima, Point, Program
 from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import FINITE, Row, Scope, Statement
-from pyomo_sip.search.proof import Budget
+from pyomo_sip.search.proof import WorkBudget
 
 NO_POINT = Point(np.zeros(0))
 _ATTEMPTS = 5
@@ -72,7 +72,7 @@ class Signs:
             return Sign(sign)  # Each summand has that sign.
         oracle = Oracle(program, self._context)
         usual = float(finite_or_zero(np.abs(field.values(probes(row.scope, 9)))).max()) + tols.UNDERFLOW
-        budget = Budget(AUTO_WORK / 4, self._context.control.deadline)
+        budget = WorkBudget(AUTO_WORK / 4, self._context.control.deadline)
         for _ in range(_ATTEMPTS):
             (minima,) = oracle.search(NO_POINT)
             noise = _rounding(field, minima)
@@ -93,7 +93,10 @@ class Signs:
         sizes = finite_or_zero(np.abs(field.values(probes(row.scope, 9)))).max(1)
         units = cone.units(reciprocal(np.sqrt(sizes))[None] ** 2)[0].tolist()
         evened = without_unknowns(self._statement, row, cone, list(map(scale, forms, units)))
-        oracle, budget = Oracle(evened, self._context), Budget(AUTO_WORK / 10, self._context.control.deadline)
+        oracle, budget = (
+            Oracle(evened, self._context),
+            WorkBudget(AUTO_WORK / 10, self._context.control.deadline),
+        )
         (minima,) = oracle.search(NO_POINT)
         floor = -tols.NEGLIGIBLE * minima.typical
         return (

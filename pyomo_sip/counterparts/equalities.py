@@ -55,7 +55,7 @@ def _null_space(normals: Array) -> Array:
     triangle, order = linalg.qr(
         normals * reciprocal(np.abs(normals).max(1))[:, None], mode="r", pivoting=True
     )
-    rank = np.count_nonzero(np.abs(triangle.diagonal()) > tols.NEGLIGIBLE)
+    rank = int((np.abs(triangle.diagonal()) > tols.NEGLIGIBLE).sum())
     dependent = -linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
     basis = np.vstack([dependent * (np.abs(dependent) > tols.NOISE), np.eye(len(order) - rank)])
     return basis[np.argsort(order)]

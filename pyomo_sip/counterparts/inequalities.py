@@ -18,9 +18,9 @@ from scipy import sparse
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, entries, finite_or_zero, reciprocal, scaled
-from pyomo_sip.cones import NONNEGATIVE, SecondOrder
+from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.counterparts.builder import CONSTANT, Builder, Entries
-from pyomo_sip.domains.conic import ConicSet
+from pyomo_sip.domains.conic import ConicSet, ball_cone
 from pyomo_sip.program import Family, Sample
 
 
@@ -136,7 +136,7 @@ class Inequalities:
             rows, columns, values = entries(residuals[own[0] : own[-1] + 1])
             vector = Entries(np.append(0, rows + 1), np.append(helper, columns), np.append(1.0, values))
             self._cones.append(
-                (own, self._builder.cone(SecondOrder(1 + len(own)), vector, self._families[owner].name))
+                (own, self._builder.cone(ball_cone(len(own)), vector, self._families[owner].name))
             )
 
     def scenarios(self, y: Array, cones: Sequence[Sample]) -> list[Sample]:
@@ -164,7 +164,7 @@ class Inequalities:
 
 
 def affine_parts(families: Sequence[Family], point: Array, directions: Matrix) -> tuple[Entries, Entries]:
-    """Each family's form at the point; and for K directions (d, K), its slope along the k-th, in row i K + k."""
+    """Each family's form at the point; and in row i K + k, its slope along the k-th of K directions."""
     values, known, parts = [], {}, []
     for i, family in enumerate(families):
         if (basis := family.basis) not in known:

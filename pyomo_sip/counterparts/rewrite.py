@@ -24,7 +24,7 @@ def has_counterpart(program: Program, i: int) -> bool:
     return affine and exact and bool(pieces) and all(piece.describer is not None for piece in pieces)
 
 
-class _Part(NamedTuple):
+class _OnPiece(NamedTuple):
     """The rows that stand for the families `members` on one piece."""
 
     piece: Piece
@@ -41,7 +41,7 @@ class Counterpart:
     program: Program
     replaced: list[int]
     kept: list[int]
-    parts: list[_Part]
+    parts: list[_OnPiece]
 
     @property
     def second_order(self) -> bool:
@@ -111,12 +111,12 @@ def counterpart(
         pieces = families[0].geometry.pieces
         if not equal:
             parts += [
-                _Part(p, members, Inequalities(builder, families, p.description, sizes, loosened))
+                _OnPiece(p, members, Inequalities(builder, families, p.description, sizes, loosened))
                 for p in pieces
             ]
         elif len(hulls := list(filter(None, map(affine_hull, pieces)))) == len(pieces):
             pairs = zip(pieces, hulls, strict=True)
-            parts += [_Part(piece, members, Equalities(builder, families, hull)) for piece, hull in pairs]
+            parts += [_OnPiece(piece, members, Equalities(builder, families, hull)) for piece, hull in pairs]
         else:
             continue
         replaced.update(members)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_sip.arrays import Array, Matrix
-from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone
+from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone, SecondOrder
 from pyomo_sip.domains import precise
 
 Describe = Callable[[], "ConicSet"]
@@ -53,6 +53,11 @@ class ConicSet:
         """With more conditions on v."""
         rows = sparse.vstack([self.rows, sparse.csr_array(rows)], format="csr")
         return replace(self, rows=rows, offsets=np.append(self.offsets, offsets), cones=(*self.cones, *cones))
+
+
+def ball_cone(dimension: int) -> Cone:
+    """The vectors (r, v) with v in the ball of radius r."""
+    return SecondOrder(1 + dimension)
 
 
 def _of_image(center: Array, image: Matrix, lower: Array, upper: Array) -> ConicSet:

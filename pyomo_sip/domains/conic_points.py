@@ -8,8 +8,8 @@ from scipy import sparse
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero, largest, reciprocal, scaled
-from pyomo_sip.cones import NONNEGATIVE, SecondOrder
-from pyomo_sip.domains.conic import ConicSet
+from pyomo_sip.cones import NONNEGATIVE
+from pyomo_sip.domains.conic import ConicSet, ball_cone
 
 
 class Farthest(NamedTuple):
@@ -67,6 +67,6 @@ def _with_rows_alone(description: ConicSet) -> ConicSet:
         known = np.flatnonzero(np.isfinite(ends))
         description = description.cut(sign * unit[known], -sign * ends[known], [NONNEGATIVE] * len(known))
     for ball in description.balls:
-        cone = SecondOrder(1 + ball.stop - ball.start)
+        cone = ball_cone(ball.stop - ball.start)
         description = description.cut(sparse.vstack([0 * unit[:1], unit[ball]]), cone.center, [cone])
     return description

@@ -243,7 +243,7 @@ def _inverted(matrix: Array, lengths: Array) -> tuple[Array, Array, bool]:
     axes, spectrum, turns = np.linalg.svd(
         matrix / lengths[:, None], full_matrices=len(matrix) > len(matrix.T)
     )
-    rank = np.count_nonzero(spectrum >= tols.NEGLIGIBLE * spectrum[0])
+    rank = int((spectrum >= tols.NEGLIGIBLE * spectrum[0]).sum())
     thin = bool(spectrum[0] > tols.THIN * spectrum[rank - 1])
     if rank < len(matrix.T):
         matrix = precise.product(matrix, turns[:rank].T)
@@ -278,7 +278,7 @@ class Polytope(Domain):
 
     _shown = ("matrix", "bounds")
     _known: tuple[bytes, Polyhedron] | None = None
-    """The numbers that were last read, and their set. Its least box takes two linear programs a coordinate."""
+    """The numbers that were last read, and their set, whose box may take a linear program a side."""
 
     def __init__(self, matrix: Any, bounds: Any) -> None:
         self.matrix = held(matrix, "A Polytope's matrix", 2)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.program import Family
-from pyomo_sip.search.proof import Budget
+from pyomo_sip.search.proof import WorkBudget
 from pyomo_sip.search.searcher import Searcher
 
 AUTO_WORK = 20_000_000
@@ -143,9 +143,9 @@ class Context:
             self.searchers[key] = Searcher(family, affine)
         return self.searchers[key]
 
-    def budget(self) -> Budget:
+    def budget(self) -> WorkBudget:
         """What the proof of one point may spend."""
         if self.control.interrupted:
-            return Budget(0.0, 0.0)
+            return WorkBudget(0.0, 0.0)
         endless = math.inf if math.isfinite(self.control.deadline) else 50 * AUTO_WORK
-        return Budget(endless if self.settings.prove is True else AUTO_WORK, self.control.proof_deadline)
+        return WorkBudget(endless if self.settings.prove is True else AUTO_WORK, self.control.proof_deadline)

@@ -10,8 +10,8 @@ import pyomo.environ as pyo
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
+from pyomo_sip.interface.worst_cases import Supremum
 from pyomo_sip.modeling.measure import Atoms
-from pyomo_sip.modeling.worst_cases import Supremum
 from pyomo_sip.program import Family, Point, Program, Sample
 from pyomo_sip.program.statement import Statement
 
@@ -70,6 +70,9 @@ class Compiled:
     @cached_property
     def _blocks(self) -> set[int]:
         return set(map(id, self.worst_cases.values()))
+
+    def position(self, variable: Any) -> int:
+        return list(map(id, self.variables)).index(id(variable))
 
     def is_helper(self, component: Any) -> bool:
         """Whether it serves a worst case."""

@@ -29,8 +29,8 @@ from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
 from pyomo_sip.modeling.operators import needs_both_sides
-from pyomo_sip.modeling.resolve import ModelReader
-from pyomo_sip.modeling.splitting import Splitter
+from pyomo_sip.modeling.reading.resolve import ModelReader
+from pyomo_sip.modeling.reading.splitting import Splitter
 from pyomo_sip.modeling.unknown_functions import FunctionData, Spline
 from pyomo_sip.program import Program
 from pyomo_sip.program.assembly import assemble
@@ -92,12 +92,7 @@ class _Compiler:
         for constraint in {id(c): c for c in found[pyo.Constraint]}.values():
             with translating("constraint", constraint):
                 self._constraint(constraint)
-        worst_cases, done = self.translator.findings.worst_cases, 0
-        while blocks := list(worst_cases.values())[done:]:  # Their rows may hold further worst cases.
-            done += len(blocks)
-            for constraint in (c for block in blocks for c in block.component_data_objects(pyo.Constraint)):
-                with translating("constraint", constraint):
-                    self._constraint(constraint)
+        worst_cases = self._worst_cases()
         variables, measures = self.translator.variables, self.translator.measures
         for measure in found[Measure]:
             self.translator.position(measure, measures)
@@ -106,8 +101,19 @@ class _Compiler:
         program = assemble(linear_part(statement) if convex else statement)
         integer = np.array([not variable.is_continuous() for variable in variables], bool)
         unknowns, sources = (variables, integer, measures, self._caps()), (self.finite, self.families)
-        rest = statement if convex else None, self.translator.findings.quadratures, worst_cases
-        return Compiled(self.model, program, self.sense, objective, *unknowns, *sources, *rest)
+        linear = Compiled(self.model, program, self.sense, objective, *unknowns, *sources)
+        quadratures, terms = self.translator.findings.quadratures, statement if convex else None
+        return replace(linear, statement=terms, quadratures=quadratures, worst_cases=worst_cases)
+
+    def _worst_cases(self) -> dict[Any, Any]:
+        """Add the rows of each worst case that was met, which may hold further ones."""
+        found, done = self.translator.findings.worst_cases, 0
+        while blocks := list(found.values())[done:]:
+            done += len(blocks)
+            for constraint in (c for block in blocks for c in block.component_data_objects(pyo.Constraint)):
+                with translating("constraint", constraint):
+                    self._constraint(constraint)
+        return found
 
     def _complete_functions(self) -> list[list[int]]:
         """Give a position to each coefficient of a function that is used at all, so that it gets a value.

@@ -15,9 +15,9 @@ from pyomo_sip.domains.sampling import grid
 from pyomo_sip.errors import SipError, translating
 from pyomo_sip.interface.compiled import Compiled, Place, Source
 from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.worst_cases import adopt
 from pyomo_sip.interface.writer import TermWriter, in_cone, relation, unscaled
 from pyomo_sip.modeling.nodes import Operation, subexpressions
-from pyomo_sip.modeling.worst_cases import adopt
 from pyomo_sip.program import Family, Sample
 from pyomo_sip.program.statement import Statement
 

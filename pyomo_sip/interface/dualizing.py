@@ -19,7 +19,7 @@ from pyomo_sip.interface.writer import Writer, in_cone, relation, tidy, total, u
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import integral, measure_for
-from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.modeling.reading.resolve import ModelReader
 
 _SOURCES = "_sip_sources"
 

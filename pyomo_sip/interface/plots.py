@@ -12,7 +12,7 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.interface.result import Result
 from pyomo_sip.modeling.measure import Atoms
 from pyomo_sip.modeling.nodes import Call, subexpressions
-from pyomo_sip.modeling.resolve import ModelReader, evaluate
+from pyomo_sip.modeling.reading.resolve import ModelReader, evaluate
 from pyomo_sip.modeling.unknown_functions import FunctionData
 
 

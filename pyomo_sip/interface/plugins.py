@@ -1,4 +1,4 @@
-"""The solver "sip" in both of Pyomo's factories, and the transformations whose names start with "sip.".
+"""The solver "sip" in both of Pyomo's factories, and the transformations "sip.dual" and "sip.discretize".
 
 Pyomo has no entry point for plug-ins, so importing this module registers them.
 """
@@ -22,7 +22,6 @@ from pyomo.contrib.solver.common.util import NoOptimalSolutionError, NoSolutionE
 from pyomo.opt import SolverResults
 
 from pyomo_sip.errors import SipError
-from pyomo_sip.interface.counterpart import write_counterpart
 from pyomo_sip.interface.discretizing import discretize
 from pyomo_sip.interface.dualizing import dualize
 from pyomo_sip.interface.result import Result, Status
@@ -170,12 +169,6 @@ SolverFactory.register("sip", doc="Semi-infinite conic linear programs.")(SipSol
 class Discretize(pyo.Transformation):
     def _apply_to(self, model: Any, points: int | Sequence[int] = 1000) -> None:
         discretize(model, points)
-
-
-@pyo.TransformationFactory.register("sip.counterpart", doc="Replace each ForAll by its exact counterpart.")
-class RobustCounterpart(pyo.Transformation):
-    def _apply_to(self, model: Any) -> None:
-        write_counterpart(model)
 
 
 @pyo.TransformationFactory.register("sip.dual", doc="The dual of a semi-infinite conic linear program.")

@@ -18,9 +18,9 @@ from pyomo_sip.errors import SipError, brief
 from pyomo_sip.exchange import Context, Control, Round, Settings
 from pyomo_sip.interface.compiled import Compiled, to_atoms
 from pyomo_sip.interface.violations import Violation, Violations, solved_at
+from pyomo_sip.interface.worst_cases import Supremum, WorstCaseNode
 from pyomo_sip.modeling.measure import Atoms
 from pyomo_sip.modeling.nodes import subexpressions
-from pyomo_sip.modeling.worst_cases import Supremum, WorstCaseNode
 from pyomo_sip.program import Density, Point
 
 _logger = logging.getLogger("pyomo_sip")
@@ -136,15 +136,15 @@ class Result:
         ]
         if len(found) != 1 or found[0] not in readout.compiled.worst_cases:
             raise SipError(
-                f"'{getattr(expression, 'name', None) or brief(expression)}' is no constraint, and has no dual. Nor "
-                "is it one worst_case of the model that was solved."
+                f"'{brief(expression)}' is no constraint, and has no dual. Nor is it one worst_case of the "
+                "model that was solved."
             )
         if readout.point is None:
             raise SipError(f"The status is '{self.status}', and there is no point to take a worst case at.")
         block, atoms = readout.compiled.worst_cases[found[0]], None
         if self.status is Status.OPTIMAL and readout.multipliers is not None:
-            # The multipliers also show the point to be optimal. But they say nothing where their price is noise.
-            level = readout.point.x[list(map(id, readout.compiled.variables)).index(id(block.level))]
+            # The multipliers also show the point to be optimal, but say nothing if their price is noise.
+            level = readout.point.x[readout.compiled.position(block.level)]
             priced = found[0].atoms(block, self)
             atoms = priced if priced.masses.sum() * abs(level) > tols.SMALL_SHARE * abs(self.upper) else None
         atoms = atoms or solved_at(readout.compiled, found[0], readout.point, _measuring()).atoms

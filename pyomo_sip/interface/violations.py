@@ -13,7 +13,7 @@ from pyomo_sip.convex.values import Guide, Values, frozen
 from pyomo_sip.errors import NotFiniteError, SipError
 from pyomo_sip.exchange import Context, Oracle
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.modeling.worst_cases import Supremum, Worst
+from pyomo_sip.interface.worst_cases import Supremum, Worst
 from pyomo_sip.program import Minima, Point, Program, editing
 from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import Row, Statement
@@ -70,27 +70,16 @@ class Violations:
     @staticmethod
     def with_worst_cases(compiled: Compiled, point: Point, context: Context) -> "Violations":
         """As `at`, but each worst case takes its own value in place of the helper that bounds it."""
-        x, proved, statement = point.x.copy(), True, compiled.statement
-        positions = {id(variable): j for j, variable in enumerate(compiled.variables)}
+        x, proved = point.x.copy(), True
         for supremum, block in compiled.worst_cases.items():
-            found = solved_at(compiled, supremum, point, context)
-            x[positions[id(block.level)]], proved = min(found.value, tols.OVERFLOW), proved and found.proved
-        own = [i for i, source in enumerate(compiled.families) if not compiled.is_helper(source.component)]
-        program = assemble(linear_part(statement)) if statement and compiled.worst_cases else compiled.program
-        if compiled.worst_cases:
-            rows = (
-                [row for row in statement.rows if not (row.is_family and compiled.is_helper(row.owner))]
-                if statement
-                else []
+            worst = solved_at(compiled, supremum, point, context)
+            x[compiled.position(block.level)], proved = (
+                min(worst.value, tols.OVERFLOW),
+                proved and worst.proved,
             )
-            compiled = replace(
-                compiled,
-                program=editing.with_families(program, own, range(len(program.columns))),
-                families=[compiled.families[i] for i in own],
-                statement=statement and replace(statement, rows=rows),
-            )
-        found_rows = Violations.at(compiled, Point(x, point.measures), context)
-        return replace(found_rows, proved=found_rows.proved and proved)
+        own = _without_helpers(compiled) if compiled.worst_cases else compiled
+        found = Violations.at(own, Point(x, point.measures), context)
+        return replace(found, proved=found.proved and proved)
 
     @property
     def objective(self) -> float:
@@ -138,6 +127,20 @@ def solved_at(compiled: Compiled, supremum: Supremum, point: Point, context: Con
     )
     return supremum.solved(
         numbers, tol=settings.tol, prove=settings.prove, time_limit=max(context.control.seconds, 0.0)
+    )
+
+
+def _without_helpers(compiled: Compiled) -> Compiled:
+    """Without the families of its worst cases, and without the values of convex terms at an earlier point."""
+    program, statement = compiled.program, compiled.statement
+    if statement is not None:
+        program = assemble(linear_part(statement))
+        rows = [row for row in statement.rows if not (row.is_family and compiled.is_helper(row.owner))]
+        statement = replace(statement, rows=rows)
+    own = [i for i, source in enumerate(compiled.families) if not compiled.is_helper(source.component)]
+    program = editing.with_families(program, own, range(len(program.columns)))
+    return replace(
+        compiled, program=program, families=[compiled.families[i] for i in own], statement=statement
     )
 
 

@@ -16,7 +16,7 @@ from pyomo_sip.functions import BlackBox, Polynomials, black_box
 from pyomo_sip.modeling.index import IndexData
 from pyomo_sip.modeling.ndarrays import ArrayOperators
 from pyomo_sip.modeling.nodes import Output, leaves
-from pyomo_sip.modeling.resolve import ModelReader, evaluate, ordinary_points
+from pyomo_sip.modeling.reading.resolve import ModelReader, evaluate, ordinary_points
 
 _PROBES = 7
 

@@ -20,7 +20,7 @@ from pyomo_sip.modeling.calculus import over_indices, whole_indices
 from pyomo_sip.modeling.index import IndexData, split_arguments, starts_construction
 from pyomo_sip.modeling.ndarrays import entrywise
 from pyomo_sip.modeling.nodes import IntegralNode, TotalVariation, leaves
-from pyomo_sip.modeling.resolve import evaluate
+from pyomo_sip.modeling.reading.resolve import evaluate
 from pyomo_sip.modeling.terms import listed
 from pyomo_sip.program import Density
 

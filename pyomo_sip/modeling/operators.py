@@ -31,8 +31,8 @@ from pyomo_sip.errors import SipError, UnsupportedError, brief
 from pyomo_sip.functions import ONE, Form, Node, ancestors, constant, number, scale
 from pyomo_sip.modeling.index import IndexData
 from pyomo_sip.modeling.nodes import IntegralNode, Operation, OperationOnData, leaves, subexpressions
-from pyomo_sip.modeling.resolve import ModelReader
-from pyomo_sip.modeling.translate import Translator
+from pyomo_sip.modeling.reading.resolve import ModelReader
+from pyomo_sip.modeling.reading.translate import Translator
 from pyomo_sip.program.statement import Linear
 
 _logger = logging.getLogger("pyomo_sip")

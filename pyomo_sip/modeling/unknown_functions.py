@@ -23,7 +23,7 @@ from pyomo_sip.modeling.expansions import Expansion, PolynomialExpansion, Spline
 from pyomo_sip.modeling.index import Index, IndexData, split_arguments
 from pyomo_sip.modeling.ndarrays import expression_array
 from pyomo_sip.modeling.nodes import Call, leaves
-from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.modeling.reading.resolve import ModelReader
 
 MAX_COEFFICIENTS = 100_000
 MAX_POLYNOMIAL_DEGREE = 1_000

@@ -37,8 +37,8 @@ class Proposal:
 class Relaxation:
     """The mixed-integer master: the part of a program without measures, and a variable for their cost.
 
-    For-alls enter as linear counterparts, or at sampled points. Sampled measures would give no relaxation, so the rows that hold a
-    measure are summed into Benders cuts, with multipliers that were checked to be dual feasible.
+    For-alls enter as linear counterparts, or at sampled points. Sampled measures would give no relaxation,
+    so the rows that hold one are summed into Benders cuts, with multipliers that were checked.
     A master that is not `reliable` still proposes assignments, but its bounds and its "infeasible" are void.
     """
 

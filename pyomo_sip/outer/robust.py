@@ -50,10 +50,10 @@ def cuts_or_counterparts(task: Task, context: Context) -> Method:
         found = yield from _by_counterpart(task, rewrite, context, briefly=best.closed)
         if best.closed:
             return found if found.closed and found.proved else best
-        best = found if task.rough else found.or_better(best)
+        best = found if task.rough else _better(found, best)
     if thorough or (task.rough and rewrite) or not best.unresolved:
         return best
-    return (yield replace(by_cuts, seeds=best.samples or task.seeds)).or_better(best)
+    return _better((yield replace(by_cuts, seeds=best.samples or task.seeds)), best)
 
 
 def _by_counterpart(task: Task, rewrite: Counterpart, context: Context, briefly: bool) -> Method:
@@ -70,16 +70,21 @@ def _by_counterpart(task: Task, rewrite: Counterpart, context: Context, briefly:
     sketch = Outcome() if task.caps else rewrite.map_back((yield replace(finite, rough=tols.ROUGH)))
     if (point := sketch.primal.point) is not None and (multipliers := sketch.dual.point) is not None:
         if task.program.value(point) - best.lower <= best.allowed:  # Only the upper bound is missing.
-            best = (yield replace(task, given=(point, multipliers))).or_better(best)
+            best = _better((yield replace(task, given=(point, multipliers))), best)
         if best.unresolved:
             seeds = Samples(*([m.as_cuts() for m in side.measures] for side in (multipliers, point)))
             resumed = replace(task, may_use_counterparts=False, seeds=seeds, start=(point, multipliers))
-            best = (yield replace(resumed, patience=_MENDING_ROUNDS)).or_better(best)
+            best = _better((yield replace(resumed, patience=_MENDING_ROUNDS)), best)
     return (
-        _checked(rewrite.map_back((yield finite)), rewrite, context).or_better(best)
+        _better(_checked(rewrite.map_back((yield finite)), rewrite, context), best)
         if best.unresolved
         else best
     )
+
+
+def _better(new: Outcome, old: Outcome) -> Outcome:
+    """The better side of each. An attempt that was cut short knows no cause for an open bracket."""
+    return replace(new.or_better(old), trouble=new.trouble or old.trouble)
 
 
 def _polyhedral(family: Family) -> bool:
@@ -95,10 +100,10 @@ def linear_counterparts(program: Program, context: Context) -> Counterpart | Non
 
 
 def _suits_counterpart(family: Family) -> bool:
-    """Whether cuts are not worth a try: their search is not in closed form, or the counterpart is tiny."""
+    """Whether cuts are not worth a try: their search is dear or endless, or the counterpart is tiny."""
     pieces, dimension = family.geometry.pieces, family.geometry.dimension
     if any(piece.maximizer is None for piece in pieces):
-        return dimension > MESH_DIMENSION
+        return dimension > MESH_DIMENSION or not family.geometry.bounded
     small = family.cone.equality or not any(piece.conditions for piece in pieces)
     return dimension > LOW_DIMENSION and len(family.support) > 0 and (small or any(p.loose for p in pieces))
 
@@ -133,7 +138,9 @@ def _checked(outcome: Outcome, rewrite: Counterpart, context: Context) -> Outcom
             np.append(sizes[f.support], 1.0) @ f.at(m, magnitudes=True).sum(1) for f, m in pairs if len(m)
         )
         primal, dual = (replace(side, value=side.value + error) for side in (primal, dual))
-        outcome = replace(outcome, primal=primal, dual=dual, trouble=outcome.trouble or _ROUNDED)
+        outcome = replace(
+            outcome, primal=primal, dual=dual, trouble=_ROUNDED if outcome.closed else outcome.trouble
+        )
     if math.isinf(primal.value) or primal.point is None:
         return outcome
     found = Oracle(replaced, context).search(primal.point)

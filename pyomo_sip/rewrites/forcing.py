@@ -4,6 +4,7 @@ That is what `... <= capacity * y` becomes at y = 0. A for-all or a cone that is
 feasible point, so none that is only nearly feasible can be mended. Here its variables are taken out.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,14 +16,14 @@ from pyomo_sip.arrays import Array, Matrix, dense, entries, scaled, stack, widen
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.functions import enclose
-from pyomo_sip.program import Family, Outcome, Point, Program, Sample, editing
+from pyomo_sip.program import Bound, Family, Outcome, Point, Program, Sample, editing
 from pyomo_sip.program.true_values import TrueValues
 from pyomo_sip.rewrites.bounds import Bounded
 
 _PASSES, _POINTS = 20, 8
 
 
-class _Rows(NamedTuple):
+class _Implied(NamedTuple):
     """Rows `block @ x >= 0` that a program implies: its finite rows `finite` times `signs`, and then `cuts`
     of its families."""
 
@@ -31,25 +32,39 @@ class _Rows(NamedTuple):
     signs: Array
     cuts: dict[int, Sample]
 
+    def spans(self) -> dict[int, slice]:
+        """The rows of each family."""
+        ends = (len(self.finite) + np.cumsum([len(cuts) for cuts in self.cuts.values()], dtype=int)).tolist()
+        return {
+            i: slice(end - len(cuts), end) for (i, cuts), end in zip(self.cuts.items(), ends, strict=True)
+        }
+
 
 @dataclass(frozen=True)
 class Forced:
     """`program` lacks the variables that are `zero`, and has only the families `kept`. Its last finite rows
-    say that the vectors of the `collapsed` cones are 0. `passes` has the rows that forced, in turn."""
+    stand for the `collapsed` cones. `passes` has the implied rows that forced, in turn.
+
+    Unless the value is `attained`, the whole has no multipliers for it, as x ** 2 <= 0 has none.
+    """
 
     whole: Program
     program: Program
     zero: Array
     kept: list[int]
     collapsed: list[int]
-    implied: _Rows
+    implied: _Implied
     passes: list[Array]
+    attained: bool
 
     def map_back(self, outcome: Outcome) -> Outcome:
         primal, dual = outcome.primal, outcome.dual
         primal = replace(primal, point=self._point(primal.point), ray=self._point(primal.ray), minima=None)
         multipliers = dual.point and self._multipliers(dual.point, self.whole)
         ray = dual.ray and self._multipliers(dual.ray, editing.without_cost(self.whole))
+        if not self.attained:
+            outcome = replace(outcome, floor=outcome.lower, infeasible=outcome.refuted)
+            dual, ray = Bound(math.inf, proved=dual.proved), None
         return replace(outcome, primal=primal, dual=replace(dual, point=multipliers, ray=ray), samples=None)
 
     def _point(self, point: Point | None) -> Point | None:
@@ -59,76 +74,91 @@ class Forced:
 
     def _multipliers(self, found: Point, whole: Program) -> Point:
         """Each forcing row gets the least weight at which none of its variables would gain. That is free."""
-        measures, start = [family.empty for family in whole.rows], len(whole.rhs)
+        measures, start, implied = [family.empty for family in whole.rows], len(whole.rhs), self.implied
         for i, measure in zip(self.kept, found.measures, strict=True):
             measures[i] = measure
         for i in self.collapsed:
             cone = whole.rows[i].cone.dual
             mass, start = found.x[None, start : start + cone.size], start + cone.size
-            measures[i] = Sample(np.zeros((1, 0)), mass - min(cone.margin(mass)[0], 0.0) * cone.center)
-        y, implied, box = found.x[: len(whole.rhs)].copy(), self.implied, Bounded(whole)
+            measures[i] = Sample(
+                implied.cuts[i].points[:1], mass - min(cone.margin(mass)[0], 0.0) * cone.center
+            )
+        y, box = found.x[: len(whole.rhs)].copy(), Bounded(whole)
         reduced, weights = whole.dual.totals(Point(y, tuple(measures))).rows, np.zeros(implied.block.shape[0])
         for rows in reversed(self.passes):
             at, column, value = entries(implied.block[rows])
-            open_ended = (box.lower < box.upper)[column] & (value * box.signs[column] < 0)
+            one_sided = (box.lower < box.upper)[column] & (value * box.signs[column] < 0)
             amounts = np.zeros(len(rows))
-            np.maximum.at(amounts, at[open_ended], (reduced[column] / value)[open_ended])
+            np.maximum.at(amounts, at[one_sided], (reduced[column] / value)[one_sided])
             weights[rows], reduced = amounts, reduced - amounts @ implied.block[rows]
-        np.add.at(y, implied.finite, implied.signs * weights[: (start := len(implied.finite))])
-        for i, cuts in implied.cuts.items():
-            own, start = weights[start : start + len(cuts), None], start + len(cuts)
-            measures[i] = (measures[i] + cuts.times(own)).pooled()
+        np.add.at(y, implied.finite, implied.signs * weights[: len(implied.finite)])
+        for i, own in implied.spans().items():
+            measures[i] = (measures[i] + implied.cuts[i].times(weights[own, None])).pooled()
         return Point(y + box.map_back(np.zeros(len(box.program.rhs)), reduced * self.zero), tuple(measures))
 
 
 def forced(program: Program) -> Forced | None:
     """The program without what is forced, or None if that would rid it of no family."""
-    candidates = [
-        i for i, family in enumerate(program.rows) if i not in program.coupled and _may_be_forced(family)
-    ]
-    if not candidates:
+    families = {i: f for i, f in enumerate(program.rows) if i not in program.coupled and len(_directions(f))}
+    if not families:
         return None
-    box = Bounded(program)
-    signs, zero = box.signs, (box.lower == 0) & (box.upper == 0)
-    candidates = [
-        i
-        for i in candidates
-        if not program.rows[i].geometry.dimension or signs[program.rows[i].support].all()
-    ]
-    if not candidates:
+    box, cones = Bounded(program), [i for i, family in families.items() if _is_one_cone(family)]
+    signs = box.signs
+    if cones:  # A cone keeps some of its entries nonnegative, such as a helper above a square.
+        row, column, value = entries(_implied(program, cones).block)
+        alone = (np.bincount(row)[row] == 1) & (signs[column] == 0)
+        signs[column[alone]] = np.sign(value[alone])
+    for_alls = [i for i, family in families.items() if i not in cones and signs[family.support].all()]
+    if not cones and not for_alls:
         return None
-    implied, passes = _implied(program, candidates), []
-    row, column, value = entries(implied.block)
-    done = np.zeros(implied.block.shape[0], bool)
-    for _ in range(_PASSES):
-        may_rise = ~zero[column] & (value * signs[column] >= 0)
-        if not (new := ~done & (np.bincount(row, may_rise, len(done)) == 0)).any():
-            break
-        passes.append(np.flatnonzero(new))
-        done, zero[column[new[row]]] = done | new, True
-    starts = len(implied.finite) + np.cumsum([0, *map(len, implied.cuts.values())])
-    tight = [
-        i for i, start, end in zip(implied.cuts, starts, starts[1:], strict=False) if done[start:end].any()
-    ]
-    collapsed = [i for i in tight if not program.rows[i].geometry.dimension]
-    gone = {
-        i for i in candidates if program.rows[i].geometry.dimension and zero[program.rows[i].support].all()
-    }
-    if not collapsed and not any(len(program.rows[i].support) for i in gone):
+    implied, zero = _implied(program, cones + for_alls), (box.lower == 0) & (box.upper == 0)
+    passes, tight = _force(implied.block, signs, zero)
+    collapsed = [i for i, own in implied.spans().items() if i in cones and tight[own].any()]
+    gone = {i for i in for_alls if len(families[i].support) and zero[families[i].support].all()}
+    if not collapsed and not gone:
         return None
     kept = [i for i in range(len(program.rows)) if i not in gone and i not in collapsed]
-    return Forced(program, _without(program, zero, kept, collapsed), zero, kept, collapsed, implied, passes)
+    attained = (signs == box.signs)[zero].all() and all(len(_heads(families[i])) < 2 for i in collapsed)
+    rest = _without(program, zero, kept, collapsed)
+    return Forced(program, rest, zero, kept, collapsed, implied, passes, bool(attained))
 
 
-def _may_be_forced(family: Family) -> bool:
-    """Whether it has no constant. For a finite cone, that is in the direction of its dual's centre."""
-    if family.error or family.drift is not None or family.cone.equality:
-        return False
-    constants = dense(family.coefficients[-1:]).reshape(family.cone.size, -1)
-    return not (constants if family.geometry.dimension else constants[family.cone.dual.center != 0]).any()
+def _force(block: Matrix, signs: Array, zero: Array) -> tuple[list[Array], Array]:
+    """Marks in `zero` what the rows force. Returns the rows that did so in each pass, and marks all those."""
+    (row, column, value), passes, tight = entries(block), [], np.zeros(block.shape[0], bool)
+    for _ in range(_PASSES):
+        may_rise = ~zero[column] & (value * signs[column] >= 0)
+        if not (new := ~tight & (np.bincount(row, may_rise, len(tight)) == 0)).any():
+            break
+        passes.append(np.flatnonzero(new))
+        tight, zero[column[new[row]]] = tight | new, True
+    return passes, tight
 
 
-def _implied(program: Program, families: list[int]) -> _Rows:
+def _is_one_cone(family: Family) -> bool:
+    """Whether it is a cone that does not depend on an index."""
+    return len(family.basis) == 1 and not family.cone.linear
+
+
+def _heads(family: Family) -> Array:
+    """The unit vectors of the entries that bound the length of the cone's tail, if it has one."""
+    cone = family.cone
+    return np.eye(0 if cone.tail is None else cone.size - cone.tail, cone.size)
+
+
+def _directions(family: Family) -> Array:
+    """Members of the dual cone along which the family has no constant. If one cone is 0 along any of them,
+    its tail is 0, or else all of it."""
+    cone, constants = family.cone, dense(family.coefficients[-1:]).reshape(family.cone.size, -1)
+    if family.error or family.drift is not None or cone.equality:
+        return np.zeros((0, cone.size))
+    if not _is_one_cone(family):
+        return cone.dual.center[None][: not constants.any()]
+    found = cone.dual.center[None] if cone.tail is None else _heads(family)
+    return found[np.abs(found) @ np.abs(constants[:, 0]) == 0]
+
+
+def _implied(program: Program, families: list[int]) -> _Implied:
     plain = np.flatnonzero((program.rhs == 0) & ~program.integral_rows)
     twice = plain[program.equal[plain]]
     finite, signs = np.append(plain, twice), np.repeat([1.0, -1.0], [len(plain), len(twice)])
@@ -138,15 +168,15 @@ def _implied(program: Program, families: list[int]) -> _Rows:
         if (geometry := family.geometry) not in known:
             inner = (some_points(piece, count) for piece in geometry.pieces for count in (1, _POINTS))
             known[geometry] = np.concatenate([geometry.points[:_POINTS], *inner])
-        cuts[i] = _with_sure_signs(family, known[geometry])
+        cuts[i] = _with_sure_signs(family, known[geometry][: 1 if len(family.basis) == 1 else None])
         blocks.append(widen(family.at(cuts[i])[:-1].T, family.support, len(program.cost)))
-    return _Rows(sparse.csr_array(stack(blocks)), finite, signs, cuts)
+    return _Implied(sparse.csr_array(stack(blocks)), finite, signs, cuts)
 
 
 def _with_sure_signs(family: Family, points: Array) -> Sample:
     """Cuts at those of the points where rounding leaves the sign of each coefficient plain."""
     basis = family.basis
-    cuts = Sample.product(points[basis.is_finite(points)], family.cone.dual.center[None])
+    cuts = Sample.product(points[basis.is_finite(points)], _directions(family))
     doubt = tols.VISIBLE * family.at(cuts, magnitudes=True)
     if not basis.affine and basis.enclosable:
         found = basis.jets(enclose(cuts.points), 0, 0)[:, 0]
@@ -156,9 +186,9 @@ def _with_sure_signs(family: Family, points: Array) -> Sample:
 
 def _without(program: Program, zero: Array, kept: list[int], collapsed: list[int]) -> Program:
     for family in (program.rows[i] for i in collapsed):
-        table = family.at(Sample.product(np.zeros((1, 0)), np.eye(family.cone.size)))
+        table, equal = dense(family.coefficients), np.arange(family.cone.size) >= len(_heads(family))
         block = widen(table[:-1].T, family.support, len(program.cost))
-        program = editing.with_constraints(program, block, -table[-1], equal=True)
+        program = editing.with_constraints(program, block, -table[-1], equal)
     program, families = editing.with_families(program, kept, range(len(program.columns))), []
     for family in program.rows:
         stay = np.flatnonzero(~zero[family.support])

@@ -25,7 +25,7 @@ from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index, IndexData
 from pyomo_sip.modeling.measure import Atoms, Measure, integral
 from pyomo_sip.modeling.nodes import leaves
-from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.modeling.reading.resolve import ModelReader
 from pyomo_sip.robust.losses import Loss
 
 MAX_SAMPLES = 20_000
@@ -124,8 +124,8 @@ class Moments(Ambiguity):
             ends.append([-math.inf if low is None else low, math.inf if high is None else high])
             if mean is None or not all(map(_is_scalar, (function, *ends[-1]))):
                 raise SipError(
-                    "Moments takes a list of pairs (expression, mean) or (expression, (low, high)), each with "
-                    f"one expression; not '{brief(item)}'."
+                    "Moments takes a list of pairs (expression, mean) or (expression, (low, high)), each "
+                    f"with one expression; not '{brief(item)}'."
                 )
             self.functions.append(function)
         self.ends = held(ends, "The means", 2) if ends else np.zeros((0, 2), object)
@@ -206,7 +206,8 @@ class Wasserstein(Ambiguity):
             raise SipError(f"The `order` of a Wasserstein set must be finite and at least 1, not {order!r}.")
         if not (isinstance(norm, numbers.Real) and norm >= 1):
             raise SipError(f"The `norm` of a Wasserstein set must be at least 1, or math.inf, not {norm!r}.")
-        self.order, self.norm = float(order), float(norm) if d > 1 else 1.0
+        self.order: float = float(order)
+        self.norm: float = float(norm) if d > 1 else 1.0
         self._require_data("The samples or the radius")
         self._check_if_known()
 

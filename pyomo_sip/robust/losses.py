@@ -9,10 +9,10 @@ from pyomo.core.expr.visitor import replace_expressions
 from pyomo_sip.convex.norms import Abs, Max
 from pyomo_sip.convex.terms import terms_of
 from pyomo_sip.functions import ONE, Form
+from pyomo_sip.interface.worst_cases import WorstCaseNode
 from pyomo_sip.interface.writer import total
 from pyomo_sip.modeling.nodes import subexpressions
-from pyomo_sip.modeling.splitting import Splitter
-from pyomo_sip.modeling.worst_cases import WorstCaseNode
+from pyomo_sip.modeling.reading.splitting import Splitter
 from pyomo_sip.program.statement import Linear, summed, times
 
 _MAX_PIECES = 256
@@ -31,7 +31,7 @@ class Loss:
         whole, splitter = Loss([expression], False), Splitter()
         if any(isinstance(e, WorstCaseNode) for e in subexpressions(expression)):
             return whole
-        pending, pieces = [splitter.linear(expression)], []
+        pending, pieces = [splitter.linear(expression)], list[Linear]()
         while pending:
             linear = pending.pop()
             if len(pending) + len(pieces) >= _MAX_PIECES or (choices := _choices(splitter, linear)) is None:

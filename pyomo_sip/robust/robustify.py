@@ -13,13 +13,13 @@ from pyomo.core.base.param import ParamData
 from pyomo.core.expr.visitor import ExpressionReplacementVisitor
 
 from pyomo_sip.errors import SipError, brief
+from pyomo_sip.interface.worst_cases import WorstCaseNode
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
 from pyomo_sip.modeling.nodes import leaves, subexpressions
-from pyomo_sip.modeling.resolve import ModelReader
+from pyomo_sip.modeling.reading.resolve import ModelReader
 from pyomo_sip.modeling.unknown_functions import Polynomial
-from pyomo_sip.modeling.worst_cases import WorstCaseNode
 from pyomo_sip.robust.pyros import as_domain
 from pyomo_sip.robust.worst_case import worst_case
 
@@ -29,7 +29,7 @@ _REWRITTEN = (pyo.Constraint, pyo.Objective, pyo.Expression)
 def robustify(model: Any, params: Any, domain: Any, adjustable: Any = ()) -> Any:
     """A new model with the same names, which holds for all values of the `params` in the `domain`.
 
-    params: a mutable Param, or a list of Params and their entries. In turn, they are the domain's coordinates.
+    params: a mutable Param, or a list of Params and their entries. These are the domain's coordinates.
     domain: a domain, or an uncertainty set of PyROS. It becomes that of the Index `uncertainty`.
     adjustable: the variables that may wait for the params, and are affine in them. A pair (variable, params)
         limits what one sees. The rule of `y` is the Polynomial `y_rule`, and `y` is its nominal value.
@@ -79,8 +79,8 @@ def _params(given: Any, model: Any, what: str) -> list[Any]:
     for item in given if isinstance(given, (list, tuple)) else [given]:
         if isinstance(item, pyo.Param) and not item.mutable:
             raise SipError(
-                f"The Param '{item.name}' is not mutable, so the model holds only its numbers. Declare it with "
-                "mutable=True."
+                f"The Param '{item.name}' is not mutable, so the model holds only its numbers. Declare it "
+                "with mutable=True."
             )
     found = ComponentSet()
     for param in _members(given):
@@ -130,7 +130,7 @@ def _adjustable(given: Any, model: Any, uncertain: Sequence[Any]) -> ComponentMa
 
 
 class _Rewriter:
-    """Works in place, on the copy. `changes` has what is put for each param and adjustable variable, by id."""
+    """Works on the copy. `_changes` has what is put for each param and adjustable variable, by id."""
 
     def __init__(self, model: Any, index: Index, params: list[Any], seen: ComponentMap) -> None:
         self._model, self._index, self._params, self._seen = model, index, params, seen

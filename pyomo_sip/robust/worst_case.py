@@ -11,12 +11,12 @@ import pyomo.environ as pyo
 from pyomo_sip.errors import SipError, brief, translating
 from pyomo_sip.interface.result import Status
 from pyomo_sip.interface.solving import solve
+from pyomo_sip.interface.worst_cases import Supremum, Worst, new_block
 from pyomo_sip.modeling.complex_numbers import REAL_PARTS, is_complex
 from pyomo_sip.modeling.index import IndexData
 from pyomo_sip.modeling.measure import Atoms
 from pyomo_sip.modeling.ndarrays import entrywise
 from pyomo_sip.modeling.nodes import IntegralNode, TotalVariation, leaves, subexpressions
-from pyomo_sip.modeling.worst_cases import Supremum, Worst, new_block
 from pyomo_sip.robust.ambiguity import Ambiguity, Everywhere
 from pyomo_sip.robust.losses import Loss
 
@@ -68,7 +68,7 @@ class WorstCase(Supremum):
 
 
 def worst_case(expr: Any, over: Any) -> Any:
-    """The greatest value of an expression over an Index, or its greatest mean over `Moments` or `Wasserstein`.
+    """An expression's greatest value over an Index, or its greatest mean over `Moments` or `Wasserstein`.
 
     It is convex if the expression is, and takes all that a ForAll takes. An array gives an array. After a
     solve, `result.dual` of it gives the worst points or distribution as `Atoms`, whose masses add up to 1.
@@ -88,7 +88,7 @@ def worst_case(expr: Any, over: Any) -> Any:
         for leaf in (leaf for leaf in node.args if isinstance(leaf, IndexData)):
             raise SipError(
                 f"The operand of sip.worst_case holds the index '{leaf.parent_component().name}', but the "
-                f"worst case is over '{ambiguity.name}' alone. Pass a list of both, or use a ForAll over both."
+                f"worst case is over '{ambiguity.name}' alone. Pass a list of both, or use a ForAll."
             )
         return node
 

@@ -13,7 +13,7 @@ from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
 from pyomo_sip.functions.jumps import Branches
 from pyomo_sip.functions.operations import UNARY
 from pyomo_sip.functions.weights import ratio
-from pyomo_sip.search.proof import Budget
+from pyomo_sip.search.proof import WorkBudget
 
 _MAX_BITS = 20_000
 _WHOLE_FLOATS = 2**53  # Below this, every whole number is a float.
@@ -27,7 +27,7 @@ _RATIONAL: dict[str, Callable[..., Any]] = {
 }
 
 
-def exact_branches(basis: Basis, points: Array, budget: Budget) -> Iterator[tuple[list[int], Branches]]:
+def exact_branches(basis: Basis, points: Array, budget: WorkBudget) -> Iterator[tuple[list[int], Branches]]:
     """Groups of points, each with the branches of those jumping nodes whose test is a fraction there."""
     jumping = basis.jumping
     needed = [node for node in ancestors(n for jump in jumping for n in jump.args[0]) if node.args]

@@ -35,7 +35,7 @@ from pyomo_sip.functions.jumps import Branches
 from pyomo_sip.functions.operations import power_rule
 from pyomo_sip.functions.weights import ratio
 from pyomo_sip.search.branches import exact_value
-from pyomo_sip.search.proof import Budget
+from pyomo_sip.search.proof import WorkBudget
 
 _MAX_CELLS = 64
 _MAX_ROWS = 200
@@ -151,14 +151,14 @@ class Neighbourhood:
         )
         self._steps += [(place, node) for node in ancestors(wanted) if node.op != "input"]
 
-    def scenarios(self, budget: Budget) -> list[list[Cell]]:
+    def scenarios(self, budget: WorkBudget) -> list[list[Cell]]:
         """The cells in each scenario. There is no scenario if they are too hard to find."""
         with contextlib.suppress(_TooHardError):
             found = [self._cells(0, budget)]
             return found + [self._cells(k, budget) for k in range(1, 2 ** min(len(self._sides), _SIDE_BITS))]
         return []
 
-    def _cells(self, scenario: int, budget: Budget) -> list[Cell]:
+    def _cells(self, scenario: int, budget: WorkBudget) -> list[Cell]:
         cells = [_PartialCell(dict(self._start), {}, [])]
         of_domain = sum(place is None for place, _ in self._steps)  # The domain's own nodes come first.
         for step in self._steps[:of_domain]:
@@ -173,7 +173,7 @@ class Neighbourhood:
         return [self._finished(cell) for cell in cells]
 
     def _advance(
-        self, cells: list[_PartialCell], place: Any, node: Node, scenario: int, budget: Budget
+        self, cells: list[_PartialCell], place: Any, node: Node, scenario: int, budget: WorkBudget
     ) -> list[_PartialCell]:
         """Evaluate one more node in each cell. A jump may cut a cell into several."""
         budget.work -= 200 * len(cells) * (1 + sum(map(len, node.args)))

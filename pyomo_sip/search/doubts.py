@@ -16,7 +16,7 @@ from pyomo_sip.functions import Basis, Enclosure, Term, around, enclose
 from pyomo_sip.program import Family
 from pyomo_sip.search.cells import MAX_DEPTH, Cell, Neighbourhood, cancelling, open_jumps
 from pyomo_sip.search.margin import Margin
-from pyomo_sip.search.proof import Budget, bisect
+from pyomo_sip.search.proof import WorkBudget, bisect
 
 _FOLLOWED = 32  # So many boxes are followed at a time, and so many places are examined in fractions.
 
@@ -35,7 +35,7 @@ class FloatCheck:
     `size`, what the row's terms usually add up to.
     """
 
-    def __init__(self, margin: Margin, floor: float, size: float, budget: Budget) -> None:
+    def __init__(self, margin: Margin, floor: float, size: float, budget: WorkBudget) -> None:
         self.margin, self.floor, self.size, self.budget = margin, floor, size, budget
         self.terms = margin.field.terms
 
@@ -171,7 +171,9 @@ def doubtful(terms: Sequence[Term], geometry: Geometry, points: Array) -> Array:
     return marks
 
 
-def atom_cells(terms: Sequence[Term], geometry: Geometry, point: Array, budget: Budget) -> list[list[Cell]]:
+def atom_cells(
+    terms: Sequence[Term], geometry: Geometry, point: Array, budget: WorkBudget
+) -> list[list[Cell]]:
     """For each scenario, the cells of the domain right beside an atom. Any of them may hold its mass.
 
     The list is empty if the cells are too hard to find.
@@ -189,7 +191,7 @@ def atom_cells(terms: Sequence[Term], geometry: Geometry, point: Array, budget: 
     return [cells for cells in scenarios if cells]
 
 
-def misjudged(family: Family, points: Array, budget: Budget) -> Array:
+def misjudged(family: Family, points: Array, budget: WorkBudget) -> Array:
     """Marks the points at which floats give the family's basis values that it may not have nearby.
 
     Once the budget is spent, every doubtful point is marked.

@@ -14,14 +14,14 @@ from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.functions import RANGES, Basis, BSplines, Enclosure, Field, Form, Graph, constant, scale, span
 from pyomo_sip.program import Family
 from pyomo_sip.search.margin import Margin
-from pyomo_sip.search.proof import Budget, Prover, bisect
+from pyomo_sip.search.proof import Prover, WorkBudget, bisect
 from pyomo_sip.search.scan import Scan
 
 _WORK = 1_000_000
 _POLE_BOXES = 32  # So many boxes are followed at a time, since one pole is enough.
 
 
-def require_defined(family: Family, scan: Scan, budget: Budget) -> None:
+def require_defined(family: Family, scan: Scan, budget: WorkBudget) -> None:
     """Refuse the family if a root, logarithm, arc function or spline gets an argument outside its range.
 
     Affine arguments are seen at the corners.
@@ -38,7 +38,7 @@ def require_defined(family: Family, scan: Scan, budget: Budget) -> None:
         families = (replace(family, cone=NONNEGATIVE),) * len(limits)
         guard = Margin(families, Field.of(*span(limits, family.basis.inputs)))
         prover = Prover(guard, scan, scan.points[:0], np.full(len(limits), -tols.UNDERFLOW))
-        if len(points := prover.run(Budget(min(budget.work, _WORK), budget.deadline)).suspects):
+        if len(points := prover.run(WorkBudget(min(budget.work, _WORK), budget.deadline)).suspects):
             family.require_finite(family.basis.values(points), points)
 
 

@@ -7,10 +7,10 @@ from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.functions import Enclosure, enclose
 from pyomo_sip.search.branches import exact_branches
 from pyomo_sip.search.margin import Margin
-from pyomo_sip.search.proof import BATCH_WORK, Budget
+from pyomo_sip.search.proof import BATCH_WORK, WorkBudget
 
 
-def holds_at(margin: Margin, points: Array, floor: Array, budget: Budget) -> bool:
+def holds_at(margin: Margin, points: Array, floor: Array, budget: WorkBudget) -> bool:
     """Whether the margins reach their floors at these points, to the precision of a finite row."""
     field = margin.field
     if not len(points) or any(term.basis.black_boxes for term in field.terms):
@@ -24,7 +24,7 @@ def holds_at(margin: Margin, points: Array, floor: Array, budget: Budget) -> boo
     return bool((least >= floor - tols.FINITE_ROW * size - tols.UNDERFLOW).all())
 
 
-def shortfall(margin: Margin, points: Array, x: Array, budget: Budget) -> float:
+def shortfall(margin: Margin, points: Array, x: Array, budget: WorkBudget) -> float:
     """For one channel, at the variables x: the most by which the row may be missed at one of these points,
     if that is more than a finite row with the same coefficients may be.
 
@@ -43,7 +43,7 @@ def shortfall(margin: Margin, points: Array, x: Array, budget: Budget) -> float:
     return float(missed[missed > tols.FINITE_ROW * terms + tols.UNDERFLOW].max(initial=0.0))
 
 
-def _least_margins(margin: Margin, points: Array, budget: Budget) -> Array:
+def _least_margins(margin: Margin, points: Array, budget: WorkBudget) -> Array:
     """Lower bounds (channels, N). They are -inf where the row is tight and rounding may have picked the
     wrong branch, as it gives floor(3 t) = 1 just below 1 / 3, since a multiplier may rest on that value."""
     field = margin.field

@@ -25,7 +25,7 @@ _MAX_OPEN = 1_000_000
 
 
 @dataclass
-class Budget:
+class WorkBudget:
     """What proofs may still spend: `work` counts entries of interval jets, so outcomes are repeatable."""
 
     work: float
@@ -127,7 +127,7 @@ class Prover:
         most = _MAX_BATCH_WORK // (self.cost + terms * jet_size(self.d, 2) // 2) + 1
         return min(max(BATCH_WORK // self.cost, 64), most)
 
-    def run(self, budget: Budget) -> Verdict:
+    def run(self, budget: WorkBudget) -> Verdict:
         stuck: list[Array] = []
         gave_up, batch = False, self._batch_size()
         while len(self.lo):
@@ -167,7 +167,7 @@ class Prover:
                 break
         return Verdict(not gave_up, singular=np.concatenate([self.lo[:0], *stuck]), stuck=gave_up)
 
-    def _beside_jump(self, lo: float, hi: float, cell: int, budget: Budget) -> Array | None:
+    def _beside_jump(self, lo: float, hi: float, cell: int, budget: WorkBudget) -> Array | None:
         """Bounds (channels,) on a box that ends at a jump, or None for another box. A branch need not be
         defined at the jump itself, as t log t is not at 0, so it is enclosed on its way there."""
         (term, *rest), cone = self.margin.field.terms, self.margin.cone

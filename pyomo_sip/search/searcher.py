@@ -51,12 +51,18 @@ class Searcher:
         ]
         self._learned = self.geometry.points[:0]
         ordinary = [scan.ordinary() for scan in self.scans if scan]
+        across = np.cos(
+            np.arange(self.geometry.dimension)
+        )  # A direction that no set is likely to be flat in.
+        ordinary += [
+            _solved(self.geometry.pieces[k], own, across).point[None] for k, own in self._solvers.items()
+        ]
         self._ordinary = np.concatenate([self._learned, *ordinary])
 
     @cached_property
     def blind(self) -> bool:
-        """Whether it scans a region in more dimensions than a mesh has. A local search can then stall far from
-        the worst point, unless the region is one of the basic convex shapes and has no kinks."""
+        """Whether it scans a region in more dimensions than a mesh has. A local search can then stall far
+        from the worst point, unless the region is one of the basic convex shapes and has no kinks."""
         for scan in filter(None, self.scans):
             piece, nodes = scan.whole, ancestors(node for form in scan.whole.conditions for node in form)
             basic = piece.describe is not None and (piece.maximizer is not None or piece.polyhedral)
@@ -294,7 +300,7 @@ class Searcher:
 
 
 def _needs_solver(piece: Piece) -> bool:
-    """Whether it is convex, but has neither a farthest point in closed form nor few enough dimensions to mesh."""
+    """Whether it is convex, has no farthest point in closed form, and has too many dimensions to mesh."""
     convex = piece.describe is not None and bool(piece.conditions)
     return convex and piece.maximizer is None and piece.bounded and len(piece.lower) > MESH_DIMENSION
 

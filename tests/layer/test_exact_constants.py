@@ -17,7 +17,7 @@ import pyomo_sip as sip
 from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.functions import Enclosure, Field, collapse, span, weights
 from pyomo_sip.functions.growth import Asymptote
-from pyomo_sip.modeling.translate import Translator
+from pyomo_sip.modeling.reading.translate import Translator
 from pyomo_sip.search.bounds import lower_bound
 
 UNIT = sip.Interval(0, 1)

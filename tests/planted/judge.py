@@ -1,4 +1,4 @@
-"""Checks every claim that is made about planted problems. `make planted` runs 13,000 of them.
+"""Checks every claim that is made about planted problems. `make planted` runs 14,200 of them.
 
 python -m planted.judge --seed 1 --count 200        # a tally; status 1 on any of the FAULTS
 python -m planted.judge --seed 1 --only 287 --shrink  # one problem, with the fewest transforms

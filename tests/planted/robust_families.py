@@ -1,7 +1,7 @@
 """Planted robust programs: rows that are affine on convex sets in up to 30 dimensions.
 
 Each set comes with its farthest point in a direction, worked out here. A row is given a direction at the
-planted point, and so a worst scenario. The objective is a positive combination of the rows at those scenarios.
+planted point, and so a worst scenario. The objective is a positive combination of the rows there.
 """
 
 import math

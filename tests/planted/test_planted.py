@@ -7,6 +7,7 @@ import pytest
 from planted.convex_families import CONVEX, NEAR_MISSES
 from planted.families import FAMILIES
 from planted.judge import build, drawn, false_claims, judge
+from planted.robust_families import ROBUST
 
 import pyomo_sip as sip
 
@@ -41,6 +42,13 @@ def test_planted_convex_answers_are_found(family):
 def test_a_convex_solve_that_is_cut_short_claims_nothing_false(family):
     record = judge(*drawn(family, 0, [family]), 0.5)
     assert record["verdict"] in ("right", "timeout"), record
+
+
+@pytest.mark.parametrize("family", ROBUST)
+@pytest.mark.parametrize("transforms", [["rows", "variables", "flip"], ["cutting_plane"]])
+def test_counterparts_and_cutting_planes_find_a_planted_robust_answer(family, transforms):
+    record = judge(family, f"{family}:0", transforms, 60)
+    assert (record["verdict"], record["proved"]) == ("right", True), record
 
 
 @pytest.mark.parametrize("family", NEAR_MISSES)

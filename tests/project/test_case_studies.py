@@ -150,3 +150,23 @@ def test_grids_claim_the_wrong_side_of_a_duality_gap_and_we_do_not(study):
     assert found["grid result"].lower <= 0 <= found["grid result"].upper
     assert_brackets(found["result"], 0)
     assert found["report"].strong is False
+
+
+def test_the_robust_plan_is_that_of_the_counterpart_by_hand_and_overloads_less(study):
+    plans = study("robust_plan")
+    for found in plans.values():
+        assert found["result"].status == "optimal"
+        assert found["result"].proved
+        assert found["result"].objective == pytest.approx(found["value"], rel=1e-8)
+    risks = [found["risk"] for found in plans.values()]
+    assert risks == sorted(risks, reverse=True)
+    assert (risks[0] > 0.5, risks[-1]) == (True, 0)
+
+
+def test_the_wasserstein_portfolio_is_that_of_the_linear_program_and_does_better_out_of_sample(study):
+    fitted, guarded = runs = study("wasserstein_portfolio").values()
+    for run in (run for own in runs for run in own):
+        assert run["result"].status == "optimal"
+        assert run["result"].proved
+        assert run["result"].objective == pytest.approx(run["value"], rel=1e-7)
+    assert sum(run["true"] for run in guarded) < sum(run["true"] for run in fitted)

@@ -18,8 +18,9 @@ ROOT = Path(__file__).parents[2]
 LAYER, SMOOTHING = ROOT / "pyomo_sip", ROOT / "models" / "optimal_smoothing"
 # Each package's folders and top-level files. An import may only point further down its list.
 _ORDERS = {
-    LAYER: "__init__ _released interface modeling duality solver outer lifting calculus convex certify "
-    "exchange rewrites search backends program domains cones functions arrays tolerances errors",
+    LAYER: "__init__ _released robust interface modeling duality solver outer lifting calculus convex "
+    "certify exchange counterparts rewrites search backends program domains cones functions arrays "
+    "tolerances errors",
     SMOOTHING: "cli __init__ fitting scheme paper masses classifier modules exported checks "
     "tolerances errors",
 }
@@ -104,10 +105,10 @@ def test_every_tolerance_is_named_in_one_file(package):
     assert bare == []
 
 
-def test_only_the_modelling_language_and_its_terms_name_a_cone_that_is_not_linear():
+def test_only_the_modelling_language_its_terms_and_sets_name_a_cone_that_is_not_linear():
     curved = {cone.__name__ for cone in BY_NAME.values()} | {"Exponential", "Power", "Rotated"}
     naming = {file for file, name in uses_of("pyomo_sip", LAYER) if name.split(".")[-1] in curved}
-    assert {folder(file) for file in naming} == {"cones", "convex", "modeling"}
+    assert {folder(file) for file in naming} == {"cones", "convex", "domains", "modeling", "robust"}
 
 
 def test_smoothing_imports_no_solver():
@@ -120,7 +121,7 @@ def test_smoothing_imports_no_solver():
 
 def test_only_the_edges_of_the_layer_know_pyomo():
     knowing = {file if folder(file) == "backends" else folder(file) for file, _ in uses_of("pyomo", LAYER)}
-    assert knowing == {"modeling", "interface", "backends/pyomo.py"}
+    assert knowing == {"modeling", "interface", "robust", "backends/pyomo.py"}
 
 
 def test_importing_the_layer_loads_no_extra():

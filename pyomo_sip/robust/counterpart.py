@@ -1,6 +1,10 @@
-"""A model with each for-all as its exact counterpart, in Pyomo's own expressions."""
+"""The transformation "sip.counterpart", which importing this module registers.
+
+It gives a model with each for-all as its exact counterpart, in Pyomo's own expressions.
+"""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -30,6 +34,12 @@ _KINKED = (numeric.MaxExpression, numeric.MinExpression, numeric.AbsExpression)
 _REMEDY = "Solve the model with sip.solve, or make it finite on a grid with 'sip.discretize'"
 
 
+@pyo.TransformationFactory.register("sip.counterpart", doc="Replace each ForAll by its exact counterpart.")
+class RobustCounterpart(pyo.Transformation):
+    def _apply_to(self, model: Any) -> None:
+        write_counterpart(model)
+
+
 def write_counterpart(model: Any) -> None:
     """In place, at the present values of the Params. What is replaced is deactivated.
 
@@ -46,14 +56,9 @@ def write_counterpart(model: Any) -> None:
         program, written = _selected(compiled, set(replaced))
         finite = _finite(program)
     block = pyo.Block(concrete=True)
-    own = [variable for variable in compiled.variables if not compiled.is_helper(variable)]
-    block.helpers, known = pyo.VarList(), set(map(id, own))
-    variables = [
-        compiled.variables[j]
-        if j < len(compiled.variables) and id(compiled.variables[j]) in known
-        else _helper(block, free)
-        for j, free in enumerate(finite.free.tolist())
-    ]
+    block.helpers = pyo.VarList()
+    own = {j: variable for j, variable in enumerate(compiled.variables) if not compiled.is_helper(variable)}
+    variables = [own[j] if j in own else _helper(block, free) for j, free in enumerate(finite.free.tolist())]
     _Writer(block, variables).write(finite, np.append(written, np.arange(len(program.rhs), len(finite.rhs))))
     if id(compiled.objective) in replaced:
         (goal,) = _sums(compiled.sense * finite.cost[None], variables)
@@ -63,6 +68,11 @@ def write_counterpart(model: Any) -> None:
     model.add_component(unique_component_name(model, "counterpart"), block)
     for owner in replaced.values():
         owner.deactivate()
+    for parent in {
+        id(parent): parent for parent in (o.parent_component() for o in replaced.values())
+    }.values():
+        if not any(member.active for member in parent.values()):
+            parent.deactivate()
 
 
 def _is_replaced(owner: Any) -> bool:
@@ -73,7 +83,7 @@ def _is_replaced(owner: Any) -> bool:
 
 
 def _selected(compiled: Compiled, replaced: set[int]) -> tuple[Program, Array]:
-    """A conic program with the families of the replaced components, and which of its finite rows are theirs."""
+    """A conic program with the replaced components' families, and which of its finite rows are theirs."""
     if (statement := compiled.statement) is None:
         families = [i for i, source in enumerate(compiled.families) if id(source.component) in replaced]
         rows = [k for k, source in enumerate(compiled.finite) if id(source.component) in replaced]
@@ -141,9 +151,7 @@ def _sums(table: Matrix, variables: list[Any]) -> list[Any]:
     table = sparse.csr_array(table)
     terms = [w * variables[j] for w, j in zip(table.data.tolist(), table.indices.tolist(), strict=True)]
     ends = table.indptr.tolist()
-    return [
-        numeric.LinearExpression(terms[a:b]) if b > a else 0 for a, b in zip(ends, ends[1:], strict=False)
-    ]
+    return [numeric.LinearExpression(terms[a:b]) if b > a else 0 for a, b in pairwise(ends)]
 
 
 class _Writer:
@@ -154,40 +162,36 @@ class _Writer:
         for body, k in zip(_sums(program.matrix[rows], self._variables), rows, strict=True):
             self._add(body, program.equal[k], float(program.rhs[k]))
         for family in program.rows:
-            cone, variables = family.cone, [self._variables[j] for j in family.support]
             for point in family.geometry.points:
-                table = (
-                    np.kron(np.eye(cone.size), family.basis.values(point[None]))
-                    if len(family.basis) > 1
-                    else None
-                )
-                if table is not None:
-                    family.require_finite(table[: len(family.basis), :1], point[None])
-                table = (family.coefficients if table is None else family.coefficients @ table).T
-                table = table if cone.tail is None or cone.clarabel_map is None else cone.clarabel_map @ table
-                bodies, constants = _sums(table[:, :-1], variables), dense(table[:, -1:])[:, 0].tolist()
-                if cone.linear:
-                    self._add(bodies[0], cone.equality, -constants[0])
-                elif cone.tail is not None:
-                    self._add_second_order(bodies, constants)
-                else:
-                    self._block.rows.add(
-                        in_cone(unscaled([a + b for a, b in zip(bodies, constants, strict=True)], cone), cone)
-                    )
+                self._add_at(family, point)
+
+    def _add_at(self, family: Family, point: Array) -> None:
+        cone, values = family.cone, family.basis.values(point[None])
+        family.require_finite(values, point[None])
+        table = (family.coefficients @ sparse.kron(sparse.eye_array(cone.size), values, format="csr")).T
+        if cone.tail is not None and cone.clarabel_map is not None:  # It is a second-order cone, turned.
+            table = cone.clarabel_map @ table
+        bodies = _sums(table[:, :-1], [self._variables[j] for j in family.support])
+        constants = dense(table[:, -1:])[:, 0].tolist()
+        if cone.linear:
+            self._add(bodies[0], cone.equality, -constants[0])
+        elif cone.tail is not None:
+            self._add_second_order(bodies, constants)
+        else:
+            vector = [body + constant for body, constant in zip(bodies, constants, strict=True)]
+            self._block.rows.add(in_cone(unscaled(vector, cone), cone))
 
     def _add(self, body: Any, equal: bool, rhs: float) -> None:
         """A row of numbers alone is left out if it holds. Else it gets a variable, as writers need one."""
         if isinstance(body, int):
             if rhs == 0 or (rhs < 0 and not equal):
                 return
-            body = numeric.LinearExpression(
-                [numeric.MonomialTermExpression((1, zero := _helper(self._block, False)))]
-            )
-            zero.setub(0)
+            body = _helper(self._block, free=False)
+            body.setub(0)
         self._block.rows.add(relation(body, "==" if equal else ">=", rhs))
 
     def _add_second_order(self, bodies: list[Any], constants: list[float]) -> None:
-        """As the quadratic row that solvers know for a cone: in variables of its own, the first of them >= 0."""
+        """As the quadratic row that solvers know as a cone: in variables of its own, the first one >= 0."""
         head, *tail = entries = [_helper(self._block, k > 0) for k in range(len(bodies))]
         for entry, body, constant in zip(entries, bodies, constants, strict=True):
             self._add(entry - body, True, constant)

@@ -23,7 +23,7 @@ from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.functions import ONE, constant
 from pyomo_sip.lifting.lifter import lift
 from pyomo_sip.lifting.units import first_guide
-from pyomo_sip.modeling.splitting import Splitter
+from pyomo_sip.modeling.reading.splitting import Splitter
 from pyomo_sip.program import Program
 from pyomo_sip.program.statement import FINITE, Row, Statement, summed, times
 from pyomo_sip.rewrites.bounds import Bounded

@@ -16,9 +16,9 @@ from pyomo_sip.domains.geometry import Geometry, Piece
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.errors import SipError, UnsupportedError, translating
 from pyomo_sip.functions import Form, Node, ancestors, number, span
-from pyomo_sip.modeling import regions
 from pyomo_sip.modeling.index import Index
-from pyomo_sip.modeling.translate import Translator
+from pyomo_sip.modeling.reading import regions
+from pyomo_sip.modeling.reading.translate import Translator
 
 _INEQUALITIES = relational.InequalityExpression, relational.RangedExpression
 

@@ -15,8 +15,8 @@ from pyomo_sip.errors import UnsupportedError, brief
 from pyomo_sip.modeling.measure import Atoms
 from pyomo_sip.modeling.nodes import Operation
 from pyomo_sip.modeling.operators import Operator
-from pyomo_sip.modeling.splitting import Splitter
-from pyomo_sip.modeling.translate import Translator
+from pyomo_sip.modeling.reading.splitting import Splitter
+from pyomo_sip.modeling.reading.translate import Translator
 from pyomo_sip.program.statement import Linear
 
 

@@ -31,7 +31,7 @@ from pyomo_sip.modeling.nodes import (
     TotalVariation,
     VectorMargin,
 )
-from pyomo_sip.modeling.translate import RECURSION, Translator, is_node
+from pyomo_sip.modeling.reading.translate import RECURSION, Translator, is_node
 from pyomo_sip.program.statement import Linear, summed, times, weighted
 
 _UNARY: dict[str, Kind] = {"exp": Exp(), "log": Logarithm(), "sqrt": Pow(0.5), "abs": Abs()}
@@ -122,17 +122,11 @@ class Splitter(Translator):
 
     def _sloped(self, e: Any) -> Form | None:
         """An uncertain coefficient a + b * u, if it is one whose index has been read before."""
-        if e.__class__ is numeric.NPV_SumExpression and (a := e.args[0]).__class__ is float and a:
-            if (rest := e.args[1]).__class__ is numeric.NPV_ProductExpression:
-                b, u = rest.args
-                if (
-                    b.__class__ is float
-                    and b
-                    and u.__class__ is IndexData
-                    and (known := self._forms.get(id(u)))
-                ):
-                    for node in known:
-                        return None if node is ONE else {ONE: a, node: b}
+        a, rest = e.args if e.__class__ is numeric.NPV_SumExpression else (None, None)
+        b, u = rest.args if isinstance(rest, numeric.NPV_ProductExpression) else (None, None)
+        if a.__class__ is b.__class__ is float and a and b and u.__class__ is IndexData:
+            for node in self._forms.get(id(u), ()):
+                return None if node is ONE else {ONE: a, node: b}
         return None
 
     def _product(self, left: Linear, right: Linear, e: Any) -> Linear:
