@@ -113,7 +113,7 @@ def test_a_value_function_is_called_at_the_next_state():
 
 
 @pytest.mark.parametrize(
-    "uses, error", [(None, 0), ([0, 1], 0), ([1], 0.5), ([], 1.5), (lambda m, i: range(i), 1)], ids=str
+    "uses, error", [(None, 0), ([0, 1], 0), ([1], 0.5), ([], 1.5), (lambda m, i: range(i), 1)]
 )
 def test_a_decision_rule_sees_only_what_it_uses(uses, error):
     m = on(SQUARE)
