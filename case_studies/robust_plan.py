@@ -1,7 +1,7 @@
 """An existing production plan, made robust in one line, and what each unit of protection costs.
 
-The plan uses three machines, and the hours that each product needs may be off by a fifth. A budget of k protects
-each machine against any k of those overruns at once (Bertsimas and Sim, 2004). The check is their linear
+The plan uses three machines, and the hours that each product needs may be off by a fifth. A budget of k
+protects each machine against any k overruns at once (Bertsimas and Sim, 2004). The check is the linear
 counterpart, derived by hand and solved by SciPy. A simulation shows how often each plan overloads a machine.
 """
 
@@ -47,7 +47,7 @@ def by_hand(hours, profit, capacity, budget):
 
 
 def main(out: Path = Path("out"), small: bool = False):
-    hours, profit, capacity = numbers = data(10 if small else 30)
+    hours, _, capacity = numbers = data(10 if small else 30)
     m, plans = plan(*numbers), {}
     actual = hours * np.random.default_rng(1).uniform(1 - SPREAD, 1 + SPREAD, (20_000, *hours.shape))
     print(f"{'budget':>6}{'status':>9}{'profit':>16}{'by hand':>16}{'overloads':>11}")

@@ -1,8 +1,8 @@
 """A portfolio from few observed returns, guarded against all distributions near them, and tested on new ones.
 
-The loss is the mean plus ten times the conditional value at risk, on the market of Mohajerin Esfahani and Kuhn
-(2018), section 7. A radius of 0 fits the samples alone, and promises more than it keeps. Returns are normal, so
-a portfolio's true loss has a closed form. The check is the linear program of their corollary 5.1, in SciPy.
+The loss is the mean plus ten times the conditional value at risk, on the market of Mohajerin Esfahani and
+Kuhn (2018). A radius of 0 fits the samples alone, and promises more than it keeps. Returns are normal, so a
+portfolio's true loss has a closed form. The check is a linear program, derived by hand and solved by SciPy.
 """
 
 from pathlib import Path
@@ -64,9 +64,8 @@ def main(out: Path = Path("out"), small: bool = False):
     print(f"{'radius':>7}{'promised':>12}{'by hand':>12}{'true loss':>12}{'promise kept':>14}")
     table = np.array([[(r["result"].objective, r["value"], r["true"]) for r in own] for own in runs.values()])
     for radius, (promised, value, true) in zip(radii, table.transpose(0, 2, 1), strict=True):
-        print(
-            f"{radius:7g}{promised.mean():12.6f}{value.mean():12.6f}{true.mean():12.6f}{(true <= promised).mean():14.0%}"
-        )
+        means = "".join(f"{column.mean():12.6f}" for column in (promised, value, true))
+        print(f"{radius:7g}{means}{(true <= promised).mean():14.0%}")
     plot(radii, table[:, :, 0], table[:, :, 2], out)
     return runs
 
@@ -79,7 +78,7 @@ def plot(radii, promised, true, out):
     left.plot(radii, true.mean(1), "o-", label="mean")
     left.set_xscale("symlog", linthresh=1e-3)
     left.set(title="Loss out of sample", xlabel="Radius")
-    left.legend()
+    left.legend(loc="lower left")
     right.plot(radii, 100 * (true <= promised).mean(1), "o-", color="C2")
     right.set(title="The loss is no more than promised", xlabel="Radius", ylabel="Data sets, %")
     out.mkdir(parents=True, exist_ok=True)

@@ -79,6 +79,8 @@ def vanishing_error(program: Program, point: Point) -> Array:
 def _walls(family: Family, measure: Sample) -> tuple[Array, Array]:
     """For each atom, a box of the domain in which it may move: just its own place, on a curved piece."""
     lower, upper = measure.points.copy(), measure.points.copy()
+    if all(piece.conditions for piece in family.geometry.pieces):
+        return lower, upper
     located = family.geometry.locate(measure.points)
     for number, piece in enumerate(family.geometry.pieces):
         if not piece.conditions:

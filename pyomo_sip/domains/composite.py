@@ -95,6 +95,7 @@ def _meet(a: Piece, b: Piece) -> Piece | None:
         inputs=a.inputs,
         outer=np.clip(_outer(a), *_outer(b)) if rounded else None,
         ends=(*a.ends, *forms[len(b.conditions) :]),
+        describe=a.describer and b.describer and partial(conic.of_intersection, a.describer, b.describer),
     )
     if not a.conditions and not b.conditions:
         return met
@@ -104,7 +105,6 @@ def _meet(a: Piece, b: Piece) -> Piece | None:
         equal=a.equal + b.equal,
         maximizer=None,
         polyhedral=False,
-        describe=a.describer and b.describer and partial(conic.of_intersection, a.describer, b.describer),
         loose=a.loose or b.loose,
     )
     return met if len(some_points(met, 1)) else None

@@ -10,6 +10,7 @@ from scipy import sparse
 from pyomo_sip.arrays import Array, Matrix
 from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone, SecondOrder
 from pyomo_sip.domains import precise
+from pyomo_sip.domains.polytope import box_of_rows
 
 Describe = Callable[[], "ConicSet"]
 """Makes a description once it is needed."""
@@ -68,6 +69,20 @@ def of_box(lower: Array, upper: Array) -> ConicSet:
     """Measured from its point nearest to 0, so that a box far away keeps its digits."""
     center = np.clip(0.0, lower, upper)
     return _of_image(center, sparse.eye_array(len(center)), lower - center, upper - center)
+
+
+def of_offset_box(center: Array, lower: Array, upper: Array) -> ConicSet:
+    """From center + lower to center + upper, for lower <= 0 <= upper. No float need hold those sums."""
+    return replace(of_box(lower, upper), center=center)
+
+
+def of_polytope(matrix: Array, bounds: Array, near: Array) -> ConicSet:
+    """For matrix @ u <= bounds, measured from a point nearby."""
+    table, counts = sparse.coo_array(matrix), np.count_nonzero(matrix, axis=1)
+    room = precise.sums(bounds, table.row, -table.data, near[table.col])
+    kept = (counts > 1) | (room < 0)  # The box stands for the others.
+    box = of_offset_box(near, *box_of_rows(matrix[~kept], room[~kept])[0])
+    return box.cut(-matrix[kept], room[kept], [NONNEGATIVE] * int(kept.sum()))
 
 
 def of_rows(box: Array, rows: Matrix, offsets: Array, cones: Sequence[Cone], near: Array) -> ConicSet:

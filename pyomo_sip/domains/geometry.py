@@ -30,7 +30,8 @@ class Piece:
     `maximizer`, known for some convex pieces, maps directions (N, d) to points that go farthest in them.
     If some true ends of the box lie between floats, `outer` has the ends (2, d) rounded outward.
     `ends` are forms that are <= 0, and give exactly those ends that the box may only round.
-    `describe` makes the `description` of a piece with conditions. A `loose` box may be far too wide.
+    `describe` makes the `description` of a piece with conditions or rounded ends.
+    A `loose` box may be far too wide.
     """
 
     lower: Array
@@ -48,7 +49,8 @@ class Piece:
     @property
     def describer(self) -> conic.Describe | None:
         """None unless the piece is known to be convex."""
-        return self.describe if self.conditions else partial(conic.of_box, self.lower, self.upper)
+        is_box = not self.conditions and self.outer is None
+        return partial(conic.of_box, self.lower, self.upper) if is_box else self.describe
 
     @cached_property
     def description(self) -> conic.ConicSet:

@@ -10,7 +10,6 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, reciprocal
-from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.domains import conic, precise, support
 from pyomo_sip.domains.base import Domain, Reader, box_piece, coordinates, held
 from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
@@ -64,7 +63,8 @@ def _centred_box(domain: Domain, center: Array, radii: Array) -> Piece:
     outer, inner = np.array([below[0], above[1]]), np.array([above[0], below[1]])
     box = _rounded_box(domain, center + reach, outer, inner)
     sides = itertools.product(zip(box.inputs, center.tolist(), radii.tolist(), strict=True), (-1.0, 1.0))
-    return replace(box, ends=tuple({u: s, ONE: plus(-s * c, -r)} for (u, c, r), s in sides))
+    ends = tuple({u: s, ONE: plus(-s * c, -r)} for (u, c, r), s in sides)
+    return replace(box, ends=ends, describe=partial(conic.of_offset_box, center, *reach))
 
 
 def _offsets(inputs: tuple[Node, ...], center: Array) -> list[Form]:
@@ -301,15 +301,15 @@ class Polytope(Domain):
         faces = tuple(_affine(inputs, a, -b) for a, b in zip(matrix[slanted], bounds[slanted], strict=True))
         if faces:
             exact = known[1].farthest if np.isfinite(upper - lower).all() else None
-            piece = Piece(lower, upper, inputs, faces, (False,) * len(faces), exact, True)
-            own = -known[1].matrix, known[1].bounds, [NONNEGATIVE] * len(faces), np.clip(0.0, lower, upper)
-            describe = partial(conic.of_rows, box_of_rows(matrix, bounds)[0], *own)
-            piece = replace(piece, describe=describe, loose=known[1].loose)
+            piece = Piece(
+                lower, upper, inputs, faces, (False,) * len(faces), exact, True, loose=known[1].loose
+            )
         else:
             piece = _rounded_box(self, *box_of_rows(matrix, bounds))
         rows, columns = (matrix * ~slanted[:, None]).nonzero()
         sides = zip(columns.tolist(), matrix[rows, columns].tolist(), bounds[rows].tolist(), strict=True)
-        return [replace(piece, ends=tuple({piece.inputs[k]: a, ONE: -b} for k, a, b in sides))]
+        ends, near = tuple({piece.inputs[k]: a, ONE: -b} for k, a, b in sides), np.clip(0.0, lower, upper)
+        return [replace(piece, ends=ends, describe=partial(conic.of_polytope, matrix, bounds, near))]
 
 
 class Points(Domain):

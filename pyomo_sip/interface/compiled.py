@@ -67,6 +67,11 @@ class Compiled:
     worst_cases: Mapping[Supremum, Any] = field(default_factory=dict)
     """For each, the Block of its helpers and rows. That is no part of the model."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of an earlier release lacks some fields."""
+        self.__dict__.update({"quadratures": {}, "worst_cases": {}, **state})
+        self.__dict__.pop("_blocks", None)
+
     @cached_property
     def _blocks(self) -> set[int]:
         return set(map(id, self.worst_cases.values()))

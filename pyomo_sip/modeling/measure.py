@@ -226,7 +226,7 @@ def integral(expr: Any, measure: Any) -> Any:
     For an Index, or a list of them, it is over the domain, by length, area or volume. `expr` is then linear
     in measures, and linear or quadratic in variables.
     """
-    if indices := whole_indices(measure):
+    if (indices := whole_indices(measure)) and not isinstance(expr, MeasureData):
         return over_indices(expr, indices)
     if not isinstance(measure, MeasureData):
         raise SipError(

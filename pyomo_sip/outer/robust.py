@@ -28,7 +28,14 @@ def robust_rows(task: Task, context: Context) -> list[int]:
     """The families that this method is for."""
     if not task.may_use_counterparts or context.settings.method != "exchange":
         return []
-    return [i for i in range(len(task.program.rows)) if has_counterpart(task.program, i)]
+    families = enumerate(task.program.rows)
+    return [i for i, family in families if has_counterpart(task.program, i) and not _has_few_corners(family)]
+
+
+def _has_few_corners(family: Family) -> bool:
+    geometry = family.geometry
+    boxes = geometry.bounded and not any(piece.conditions for piece in geometry.pieces)
+    return boxes and geometry.dimension <= MESH_DIMENSION
 
 
 def cuts_or_counterparts(task: Task, context: Context) -> Method:

@@ -135,7 +135,7 @@ def test_an_unbounded_model_gives_its_ray(build, ray):
         (lambda x, t: (-sqrt(x[0]), x[0] >= t), -math.inf),
         (lambda x, t: (-x[0], x[0] ** 2 <= x[1] + t), -math.inf),
         (lambda x, t: (x[0], exp(x[0]) <= t), math.inf),
-        (lambda x, t: (x[0] + x[1], (x[0] - 1) ** 2 + x[1] ** 2 <= 0 * t), 1),
+        (lambda x, t: (x[0] + x[1], (x[0] - 1) ** 2 + x[1] ** 2 <= 1 + 0 * t, x[0] >= 2 * t), 2),
     ],
     ids=["log", "root", "parabola", "infeasible in a limit", "no room"],
 )
@@ -143,6 +143,11 @@ def test_what_has_neither_a_ray_nor_an_interior_gets_no_false_claim(build, value
     result = sip.solve(model(build))
     assert result.status == "unresolved"
     assert result.lower <= value <= result.upper
+
+
+def test_squares_that_are_bounded_by_zero_are_zero():
+    result = sip.solve(model(lambda x, t: (x[0] + x[1], (x[0] - 1) ** 2 + x[1] ** 2 <= 0 * t)))
+    assert (result.status, result.proved, result.objective) == ("optimal", True, close(1))
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ def test_a_bad_option_is_named(options, named):
         (lambda m: sip.Measure(UNIT), "Index"),
         (lambda m: sip.Measure(m.t, signed=True, max_density=1), "signed"),
         (lambda m: sip.integral(m.mu, m.t), "Measure"),
-        (lambda m: sip.integral([1, 2], m.mu), "mu"),
+        (lambda m: sip.integral([1, m.x[0]], m.mu), "mu"),
         (lambda m: sip.norm([]), "norm"),
         (lambda m: sip.min_eigenvalue([[1, 2]]), "square"),
         (lambda m: sip.Atoms([0, 1], [1]), "one mass per point"),

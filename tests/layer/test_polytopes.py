@@ -112,7 +112,7 @@ def test_the_time_limit_covers_reading_a_polytope(monkeypatch):
     domain = sip.Polytope(np.vstack([-np.eye(n), np.ones(n)]), [0] * n + [m.p])
     ticks = itertools.count()
     monkeypatch.setattr(time, "perf_counter", lambda: float(next(ticks)))
-    result = sip.solve(supremum(domain, sum), time_limit=5)
+    result = sip.solve(supremum(domain, sip.sum_squares), time_limit=5)
     assert (result.status, result.lower, result.upper) == ("limit", -math.inf, math.inf)
     assert "being read" in result.message
 

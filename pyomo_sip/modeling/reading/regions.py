@@ -40,14 +40,14 @@ def described(symbols: Any, relations: Sequence[Any], piece: Piece) -> conic.Des
             program = lift(statement, first_guide(statement), {}).program
     except SipError:
         return None
-    found = _feasible_set(program, len(centre))
-    own = partial(conic.given, replace(found, center=found.center + centre))
-    return partial(conic.of_intersection, piece.describe, own) if piece.conditions and piece.describe else own
+    own = partial(conic.given, _feasible_set(program, centre))
+    is_box = not piece.conditions and piece.outer is None
+    return own if is_box else piece.describe and partial(conic.of_intersection, piece.describe, own)
 
 
 def _statement(symbols: Any, relations: Sequence[Any], piece: Piece, centre: Array) -> Statement:
     """The first variables are the coordinates less the centre, within the piece's box."""
-    lower, upper = piece.lower - centre, piece.upper - centre
+    lower, upper = (np.array([piece.lower, piece.upper]) if piece.outer is None else piece.outer) - centre
     point, splitter, rows = pyo.Var(range(len(piece.lower)), name="u"), Splitter(), []
     point.construct()
     for variable in point.values():
@@ -70,8 +70,8 @@ def _statement(symbols: Any, relations: Sequence[Any], piece: Piece, centre: Arr
     return Statement(splitter.graph, objective, rows, [], lower, upper, {})
 
 
-def _feasible_set(program: Program, dimension: int) -> conic.ConicSet:
-    """That of a program with finite rows and cones, as seen in its first variables."""
+def _feasible_set(program: Program, centre: Array) -> conic.ConicSet:
+    """That of a program with finite rows and cones, as seen in the centre plus its first variables."""
     boxed, width = Bounded(program), len(program.cost)
     blocks, offsets = [sparse.csr_array(boxed.program.matrix)], [-boxed.program.rhs]
     cones: list[Any] = [ZERO if equal else NONNEGATIVE for equal in boxed.program.equal]
@@ -81,6 +81,6 @@ def _feasible_set(program: Program, dimension: int) -> conic.ConicSet:
         offsets.append(table[-1:].toarray()[0])
         cones.append(family.cone)
     box = np.array([boxed.lower, boxed.upper])
-    return conic.of_rows(
-        box, sparse.vstack(blocks), np.concatenate(offsets), cones, np.clip(0.0, *box[:, :dimension])
-    )
+    start = centre + np.clip(0.0, *box[:, : len(centre)])
+    found = conic.of_rows(box, sparse.vstack(blocks), np.concatenate(offsets), cones, start - centre)
+    return replace(found, center=start)
