@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, entries, finite_or_zero, reciprocal, scaled
+from pyomo_sip.arrays import Array, Matrix, entries, finite_or_zero, largest, reciprocal, scaled
 from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.counterparts.builder import CONSTANT, Builder, Entries
 from pyomo_sip.domains.conic import ConicSet, ball_cone
@@ -195,18 +195,17 @@ def _usual_terms(families: Sequence[Family], description: ConicSet, sizes: Array
 
 
 def _up_to_factors(forms: Matrix) -> tuple[Matrix, Array, Array]:
-    """The distinct forms, which of them each one is, and its positive factor, so that nothing is rounded."""
+    """The distinct forms with entries up to 1, which of them each one is, and its positive factor.
+
+    Nothing is rounded: the factor of a form with several entries is a power of two.
+    """
     forms.sort_indices()
-    single, first = np.diff(forms.indptr) == 1, forms.indptr[:-1]
-    factors, keys = (
-        np.where(single, np.abs(forms.data[first]), 1.0),
-        2 * forms.indices[first] + (forms.data[first] > 0),
-    )
-    known: dict[bytes, int] = {}
-    for k in np.flatnonzero(~single).tolist():
+    counts, first, sizes = np.diff(forms.indptr), forms.indptr[:-1], largest(forms, 1)
+    factors = np.where(counts == 1, sizes, 1 / reciprocal(sizes))
+    forms.data /= np.repeat(factors, counts)
+    keys, known = 2 * forms.indices[first] + (forms.data[first] > 0), dict[bytes, int]()
+    for k in np.flatnonzero(counts > 1).tolist():
         own = slice(*forms.indptr[k : k + 2])
         keys[k] = known.setdefault(forms.indices[own].tobytes() + forms.data[own].tobytes(), -1 - k)
     _, chosen, which = np.unique(keys, return_index=True, return_inverse=True)
-    distinct = forms[chosen]
-    distinct.data /= np.repeat(factors[chosen], np.diff(distinct.indptr))
-    return distinct, which, factors
+    return forms[chosen], which, factors

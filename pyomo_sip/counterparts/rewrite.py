@@ -97,7 +97,7 @@ def counterpart(
 ) -> Counterpart | None:
     """For some families that have one. An equality stays as it is if its domain's hull cannot be found.
 
-    From the variables' usual `sizes`, the helpers get units in which they are near 1, as cones need.
+    From the variables' usual `sizes`, the helpers get units in which they are near 1.
     If `loosened`, a constant that was added up from several numbers is raised by its rounding.
     """
     if not (chosen := list(chosen)):

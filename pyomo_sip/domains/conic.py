@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pyomo_sip.arrays import Array, Matrix
+from pyomo_sip.arrays import Array, Matrix, finite_or_zero, largest, reciprocal, scaled
 from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone, SecondOrder
 from pyomo_sip.domains import precise
 from pyomo_sip.domains.polytope import box_of_rows
@@ -49,6 +49,16 @@ class ConicSet:
     def rows_in(self, cone: Cone) -> Array:
         """Marks the rows that are in this cone."""
         return np.repeat(np.array([own == cone for own in self.cones], bool), [c.size for c in self.cones])
+
+    def balanced(self) -> "ConicSet":
+        """The same set, with the widths of v and the largest entry of each linear row near 1."""
+        factors = reciprocal(finite_or_zero(self.upper - self.lower))
+        image, rows = (scaled(block, columns=1 / factors) for block in (self.image, self.rows))
+        weights = reciprocal(largest(rows, 1) * (self.rows_in(NONNEGATIVE) | self.rows_in(ZERO)))
+        ends = self.lower * factors, self.upper * factors
+        return ConicSet(
+            self.center, image, *ends, scaled(rows, weights), self.offsets * weights, self.cones, self.balls
+        )
 
     def cut(self, rows: Matrix, offsets: Array, cones: Sequence[Cone]) -> "ConicSet":
         """With more conditions on v."""

@@ -55,7 +55,7 @@ class Piece:
     @cached_property
     def description(self) -> conic.ConicSet:
         assert self.describer is not None
-        return self.describer()
+        return self.describer().balanced()
 
     @cached_property
     def samples(self) -> dict[int, Array]:

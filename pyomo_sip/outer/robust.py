@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS
+from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.counterparts.rewrite import Counterpart, counterpart, has_counterpart
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.domains.sampling import MESH_DIMENSION
@@ -50,10 +50,7 @@ def cuts_or_counterparts(task: Task, context: Context) -> Method:
         if task.rough or not (best.unresolved or _lacks_proof(best, [families[i] for i in rows], context)):
             return best
         chosen = _busy(best, rows) or rows
-    linear = all(_polyhedral(families[i]) for i in chosen)
-    if rewrite := counterpart(
-        task.program, chosen, None if linear else DomainExchange(task, context).usual_sizes
-    ):
+    if rewrite := counterpart(task.program, chosen, _sizes(task.program, chosen, context)):
         found = yield from _by_counterpart(task, rewrite, context, briefly=best.closed)
         if best.closed:
             return found if found.closed and found.proved else best
@@ -98,12 +95,18 @@ def _polyhedral(family: Family) -> bool:
     return family.cone.equality or all(piece.description.polyhedral for piece in family.geometry.pieces)
 
 
+def _sizes(program: Program, chosen: Sequence[int], context: Context) -> Array | None:
+    """The variables' usual sizes, unless the sets are boxes, whose helpers have the units of variables."""
+    if any(piece.conditions for i in chosen for piece in program.rows[i].geometry.pieces):
+        return DomainExchange(Task(program), context).usual_sizes
+    return None
+
+
 def linear_counterparts(program: Program, context: Context) -> Counterpart | None:
     """For an integer master, in which each round of cuts is dear."""
-    wide = (
-        i for i in robust_rows(Task(program), context) if program.rows[i].geometry.dimension > MESH_DIMENSION
-    )
-    return counterpart(program, [i for i in wide if _polyhedral(program.rows[i])], loosened=True)
+    rows = {i: program.rows[i] for i in robust_rows(Task(program), context)}
+    chosen = [i for i, f in rows.items() if f.geometry.dimension > MESH_DIMENSION and _polyhedral(f)]
+    return counterpart(program, chosen, _sizes(program, chosen, context), loosened=True)
 
 
 def _suits_counterpart(family: Family) -> bool:

@@ -51,6 +51,12 @@ def test_counterparts_and_cutting_planes_find_a_planted_robust_answer(family, tr
     assert (record["verdict"], record["proved"]) == ("right", True), record
 
 
+def test_rows_of_very_different_sizes_do_not_mislead_the_integer_master():
+    record = judge("on_union", "161:47", ["rows"], 60)
+    assert "whole=True" in record["notes"]
+    assert record["verdict"] == "right", record
+
+
 @pytest.mark.parametrize("family", NEAR_MISSES)
 def test_a_near_miss_is_refused_by_name(family):
     records = [judge(*drawn(family, number, [family]), 60) for number in range(3)]
