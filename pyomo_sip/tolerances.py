@@ -50,6 +50,7 @@ FREE_BLEND = 1e-6  # Of the way to a witness: a step that leaves the point's lea
 NEIGHBOUR = 1e-3  # Of a domain's width: a step of an atom that gains a real margin, yet is nearly linear.
 HOPELESS_BLEND = 1e3  # Of the way to a witness: a step so long that this witness cannot serve.
 FIRST_MARGIN = 1e-4  # Of the gap that is to spare: what a second attempt at a proof first spends.
+ENCLOSURE_NOISE = 1e-10  # Of a row's terms: what intervals may leave open at atoms without a closer look.
 NEAR_CONTACT = 1e-6  # Of a row's terms: a minimum this near the lowest is a centre for Taylor forms.
 LIPSCHITZ_SLACK = 1e-6  # Of a user's bound: a slope measured in floats may exceed a true one by this.
 LEAST_BOX = 1e-40  # Of a domain's width: a proof stops splitting here, which bounds its depth near 0.

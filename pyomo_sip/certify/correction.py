@@ -45,7 +45,7 @@ class _Ways(NamedTuple):
     cost: Array
 
     def times(self, amounts: Array | float) -> "_Ways":
-        amounts = np.broadcast_to(amounts, self.cost.shape)
+        amounts = amounts + np.zeros(self.cost.shape)
         return _Ways(scaled(self.effect, columns=amounts), self.cost * amounts)
 
     def within(self, weights: Array) -> "_Ways":

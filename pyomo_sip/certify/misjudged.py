@@ -17,7 +17,7 @@ from pyomo_sip.certify.margins import Searched
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.functions import Term
 from pyomo_sip.program import Point, Program, Sample
-from pyomo_sip.search.cells import Cell
+from pyomo_sip.search.cells import Cell, lost_digits
 from pyomo_sip.search.doubts import FloatCheck, HiddenViolation, atom_cells, doubtful
 from pyomo_sip.search.proof import WorkBudget
 
@@ -75,6 +75,8 @@ def atoms_cost(oracle: Oracle, point: Point) -> AtomsCost:
         if not len(measure) or not (kernels or family.basis.may_jump or family.basis.may_cancel):
             continue
         terms = [family.term(np.zeros(len(program.rhs))), *kernels]
+        if not kernels and _is_only_noise(program, point, j):
+            continue
         for k in np.flatnonzero(doubtful(terms, family.geometry, measure.points)).tolist():
             if budget.spent:
                 break
@@ -84,6 +86,21 @@ def atoms_cost(oracle: Oracle, point: Point) -> AtomsCost:
                 doubt = causes.ROUNDED_ATOM.about(name=family.name, place=family.place(measure.points[k]))
                 cost += worst
     return AtomsCost(cost, doubt)
+
+
+def _is_only_noise(program: Program, point: Point, j: int) -> bool:
+    """Whether the values that may be lost at the atoms of measure j are negligible in each of its rows.
+
+    That is usual near a root of a function. The bracket pays for such noise.
+    """
+    family, measure = program.columns[j], point.measures[j]
+    if family.basis.may_jump or not family.basis.enclosable:
+        return False
+    lost, terms = lost_digits(family.basis, measure.points), program.terms(point)
+    widths = abs(family.coefficients) @ (lost @ np.abs(measure.masses)).T.ravel()
+    return bool(
+        (widths <= tols.ENCLOSURE_NOISE * np.append(terms.rows[family.support], terms.objective)).all()
+    )
 
 
 def _kernel_terms(oracle: Oracle, j: int) -> Iterator[Term]:

@@ -48,6 +48,8 @@ class Shifts:
     def moves(self) -> list[list[Move]]:
         """For each family its moves, cheapest first."""
         program, gains = self.program, []
+        if not program.rows:
+            return []
         # For raising and for lowering each variable: whether no equality and no family objects.
         allowed = np.tile(largest(program.matrix[np.flatnonzero(program.equal)], 0) == 0, (2, 1))
         for family in program.rows:

@@ -74,7 +74,7 @@ class Piece:
         """A length per point and coordinate that means "the size of the domain": 0 on a flat side."""
         width = self.upper - self.lower
         if (width < 1 / tols.NEGLIGIBLE).all():
-            return np.broadcast_to(width, points.shape)
+            return width + np.zeros(points.shape)
         return np.minimum(width, np.maximum(np.abs(points), 1.0))
 
     def linearize(self, points: Array) -> Conditions:

@@ -8,6 +8,7 @@ Without kernels the steps in t_k can be eliminated, and without cones the active
 leaves one symmetric system in x and the multipliers, which is smaller than the one in `semismooth.py`.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -103,7 +104,7 @@ class LinearNewton:
                 edges = np.searchsorted(family[mine], [*group.members, len(measures)]).tolist()
                 ranges = zip(group.members, edges, edges[1:], strict=False)
                 spans = {i: slice(start, end) for i, start, end in ranges if end > start}
-                held = np.unique(np.concatenate([self.program.rows[i].support for i in spans]))
+                held = functools.reduce(np.union1d, [self.program.rows[i].support for i in spans])
                 own = family[mine], points[mine], smooth[mine]
                 self.batches.append(_Batch(group, piece, *own, spans, held))
                 masses.append(amounts[mine])
@@ -181,7 +182,7 @@ class LinearNewton:
     def _scaled(self, blocks: list[Matrix]) -> Matrix:
         """Blocks of rows as one matrix, in the master's variables."""
         large = len(self.x) > MAX_SIZE // 2
-        return self.scaling.columns(stack([sparse.csr_array(block) if large else block for block in blocks]))
+        return self.scaling.columns(stack(list(map(sparse.csr_array, blocks)) if large else blocks))
 
     def step(self) -> float:
         """Returns the step's relative length, or NaN if it failed."""
@@ -196,7 +197,10 @@ class LinearNewton:
             left.append(widen(slopes.reshape(gradient.size, -1), batch.columns, n))
             right.append(widen((masses * inverse @ slopes).reshape(gradient.size, -1), batch.columns, n))
             start += len(a)
-        curvature, block = self._scaled(left).T @ self._scaled(right), self._scaled([*rows, self._finite])
+        curvature, block = (
+            self._scaled(left).T @ self._scaled(right),
+            self._scaled(rows + [self._finite] * bool(len(self._finite_rhs))),
+        )
         values.append(self._finite @ self.x - self._finite_rhs)
         self._sizes = largest(block[: self.contacts], 1)
         factors, cost = reciprocal(largest(block, 1)), scaling.columns(self.program.cost[None])[0]

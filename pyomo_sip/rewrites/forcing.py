@@ -99,6 +99,8 @@ class Forced:
 
 def forced(program: Program) -> Forced | None:
     """The program without what is forced, or None if that would rid it of no family."""
+    if program.free.all() and not len(program.rhs) and all(family.cone.linear for family in program.rows):
+        return None  # No variable has a sign.
     families = {i: f for i, f in enumerate(program.rows) if i not in program.coupled and len(_directions(f))}
     if not families:
         return None

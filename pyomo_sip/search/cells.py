@@ -88,14 +88,19 @@ def open_jumps(basis: Basis, boxes: Enclosure) -> Array:
 
 def cancelling(basis: Basis, points: Array) -> Array:
     """(len(basis), N): the values that intervals leave wide open, as that of (1 - cos t) / t^2 at 1e-9."""
+    return np.asarray(lost_digits(basis, points) != 0)
+
+
+def lost_digits(basis: Basis, points: Array) -> Array:
+    """The width of the interval of each value that is `cancelling`, and 0 for the others."""
     if not basis.may_cancel:
-        return np.zeros((len(basis), len(points)), bool)
+        return np.zeros((len(basis), len(points)))
     found = basis.jets(enclose(points), 0, 0)[:, 0]
     wide = ~(found.hi - found.lo <= tols.VISIBLE * found.magnitude() + tols.UNDERFLOW)
     wide |= np.isinf(found.magnitude())
     for k in np.flatnonzero(wide.any(1)):
         wide[k] &= _width_shows_cancellation(ancestors([basis.functions[k]]))
-    return np.asarray(wide)
+    return np.where(wide, found.hi - found.lo, 0.0)
 
 
 def _width_shows_cancellation(nodes: Sequence[Node]) -> bool:
