@@ -113,6 +113,27 @@ def repair(program: Program, point: Point, move_atoms: bool | None = None) -> Po
         for _ in range(3):
             if met(program, trial := _correct(program, trial, False)):
                 return trial
+    return _without_traces(program, point)
+
+
+def _without_traces(program: Program, point: Point) -> Point | None:
+    """An interior-point method leaves traces on whole groups of variables and cones that should be 0.
+
+    The rows that hold nothing else are then missed by a large share, and are met once the group is gone.
+    """
+    largest_size = max(
+        [np.abs(point.x).max(initial=0.0), *(m.sizes.max(initial=0.0) for m in point.measures)]
+    )
+    near = tols.SIGNIFICANT * program.cost_terms(point)
+    for floor in (tols.VISIBLE * largest_size, tols.SIGNIFICANT * largest_size):
+        kept = np.abs(point.x) > floor
+        trial = Point(point.x * kept, tuple(measure[measure.sizes > floor] for measure in point.measures))
+        if not point.x[~kept].any() and all((m.sizes > floor).all() for m in point.measures):
+            continue
+        for _ in range(3):
+            trial = _correct(program, trial, False, frozen=~kept)
+            if met(program, trial) and abs(program.value(trial) - program.value(point)) <= near:
+                return trial
     return None
 
 
@@ -214,14 +235,14 @@ class Linearization:
     freedoms: list[_Freedom]
 
 
-def linearized(program: Program, point: Point, move: bool) -> Linearization:
+def linearized(program: Program, point: Point, move: bool, frozen: Array | bool = False) -> Linearization:
     slacks, terms = program.totals(point).rows, program.terms(point).rows
     close = np.flatnonzero((program.equal | (slacks <= tols.NEARLY_TIGHT * terms)) & (terms > tols.UNDERFLOW))
     missed = np.where(program.equal, slacks, np.minimum(slacks, 0.0))
     # A variable at 0 may move too, by as much as it would take to mend a row alone.
     mending = largest(scaled(program.matrix, np.where(missed != 0, 1 / np.abs(missed), 0.0)), 0)
     at_zero = (point.x == 0) & (mending > 0) & program.free
-    reach = np.where(at_zero, tols.MENDING_REACH / mending, np.abs(point.x))
+    reach = np.where(at_zero, tols.MENDING_REACH / mending, np.abs(point.x)) * np.logical_not(frozen)
     blocks: list[Matrix] = [scaled(program.matrix, columns=reach)]
     freedoms = [_freedom(*pair, move) for pair in zip(program.columns, point.measures, strict=True)]
     for family, freedom in zip(program.columns, freedoms, strict=True):
@@ -232,9 +253,9 @@ def linearized(program: Program, point: Point, move: bool) -> Linearization:
     return Linearization(close, scaled(whole, 1 / terms), -missed[close] / terms, reach, freedoms)
 
 
-def _correct(program: Program, point: Point, move: bool) -> Point:
+def _correct(program: Program, point: Point, move: bool, frozen: Array | bool = False) -> Point:
     """One Gauss-Newton step that changes every number as little as possible beside its own size."""
-    system = linearized(program, point, move)
+    system = linearized(program, point, move, frozen)
     whole, wanted, reach, freedoms = system.matrix, system.wanted, system.reach, system.freedoms
     if not np.isfinite(abs(whole).sum()):
         return point

@@ -128,6 +128,8 @@ def find_witness(
 
     `complete` seeds hold all the atoms that are worth trying.
     """
+    if context.control.seconds <= 0:
+        return None
     exchange = _WitnessSearch(Task(program, seeds=seeds), context)
     for candidate in islice(exchange, _ROUNDS):
         if -candidate.value >= 2 * tols.STRICT_MARGIN:
