@@ -29,7 +29,7 @@ from pyomo_sip.modeling.reading.resolve import ModelReader
 from pyomo_sip.robust.losses import Loss
 
 MAX_SAMPLES = 20_000
-_CHECK_ROUNDS = 200
+_CHECK_ROUNDS, _CHECK_SECONDS = 200, 3.0  # For showing that no distribution has some moments.
 
 
 class Ambiguity(ABC):
@@ -62,12 +62,7 @@ class Ambiguity(ABC):
 
     def atoms(self, block: Any, result: Result) -> Atoms:
         """The worst distribution times the price of `level`. The for-alls `above` have it as their dual."""
-        parts = list(result.dual(block.above).values())
-        points, where = np.unique(
-            np.concatenate([part.points for part in parts]), axis=0, return_inverse=True
-        )
-        masses = np.abs(np.concatenate([part.masses for part in parts]))
-        return Atoms(points, np.bincount(where.ravel(), masses, len(points)))
+        return _pooled(list(result.dual(block.above).values()))
 
     def _add_for_alls(self, block: Any, pairs: Iterable[tuple[Any, Any]]) -> None:
         """Each pair is a loss and its bound."""
@@ -155,7 +150,8 @@ class Moments(Ambiguity):
         m.mass = pyo.Constraint(expr=integral(1, m.distribution) == 1)
         rows = {k: (low, integral(f, m.distribution), high) for k, (f, low, high) in enumerate(ranges)}
         m.moments = pyo.Constraint(list(rows), rule=rows)
-        if (result := solve(m, max_rounds=_CHECK_ROUNDS)).status is Status.INFEASIBLE:
+        result = solve(m, max_rounds=_CHECK_ROUNDS, time_limit=_CHECK_SECONDS)
+        if result.status is Status.INFEASIBLE:
             culprits = [
                 f"'{brief(ranges[k][0])}'" for k in rows if m.moments[k] in (result.certificate or ())
             ]
@@ -165,19 +161,16 @@ class Moments(Ambiguity):
             )
 
     def fill(self, block: Any, loss: Loss) -> None:
-        """A combination of the functions lies above the loss, and its mean is known."""
+        """The level, plus prices times functions whose means are at most 0, lies above the loss."""
         self._check()
-        block.prices, block.base = pyo.VarList(), pyo.Var()
-        combination, mean = [block.base], [block.base]
+        block.prices, combination = pyo.VarList(), [block.level]
         for function, low, high in self._ranges():
             for sign, end in [(0, low)] if low == high else [(-1, low), (1, high)]:
                 if math.isfinite(end):
                     price = block.prices.add()
                     price.setlb(0 if sign else None)
-                    combination.append((sign or 1) * function * price)
-                    mean.append((sign or 1) * end * price)
+                    combination.append((sign or 1) * (function - end) * price)
         self._add_for_alls(block, ((piece, sum(combination)) for piece in loss.pieces))
-        block.mean = pyo.Constraint(expr=sum(mean) <= block.level)
 
 
 class Wasserstein(Ambiguity):
@@ -248,18 +241,19 @@ class Wasserstein(Ambiguity):
             and geometry.pieces[0].describer is not None
         )
         block.helpers, block.rows, pairs = pyo.VarList(), pyo.ConstraintList(), []
-        for gain, sample in zip(block.gains.values(), samples, strict=True):
+        own, stays = set(map(id, self.coordinates)), {}
+        gains_by_moving = [radius and not own.isdisjoint(map(id, leaves([piece]))) for piece in loss.pieces]
+        for (i, gain), sample in zip(block.gains.items(), samples, strict=True):
             moves = [(u - place) * (1 / unit) for u, place in zip(self.coordinates, sample, strict=True)]
-            for piece in loss.pieces:
-                if not radius:
-                    block.rows.add(
-                        replace_expressions(piece, dict(zip(map(id, self.coordinates), sample, strict=True)))
-                        <= gain
-                    )
+            for k, piece in enumerate(loss.pieces):
+                if not gains_by_moving[k]:
+                    there = dict(zip(map(id, self.coordinates), sample, strict=True))
+                    stays[i, k] = replace_expressions(piece, there) <= gain
                 elif loss.affine and convex:
                     pairs.append((piece, gain + self._plane_below_cost(block, moves)))
                 else:
                     pairs.append((piece, gain + block.price * self._cost(moves)))
+        block.stays = pyo.Constraint(list(stays), rule=stays)
         self._add_for_alls(block, pairs)
 
     def _cost(self, moves: list[Any]) -> Any:
@@ -275,28 +269,36 @@ class Wasserstein(Ambiguity):
         """
         slopes = [block.helpers.add() for _ in moves]
         plane, order = sum(move * slope for move, slope in zip(moves, slopes, strict=True)), self.order
-        steepness = block.price if order == 1 else block.helpers.add()
-        if self.norm == 1:
-            for slope in slopes:
-                block.rows.add(abs(slope) <= steepness)
+        if order == 2 and (self.norm == 2 or len(slopes) == 1):
+            steepness = slopes  # Their length is taken below, in one cone.
         else:
-            block.rows.add(terms.norm(slopes, 1 + 1 / (self.norm - 1)) <= steepness)
+            steepness = [block.price if order == 1 else block.helpers.add()]
+            lengths = map(abs, slopes) if self.norm == 1 else [terms.norm(slopes, 1 + 1 / (self.norm - 1))]
+            for length in lengths:
+                block.rows.add(length <= steepness[0])
         if order == 1:
             return plane
         # By Young's inequality, s d - (order - 1) h <= price d ** order if s <= order price^a h^(1 - a).
         depth = block.helpers.add()
         if order == 2:
-            block.rows.add(terms.norm([steepness, block.price - depth]) <= block.price + depth)
+            block.rows.add(terms.norm([*steepness, block.price - depth]) <= block.price + depth)
         else:
-            block.rows.add(in_cone([block.price, depth, steepness / order], Power(3, 1 / order)))
+            block.rows.add(in_cone([block.price, depth, steepness[0] / order], Power(3, 1 / order)))
         return plane - (order - 1) * depth
 
     def atoms(self, block: Any, result: Result) -> Atoms:
-        if len(block.above):
-            return super().atoms(block, result)
-        samples, price = self._numbers(self.samples, "samples"), abs(result.dual(block.mean))
+        samples, prices = self._numbers(self.samples, "samples"), result.dual(block.stays)
         scalar = len(self.indices) == 1 and not self.indices[0].is_indexed()
-        return Atoms(samples[:, 0] if scalar else samples, np.full(len(samples), price / len(samples)))
+        places = (samples[:, 0] if scalar else samples)[[i for i, _ in prices]]
+        unmoved = Atoms(places, np.array(list(prices.values()), float))
+        return _pooled([unmoved, *result.dual(block.above).values()])
+
+
+def _pooled(parts: list[Atoms]) -> Atoms:
+    """One atom for each place, with the sum of the masses' sizes."""
+    points, masses = np.concatenate([p.points for p in parts]), np.concatenate([p.masses for p in parts])
+    points, where = np.unique(points[masses != 0], axis=0, return_inverse=True)
+    return Atoms(points, np.bincount(where.ravel(), np.abs(masses[masses != 0]), len(points)))
 
 
 def _is_scalar(item: Any) -> bool:
