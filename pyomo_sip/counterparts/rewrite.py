@@ -74,14 +74,29 @@ class Counterpart:
         y, measures = multipliers.x, [family.empty for family in self.whole.rows]
         for i, measure in zip(self.kept, multipliers.measures, strict=False):
             measures[i] = measure
-        idle = self._idle(multipliers, point)
+        idle, slack = self._idle(multipliers, point), []
         for piece, members, rows in self.parts:
             found = rows.scenarios(y, multipliers.measures[len(self.kept) :])
             for i, atoms, row in zip(members, found, rows.rows, strict=True):
-                if not idle[row] and atoms.masses.any():
+                if atoms.masses.any() and not (idle[row] and np.isfinite(piece.upper - piece.lower).all()):
                     points, inside = piece.retract(atoms.points)  # They are in it but for rounding.
-                    measures[i] = (measures[i] + Sample(points, atoms.masses)[inside]).pooled()
-        return Point(y[: len(self.whole.rhs)], tuple(measures))
+                    if idle[row]:
+                        slack.append((i, Sample(points, atoms.masses)[inside]))
+                    else:
+                        measures[i] = (measures[i] + Sample(points, atoms.masses)[inside]).pooled()
+        found = Point(y[: len(self.whole.rhs)], tuple(measures))
+        return self._with_escaping(found, slack) if slack else found
+
+    def _with_escaping(self, found: Point, atoms: list[tuple[int, Sample]]) -> Point:
+        """A slack row still binds through its slope at infinity. Its tiny atom is then so far away that it
+        bears on some variable as much as the other multipliers do. These `atoms` are added, by family."""
+        measures, terms = list(found.measures), self.whole.dual.terms(found).rows
+        for i, atom in atoms:
+            family = self.whole.rows[i]
+            own, others = family.at(atom, magnitudes=True)[:-1].sum(1), terms[family.support]
+            if ((own > tols.SMALL_SHARE * others) & (others > 0)).any():
+                measures[i] = (measures[i] + atom).pooled()
+        return Point(found.x, tuple(measures))
 
     def _idle(self, multipliers: Point, point: Point | None) -> Array:
         """Marks the slack rows, on which an interior-point method still leaves a trace of a multiplier."""
