@@ -1,7 +1,7 @@
 """`sip.robustify`: an ordinary model with mutable Params, as one that holds for all their values."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import pyomo.environ as pyo
@@ -9,8 +9,10 @@ from pyomo.common.collections import ComponentMap, ComponentSet
 from pyomo.common.modeling import unique_component_name
 from pyomo.core.base.block import BlockData
 from pyomo.core.base.indexed_component import IndexedComponent
+from pyomo.core.base.indexed_component_slice import IndexedComponent_slice
 from pyomo.core.base.param import ParamData
 from pyomo.core.expr.visitor import ExpressionReplacementVisitor
+from pyomo.dae import ContinuousSet
 
 from pyomo_sip.errors import SipError, brief
 from pyomo_sip.interface.worst_cases import WorstCaseNode
@@ -39,6 +41,12 @@ def robustify(model: Any, params: Any, domain: Any, adjustable: Any = ()) -> Any
     """
     if not isinstance(model, BlockData) or not model.parent_component().is_constructed():
         raise SipError(f"sip.robustify takes a ConcreteModel or an instance, not {brief(model)}.")
+    for times in model.component_objects(ContinuousSet):
+        if not times.get_discretization_info():
+            raise SipError(
+                f"The ContinuousSet '{times.name}' is not discretised, and the rows that this adds would not "
+                "be robust. Discretise the model first."
+            )
     uncertain, index = _params(params, model, "`params`"), Index(as_domain(domain))
     assert index.domain is not None
     if not uncertain or index.domain.dimension != len(uncertain):
@@ -59,12 +67,19 @@ def robustify(model: Any, params: Any, domain: Any, adjustable: Any = ()) -> Any
 
 def _members(given: Any) -> Iterator[Any]:
     """The entries of components, and of lists of them."""
-    if hasattr(given, "is_indexed"):
-        yield from (given[key] for key in given) if given.is_indexed() else [given]
-    elif isinstance(given, (list, tuple)) or hasattr(given, "__next__"):
+    if _is_list(given):
         yield from (member for item in given for member in _members(item))
+    elif hasattr(given, "is_indexed") and given.is_indexed():
+        yield from (given[key] for key in given)
     else:
         yield given
+
+
+def _is_list(given: Any) -> bool:
+    """A slice, such as m.y[1, :], is one, although it seems to have every attribute."""
+    if isinstance(given, IndexedComponent_slice):
+        return True
+    return isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "is_indexed")
 
 
 def _require_part(item: Any, model: Any) -> None:
@@ -96,19 +111,25 @@ def _params(given: Any, model: Any, what: str) -> list[Any]:
 
 
 def _is_pair(item: Any) -> bool:
-    if (
-        not isinstance(item, (tuple, list))
-        or len(item) != 2
-        or getattr(item[0], "ctype", None) is not pyo.Var
-    ):
+    if not isinstance(item, (tuple, list)) or len(item) != 2:
+        return False
+    if not isinstance(item[0], IndexedComponent_slice) and getattr(item[0], "ctype", None) is not pyo.Var:
         return False
     return not any(getattr(member, "ctype", None) is pyo.Var for member in _members(item[1]))
+
+
+def _unrolled(given: Any) -> Any:
+    """With lists for generators, which can be read only once."""
+    if isinstance(given, IndexedComponent_slice) or not _is_list(given):
+        return given
+    return list(map(_unrolled, given))
 
 
 def _adjustable(given: Any, model: Any, uncertain: Sequence[Any]) -> ComponentMap:
     """For each adjustable variable that is not fixed, the positions of the params that it sees."""
     found, positions = ComponentMap(), {id(param): k for k, param in enumerate(uncertain)}
-    for item in [given] if _is_pair(given) or hasattr(given, "ctype") else given:
+    given = _unrolled(given)
+    for item in [given] if _is_pair(given) or not _is_list(given) else given:
         variables, params = item if _is_pair(item) else (item, uncertain)
         params = _params(params, model, "What an adjustable variable sees")
         for variable in _members(variables):
@@ -151,11 +172,12 @@ class _Rewriter:
             self._move_bounds(component)
         for component in (c for c in components if c.ctype is pyo.Constraint and not c.is_reference()):
             self._constraint(component)
-        for kind in (pyo.Objective, pyo.Expression):
-            for data in (data for c in components if c.ctype is kind for data in c.values()):
-                if self._uncertain_in(data.expr, data):
-                    new, sense = self._replacer.walk_expression(data.expr), int(getattr(data, "sense", 0))
-                    data.expr = sense * worst_case(sense * new, self._index) if sense else new
+        # All are read before any is changed, since an objective may stand in another expression.
+        named = (d for c in components if c.ctype in (pyo.Objective, pyo.Expression) for d in c.values())
+        uncertain = [data for data in named if self._uncertain_in(data.expr, data)]
+        for data, new in [(data, self._replacer.walk_expression(data.expr)) for data in uncertain]:
+            sense = int(getattr(data, "sense", 0))
+            data.expr = sense * worst_case(sense * new, self._index) if sense else new
         for component in ComponentSet(param.parent_component() for param in self._params) - self._used:
             raise SipError(
                 f"The Param '{component.name}' stands in no constraint, bound or objective. If the model was "
