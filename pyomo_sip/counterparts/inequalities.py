@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, entries, finite_or_zero, reciprocal, scaled
+from pyomo_sip.arrays import EPS, Array, Matrix, entries, finite_or_zero, reciprocal, scaled
 from pyomo_sip.cones import NONNEGATIVE
 from pyomo_sip.counterparts.builder import CONSTANT, Builder, Entries
 from pyomo_sip.domains.conic import ConicSet, ball_cone
@@ -171,7 +171,9 @@ def affine_parts(families: Sequence[Family], point: Array, directions: Matrix) -
             known[basis] = basis.values(point[None])[:, 0], entries(basis.slopes)[1]
         there, axes = known[basis]
         columns = np.append(family.support + 1, CONSTANT)
-        values.append((np.full(len(columns), i), columns, family.coefficients @ there))
+        own, terms = family.coefficients @ there, abs(family.coefficients) @ np.abs(there)
+        own[(np.abs(own) <= 2 * EPS * terms) & (columns != CONSTANT)] = 0.0  # As (u - c) / w is at u = c.
+        values.append((np.full(len(columns), i), columns, own))
         local, function, value = entries(family.coefficients[:, 1:])
         parts.append((local, axes[function], value))
     at_point = Entries(*map(np.concatenate, zip(*values, strict=True)))

@@ -12,15 +12,16 @@ from dataclasses import replace
 import numpy as np
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import EPS
+from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.counterparts.rewrite import Counterpart, counterpart, has_counterpart
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.domains.sampling import MESH_DIMENSION
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
 from pyomo_sip.outer import Method
-from pyomo_sip.program import Family, Outcome, Program, Samples, Task, editing
+from pyomo_sip.program import Family, Outcome, Program, Sample, Samples, Task, editing
 
 _PATIENCE, _MENDING_ROUNDS = 25, 10  # Rounds of cuts before a counterpart, and after one.
+_GROWTH = 4  # Counterparts that add up to this many variables for each of the program's are cheap.
 _ROUNDED = "the terms of a for-all cancel so far that rounding decides; centre the index and the variables"
 
 
@@ -35,7 +36,8 @@ def cuts_or_counterparts(task: Task, context: Context) -> Method:
     rows, families = robust_rows(task, context), task.program.rows
     task = replace(task, tol_share=1.0, may_split=False)
     by_cuts, best = replace(task, may_use_counterparts=False), Outcome()
-    chosen = [i for i in rows if _suits_counterpart(families[i])]
+    chosen = rows if _like_decision_rules(task.program, rows) else []
+    chosen = chosen or [i for i in rows if _suits_counterpart(families[i])]
     # Where a mesh covers the domains, cuts need few rounds.
     thorough = not chosen and all(families[i].geometry.dimension <= MESH_DIMENSION for i in rows)
     if not chosen:
@@ -44,9 +46,7 @@ def cuts_or_counterparts(task: Task, context: Context) -> Method:
             return best
         chosen = _busy(best, rows) or rows
     linear = all(_polyhedral(families[i]) for i in chosen)
-    if rewrite := counterpart(
-        task.program, chosen, None if linear else DomainExchange(task, context).usual_sizes
-    ):
+    if rewrite := counterpart(task.program, chosen, None if linear else _usual_sizes(task, chosen, context)):
         found = yield from _by_counterpart(task, rewrite, context, briefly=best.closed)
         if best.closed:
             return found if found.closed and found.proved else best
@@ -82,6 +82,21 @@ def _by_counterpart(task: Task, rewrite: Counterpart, context: Context, briefly:
     )
 
 
+def _usual_sizes(task: Task, rows: list[int], context: Context) -> Array:
+    """Of the variables. The first cuts may all lie at a set's centre, where slopes are only rounding, so the
+    ends of its box are added."""
+    program = task.program
+    cuts = [family.empty for family in program.rows]
+    for i in rows:
+        for piece in (piece for piece in program.rows[i].geometry.pieces if not piece.loose):
+            if np.isfinite(ends := np.array([piece.lower, piece.upper])).all():
+                cuts[i] = cuts[i] + Sample(ends, np.ones((2, 1)))
+    seeds = Samples(cuts, [family.empty for family in program.columns])
+    return DomainExchange(
+        replace(task, seeds=seeds + task.seeds if task.seeds else seeds), context
+    ).usual_sizes
+
+
 def _better(new: Outcome, old: Outcome) -> Outcome:
     """The better side of each. An attempt that was cut short knows no cause for an open bracket."""
     return replace(new.or_better(old), trouble=new.trouble or old.trouble)
@@ -106,6 +121,16 @@ def _suits_counterpart(family: Family) -> bool:
         return dimension > MESH_DIMENSION or not family.geometry.bounded
     small = family.cone.equality or not any(piece.conditions for piece in pieces)
     return dimension > LOW_DIMENSION and len(family.support) > 0 and (small or any(p.loose for p in pieces))
+
+
+def _like_decision_rules(program: Program, rows: list[int]) -> bool:
+    """Whether there are many rows, and yet about as many variables as all their counterparts would add.
+
+    Cuts must then pin down each row's slopes, and their masters have many optimal points to wander among.
+    """
+    dimensions = [program.rows[i].geometry.dimension for i in rows]
+    many = MESH_DIMENSION < max(dimensions) < len(rows)
+    return many and sum(dimensions) <= _GROWTH * len(program.cost)
 
 
 def _lacks_proof(outcome: Outcome, families: Sequence[Family], context: Context) -> bool:

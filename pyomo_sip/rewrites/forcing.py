@@ -105,9 +105,7 @@ def forced(program: Program) -> Forced | None:
     box, cones = Bounded(program), [i for i, family in families.items() if _is_one_cone(family)]
     signs = box.signs
     if cones:  # A cone keeps some of its entries nonnegative, such as a helper above a square.
-        row, column, value = entries(_implied(program, cones).block)
-        alone = (np.bincount(row)[row] == 1) & (signs[column] == 0)
-        signs[column[alone]] = np.sign(value[alone])
+        _infer_signs(_implied(program, cones).block, signs)
     for_alls = [i for i, family in families.items() if i not in cones and signs[family.support].all()]
     if not cones and not for_alls:
         return None
@@ -121,6 +119,16 @@ def forced(program: Program) -> Forced | None:
     attained = (signs == box.signs)[zero].all() and all(len(_heads(families[i])) < 2 for i in collapsed)
     rest = _without(program, zero, kept, collapsed)
     return Forced(program, rest, zero, kept, collapsed, implied, passes, bool(attained))
+
+
+def _infer_signs(block: Matrix, signs: Array) -> None:
+    """If only one term of a row can be positive, it cannot be negative. That signs a free variable."""
+    row, column, value = entries(block)
+    for _ in range(_PASSES):
+        may_rise = value * signs[column] >= 0
+        if not (alone := (np.bincount(row, may_rise)[row] == 1) & (signs[column] == 0)).any():
+            break
+        signs[column[alone]] = np.sign(value[alone])
 
 
 def _force(block: Matrix, signs: Array, zero: Array) -> tuple[list[Array], Array]:
