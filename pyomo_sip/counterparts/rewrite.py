@@ -84,19 +84,22 @@ class Counterpart:
                         slack.append((i, Sample(points, atoms.masses)[inside]))
                     else:
                         measures[i] = (measures[i] + Sample(points, atoms.masses)[inside]).pooled()
-        found = Point(y[: len(self.whole.rhs)], tuple(measures))
-        return self._with_escaping(found, slack) if slack else found
+        near = Point(y[: len(self.whole.rhs)], tuple(measures))
+        return self._with_escaping(near, slack) if slack else near
 
     def _with_escaping(self, found: Point, atoms: list[tuple[int, Sample]]) -> Point:
         """A slack row still binds through its slope at infinity. Its tiny atom is then so far away that it
         bears on some variable as much as the other multipliers do. These `atoms` are added, by family."""
-        measures, terms = list(found.measures), self.whole.dual.terms(found).rows
+        measures, terms, rest = list(found.measures), self.whole.dual.terms(found).rows, []
         for i, atom in atoms:
             family = self.whole.rows[i]
             own, others = family.at(atom, magnitudes=True)[:-1].sum(1), terms[family.support]
             if ((own > tols.SMALL_SHARE * others) & (others > 0)).any():
                 measures[i] = (measures[i] + atom).pooled()
-        return Point(found.x, tuple(measures))
+            else:
+                rest.append((i, atom))
+        found = Point(found.x, tuple(measures))
+        return self._with_escaping(found, rest) if 0 < len(rest) < len(atoms) else found
 
     def _idle(self, multipliers: Point, point: Point | None) -> Array:
         """Marks the slack rows, on which an interior-point method still leaves a trace of a multiplier."""

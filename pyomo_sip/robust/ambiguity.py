@@ -241,6 +241,7 @@ class Wasserstein(Ambiguity):
             and geometry.pieces[0].describer is not None
         )
         block.helpers, block.rows, pairs = pyo.VarList(), pyo.ConstraintList(), []
+        block.by_planes = loss.affine and convex
         own, stays = set(map(id, self.coordinates)), {}
         gains_by_moving = [radius and not own.isdisjoint(map(id, leaves([piece]))) for piece in loss.pieces]
         for (i, gain), sample in zip(block.gains.items(), samples, strict=True):
@@ -249,7 +250,7 @@ class Wasserstein(Ambiguity):
                 if not gains_by_moving[k]:
                     there = dict(zip(map(id, self.coordinates), sample, strict=True))
                     stays[i, k] = replace_expressions(piece, there) <= gain
-                elif loss.affine and convex:
+                elif block.by_planes:
                     pairs.append((piece, gain + self._plane_below_cost(block, moves)))
                 else:
                     pairs.append((piece, gain + block.price * self._cost(moves)))
@@ -291,7 +292,14 @@ class Wasserstein(Ambiguity):
         scalar = len(self.indices) == 1 and not self.indices[0].is_indexed()
         places = (samples[:, 0] if scalar else samples)[[i for i, _ in prices]]
         unmoved = Atoms(places, np.array(list(prices.values()), float))
-        return _pooled([unmoved, *result.dual(block.above).values()])
+        moved = [part for part in result.dual(block.above).values() if part.masses.any()]
+        return _pooled([unmoved, *(map(_at_centre, moved) if block.by_planes else moved)])
+
+
+def _at_centre(atoms: Atoms) -> Atoms:
+    """An affine row's dual fixes only its mass and its mean. Spreading it would cost more transport."""
+    masses = np.abs(atoms.masses)
+    return Atoms((masses / masses.sum() @ atoms.points)[None], masses.sum()[None])
 
 
 def _pooled(parts: list[Atoms]) -> Atoms:
