@@ -11,7 +11,7 @@ from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.relaxing import Relaxing
 from pyomo_sip.exchange import Context, Discretization, Oracle
 from pyomo_sip.outer.exact import visibly_rounded
-from pyomo_sip.outer.robust import linear_counterparts
+from pyomo_sip.outer.robust import linear_counterparts, spanning_cuts
 from pyomo_sip.outer.wedges import has_wedge, hides_a_direction
 from pyomo_sip.program import Outcome, Point, Program, Sample, Samples, editing
 from pyomo_sip.rewrites.bounds import Bounded
@@ -58,9 +58,12 @@ class Relaxation:
         self.reliable = not _relaxation_is_suspect(program, relaxed, integer) and not has_wedge(
             self._part, self._cuts
         )
+        spanning = {} if self.on_grid else spanning_cuts(program, context)
         for k, i in enumerate(self._kept):
             if relaxed.samples is not None and program.rows[i].cone.linear:
                 self._cuts[k] = relaxed.samples.rows[i]
+            if i in spanning and self._part.rows[k].geometry.pieces:
+                self._cuts[k] += spanning[i]
             self._cuts[k] = self._valid(i, self._cuts[k])
         self.proved = relaxed.dual.proved
         self._relaxed = np.zeros(len(self._integer))

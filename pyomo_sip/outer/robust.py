@@ -114,6 +114,21 @@ def linear_counterparts(program: Program, context: Context) -> Counterpart | Non
     return counterpart(program, [i for i in wide if _polyhedral(program.rows[i])], loosened=True)
 
 
+def spanning_cuts(program: Program, context: Context) -> dict[int, Sample]:
+    """For an integer master: cuts at the farthest points along each axis, which bound decision rules' slopes.
+
+    One scenario for each row bounds them only in exact arithmetic.
+    """
+    rows, found = robust_rows(Task(program), context), {}
+    for i in rows if rows and _like_decision_rules(program, rows) else ():
+        family = program.rows[i]
+        axes = np.eye(family.geometry.dimension)
+        exact = (p for p in family.geometry.pieces if p.bounded and not p.loose)
+        points = [piece.maximizer(np.vstack([axes, -axes])) for piece in exact if piece.maximizer]
+        found[i] = Sample.product(np.concatenate([family.empty.points, *points]), family.cone.first_cuts())
+    return found
+
+
 def _suits_counterpart(family: Family) -> bool:
     """Whether cuts are not worth a try: their search is dear or endless, or the counterpart is tiny."""
     pieces, dimension = family.geometry.pieces, family.geometry.dimension

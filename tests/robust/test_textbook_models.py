@@ -91,3 +91,29 @@ def test_robustify_refuses_what_it_cannot_follow():
     m.row = pyo.Constraint(m.time, rule=lambda m, t: m.y[1, 1] >= m.p * t * (1 - t))
     with pytest.raises(sip.SipError, match="Discretise the model first"):
         sip.robustify(m, m.p, sip.Interval(1, 3))
+
+
+@pytest.mark.parametrize("order", [2, 3])
+def test_the_worst_distribution_lies_within_the_radius(order):
+    """Both samples move outward by the radius. Mass at the interval's ends has the same means."""
+    m = pyo.ConcreteModel()
+    m.u, m.x = sip.Index(sip.Interval(0, 4)), pyo.Var(bounds=(2, 2))
+    m.cost = pyo.Objective(expr=sip.worst_case(abs(m.u - m.x), sip.Wasserstein(m.u, [1, 3], 0.5, order)))
+    assert_optimal(result := sip.solve(m), 1.5)
+    worst = result.dual(m.cost)
+    assert worst.points[worst.masses > 1e-6] == pytest.approx([0.5, 3.5], abs=1e-3)
+
+
+def test_lot_sizing_with_decision_rules_on_an_ellipsoid():
+    """One setup serves all periods. It makes the greatest total demand, which is a norm."""
+    usual, m = 100 + 30 * np.sin(np.arange(5)), pyo.ConcreteModel()
+    m.demand = pyo.Param(range(5), initialize=dict(enumerate(usual)), mutable=True)
+    m.make, m.setup = pyo.Var(range(5), bounds=(0, None)), pyo.Var(range(5), domain=pyo.Binary)
+    m.met = pyo.Constraint(
+        range(5), rule=lambda m, t: sum(m.make[k] - m.demand[k] for k in range(t + 1)) >= 0
+    )
+    m.capacity = pyo.Constraint(range(5), rule=lambda m, t: m.make[t] <= 700 * m.setup[t])
+    m.cost = pyo.Objective(expr=sum(m.make.values()) + 150 * sum(m.setup.values()))
+    seen = [(m.make[t], [m.demand[k] for k in range(t)]) for t in range(5)]
+    robust = sip.robustify(m, m.demand, sip.Ellipsoid(usual, np.diag(usual / 5)), seen)
+    assert_optimal(sip.solve(robust, time_limit=20), 150 + usual.sum() + np.linalg.norm(usual / 5))
