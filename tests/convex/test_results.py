@@ -135,7 +135,7 @@ def test_an_unbounded_model_gives_its_ray(build, ray):
         (lambda x, t: (-sqrt(x[0]), x[0] >= t), -math.inf),
         (lambda x, t: (-x[0], x[0] ** 2 <= x[1] + t), -math.inf),
         (lambda x, t: (x[0], exp(x[0]) <= t), math.inf),
-        (lambda x, t: (x[0] + x[1], (x[0] - 1) ** 2 + x[1] ** 2 <= 0 * t), 1),
+        (lambda x, t: (x[0] + x[1], (x[0] - 1) ** 2 + x[1] ** 2 <= 1e-16 + 0 * t), 1 - 2e-16**0.5),
     ],
     ids=["log", "root", "parabola", "infeasible in a limit", "no room"],
 )

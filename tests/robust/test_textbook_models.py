@@ -117,3 +117,11 @@ def test_lot_sizing_with_decision_rules_on_an_ellipsoid():
     seen = [(m.make[t], [m.demand[k] for k in range(t)]) for t in range(5)]
     robust = sip.robustify(m, m.demand, sip.Ellipsoid(usual, np.diag(usual / 5)), seen)
     assert_optimal(sip.solve(robust, time_limit=20), 150 + usual.sum() + np.linalg.norm(usual / 5))
+
+
+def test_a_sum_of_squares_without_room_is_forced_to_its_one_point():
+    m = pyo.ConcreteModel()
+    m.t, m.x, m.y = sip.Index(sip.Interval(0, 1)), pyo.Var(), pyo.Var()
+    m.cost = pyo.Objective(expr=m.x + m.y)
+    m.row = sip.ForAll(m.t, expr=(m.x - 1) ** 2 + m.y**2 <= 0 * m.t)
+    assert_optimal(sip.solve(m), 1)
