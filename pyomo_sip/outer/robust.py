@@ -21,6 +21,7 @@ from pyomo_sip.outer import Method
 from pyomo_sip.program import Family, Outcome, Program, Sample, Samples, Task, editing
 
 _PATIENCE, _MENDING_ROUNDS = 25, 10  # Rounds of cuts before a counterpart, and after one.
+_MANY_ROWS = 100  # In any dimension, as for the planes of a Wasserstein set's samples.
 _GROWTH = 4  # Counterparts that add up to this many variables for each of the program's are cheap.
 _ROUNDED = "the terms of a for-all cancel so far that rounding decides; centre the index and the variables"
 
@@ -144,7 +145,7 @@ def _like_decision_rules(program: Program, rows: list[int]) -> bool:
     Cuts must then pin down each row's slopes, and their masters have many optimal points to wander among.
     """
     dimensions = [program.rows[i].geometry.dimension for i in rows]
-    many = MESH_DIMENSION < max(dimensions) < len(rows)
+    many = MESH_DIMENSION < max(dimensions) < len(rows) or len(rows) > _MANY_ROWS
     return many and sum(dimensions) <= _GROWTH * len(program.cost)
 
 
