@@ -18,9 +18,11 @@ from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.domains.sampling import MESH_DIMENSION
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
 from pyomo_sip.outer import Method
-from pyomo_sip.program import Family, Outcome, Program, Samples, Task, editing
+from pyomo_sip.program import Family, Outcome, Program, Sample, Samples, Task, editing
 
 _PATIENCE, _MENDING_ROUNDS = 25, 10  # Rounds of cuts before a counterpart, and after one.
+_MANY_ROWS = 100  # In any dimension, as for the planes of a Wasserstein set's samples.
+_GROWTH = 4  # Counterparts that add up to this many variables for each of the program's are cheap.
 _ROUNDED = "the terms of a for-all cancel so far that rounding decides; centre the index and the variables"
 
 
@@ -42,7 +44,8 @@ def cuts_or_counterparts(task: Task, context: Context) -> Method:
     rows, families = robust_rows(task, context), task.program.rows
     task = replace(task, tol_share=1.0, may_split=False)
     by_cuts, best = replace(task, may_use_counterparts=False), Outcome()
-    chosen = [i for i in rows if _suits_counterpart(families[i])]
+    chosen = rows if _like_decision_rules(task.program, rows) else []
+    chosen = chosen or [i for i in rows if _suits_counterpart(families[i])]
     # Where a mesh covers the domains, cuts need few rounds.
     thorough = not chosen and all(families[i].geometry.dimension <= MESH_DIMENSION for i in rows)
     if not chosen:
@@ -50,7 +53,7 @@ def cuts_or_counterparts(task: Task, context: Context) -> Method:
         if task.rough or not (best.unresolved or _lacks_proof(best, [families[i] for i in rows], context)):
             return best
         chosen = _busy(best, rows) or rows
-    if rewrite := counterpart(task.program, chosen, _sizes(task.program, chosen, context)):
+    if rewrite := counterpart(task.program, chosen, _usual_sizes(task.program, chosen, context)):
         found = yield from _by_counterpart(task, rewrite, context, briefly=best.closed)
         if best.closed:
             return found if found.closed and found.proved else best
@@ -86,6 +89,23 @@ def _by_counterpart(task: Task, rewrite: Counterpart, context: Context, briefly:
     )
 
 
+def _usual_sizes(program: Program, rows: list[int], context: Context) -> Array | None:
+    """Those of the variables; or None if the sets are boxes, whose helpers have the units of variables.
+
+    The first cuts may all lie at a set's centre, where slopes are only rounding, so its box's ends are added.
+    """
+    if not any(piece.conditions for i in rows for piece in program.rows[i].geometry.pieces):
+        return None
+    cuts = [family.empty for family in program.rows]
+    for i in rows:
+        for piece in (
+            piece for piece in program.rows[i].geometry.pieces if piece.bounded and not piece.loose
+        ):
+            cuts[i] = cuts[i] + Sample(np.array([piece.lower, piece.upper]), np.ones((2, 1)))
+    seeds = Samples(cuts, [family.empty for family in program.columns])
+    return DomainExchange(Task(program, seeds=seeds), context).usual_sizes
+
+
 def _better(new: Outcome, old: Outcome) -> Outcome:
     """The better side of each. An attempt that was cut short knows no cause for an open bracket."""
     return replace(new.or_better(old), trouble=new.trouble or old.trouble)
@@ -95,18 +115,26 @@ def _polyhedral(family: Family) -> bool:
     return family.cone.equality or all(piece.description.polyhedral for piece in family.geometry.pieces)
 
 
-def _sizes(program: Program, chosen: Sequence[int], context: Context) -> Array | None:
-    """The variables' usual sizes, unless the sets are boxes, whose helpers have the units of variables."""
-    if any(piece.conditions for i in chosen for piece in program.rows[i].geometry.pieces):
-        return DomainExchange(Task(program), context).usual_sizes
-    return None
-
-
 def linear_counterparts(program: Program, context: Context) -> Counterpart | None:
     """For an integer master, in which each round of cuts is dear."""
     rows = {i: program.rows[i] for i in robust_rows(Task(program), context)}
     chosen = [i for i, f in rows.items() if f.geometry.dimension > MESH_DIMENSION and _polyhedral(f)]
-    return counterpart(program, chosen, _sizes(program, chosen, context), loosened=True)
+    return counterpart(program, chosen, _usual_sizes(program, chosen, context), loosened=True)
+
+
+def spanning_cuts(program: Program, context: Context) -> dict[int, Sample]:
+    """For an integer master: cuts at the farthest points along each axis, which bound decision rules' slopes.
+
+    One scenario for each row bounds them only in exact arithmetic.
+    """
+    rows, found = robust_rows(Task(program), context), {}
+    for i in rows if rows and _like_decision_rules(program, rows) else ():
+        family = program.rows[i]
+        axes = np.eye(family.geometry.dimension)
+        exact = (p for p in family.geometry.pieces if p.bounded and not p.loose)
+        points = [piece.maximizer(np.vstack([axes, -axes])) for piece in exact if piece.maximizer]
+        found[i] = Sample.product(np.concatenate([family.empty.points, *points]), family.cone.first_cuts())
+    return found
 
 
 def _suits_counterpart(family: Family) -> bool:
@@ -116,6 +144,16 @@ def _suits_counterpart(family: Family) -> bool:
         return dimension > MESH_DIMENSION or not family.geometry.bounded
     small = family.cone.equality or not any(piece.conditions for piece in pieces)
     return dimension > LOW_DIMENSION and len(family.support) > 0 and (small or any(p.loose for p in pieces))
+
+
+def _like_decision_rules(program: Program, rows: list[int]) -> bool:
+    """Whether there are many rows, and yet about as many variables as all their counterparts would add.
+
+    Cuts must then pin down each row's slopes, and their masters have many optimal points to wander among.
+    """
+    dimensions = [program.rows[i].geometry.dimension for i in rows]
+    many = MESH_DIMENSION < max(dimensions) < len(rows) or len(rows) > _MANY_ROWS
+    return many and sum(dimensions) <= _GROWTH * len(program.cost)
 
 
 def _lacks_proof(outcome: Outcome, families: Sequence[Family], context: Context) -> bool:

@@ -125,6 +125,13 @@ def test_an_uncertain_equality_needs_a_variable_that_waits():
     assert robust.y_rule.solution([1, 2, 4]) == pytest.approx(5)
 
 
+def test_a_variable_is_made_adjustable_only_once():
+    m = total()
+    once = sip.robustify(m, m.p[0], sip.Interval(1, 3), m.x)
+    with pytest.raises(sip.SipError, match="'x' is adjustable already"):
+        sip.robustify(once, once.p[1], sip.Interval(2, 4), once.x)
+
+
 def test_bounds_expressions_blocks_and_a_maximum():
     m = pyo.ConcreteModel()
     m.price, m.cap, m.size = (pyo.Param(initialize=v, mutable=True) for v in (3, 5, 1))
