@@ -215,8 +215,8 @@ class _Rewriter:
         for earlier in component.parent_block().component_objects(pyo.Block, descend_into=False):
             if getattr(earlier, "_stands_for", None) == component.local_name:
                 raise SipError(
-                    f"The variable '{component.name}' is adjustable already, by '{earlier.name}'. Make the model "
-                    "robust once, in all its params."
+                    f"The variable '{component.name}' is adjustable already, by '{earlier.name}'. Make the "
+                    "model robust once, in all its params."
                 )
         rule._stands_for = component.local_name
         _beside(component, "rule", rule)
