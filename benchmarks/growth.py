@@ -79,6 +79,9 @@ def rising(count):
     return m
 
 
+JOBS = (blocks, 100), (sparse, 1000), (dense, 20), (envelope, 200), (rising, 100), (rising, 200)
+
+
 def measure(build, count):
     model, start = build(count), time.process_time()
     result = sip.solve(model)
@@ -90,7 +93,7 @@ def measure(build, count):
 def main():
     print(f"{'model':8}{'size':>7}{'s':>8}{'MB':>6}{'size':>8}{'s':>8}{'MB':>6}{'time ratio':>12}")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for build, count in ((blocks, 100), (sparse, 1000), (dense, 20), (envelope, 200), (rising, 200)):
+        for build, count in JOBS:
             small, large = (pool.submit(measure, build, size).result() for size in (count, 10 * count))
             cells = f"{count:7}{small[0]:8.2f}{small[1]:6.0f}{10 * count:8}{large[0]:8.2f}{large[1]:6.0f}"
             print(f"{build.__name__:8}{cells}{large[0] / small[0]:12.1f}", flush=True)
