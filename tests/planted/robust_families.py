@@ -82,9 +82,9 @@ def ball_in_box(P, rng, d):
     def farthest(g):
         if np.count_nonzero(g) <= 2:
             return np.sign(g)
-        return np.clip(
-            g * brentq(lambda s: np.linalg.norm(np.clip(s * g, -1, 1)) - 1.5, 0, 1e3, xtol=1e-15), -1, 1
-        )
+        outside = 2 / np.sort(np.abs(g))[-3]  # Three clipped coordinates are too long for the ball.
+        scale = brentq(lambda s: np.linalg.norm(np.clip(s * g, -1, 1)) - 1.5, 0, outside, xtol=1e-15)
+        return np.clip(scale * g, -1, 1)
 
     if rng.random() < 0.5:
         return sip.Intersection(sip.Ball([P.shift] * d, 1.5 * P.stretch), cube(P, d)), farthest
