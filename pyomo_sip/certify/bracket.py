@@ -14,6 +14,7 @@ from pyomo_sip.certify.covering import misses_violation
 from pyomo_sip.certify.excused import joint_cost
 from pyomo_sip.certify.finite_rows import repair
 from pyomo_sip.certify.margins import Searched
+from pyomo_sip.certify.misjudged import lost_value
 from pyomo_sip.certify.proving import prove
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import Candidate, DomainExchange, merge
@@ -205,7 +206,8 @@ class Bracket:
 
     def _enclose_atoms(self, side: _Side, other: _Side) -> bool:
         """A side's integrands were evaluated in floats. Charge what intervals leave open at its atoms, at
-        the other side's prices. False if that would open the bracket, which is then left without a proof."""
+        the other side's prices. False if that would open the bracket, which is then left without a proof,
+        and pays only for the digits that were really lost."""
         if side.best is None or side.best.proof_tried or not self._exchange.context.settings.prove:
             return True
         measures, searchers = side.best.feasible.point.measures, other.restorer.oracle.searchers
@@ -214,10 +216,10 @@ class Bracket:
         }
         noises = other.restorer.margins.noise(side.best.prices, places)
         cost = sum(float(np.abs(measures[j].masses).sum(1) @ noise) for j, noise in noises)
-        if self.closed and self.gap + cost > self.allowed:
-            return False
+        if too_dear := self.closed and self.gap + cost > self.allowed:
+            cost = min(cost, lost_value(side.restorer.oracle, side.best.feasible.point, side.best.prices))
         side.best = replace(side.best, error=side.best.error + cost)
-        return True
+        return not too_dear
 
     def _merge_atoms(self, side: _Side, candidate: Candidate, other: _Side) -> None:
         """Merge the split atoms of an unpolished answer, as long as the bracket stays closed."""

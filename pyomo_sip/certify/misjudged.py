@@ -88,6 +88,27 @@ def atoms_cost(oracle: Oracle, point: Point) -> AtomsCost:
     return AtomsCost(cost, doubt)
 
 
+def lost_value(oracle: Oracle, point: Point, prices: Point) -> float:
+    """What the digits that integrands without jumps lose at the atoms are worth at these prices.
+
+    An error that is negligible beside a row's large terms may still be large beside the optimal value.
+    """
+    program, cost = oracle.program, 0.0
+    budget = WorkBudget(AUTO_WORK, oracle.context.control.deadline + _OVERTIME)
+    for family, measure in zip(program.columns, point.measures, strict=True):
+        if not len(measure) or family.basis.may_jump or not family.basis.enclosable:
+            continue
+        terms, lost = [family.term(np.zeros(len(program.rhs)))], lost_digits(family.basis, measure.points)
+        worth = np.abs(np.append(prices.x[family.support], 1.0) @ family.coefficients)
+        for k in np.flatnonzero(lost.any(0)):
+            place, errors = measure.points[k], lost[:, k]
+            if not budget.spent and (found := atom_cells(terms, family.geometry, place, budget)):
+                true = np.array([cell.values[0].ravel() for own in found for cell in own])
+                errors = np.fmin(errors, np.abs(true - family.basis.values(place[None]).T).max(0))
+            cost += float(worth[worth > 0] @ np.outer(np.abs(measure.masses[k]), errors).ravel()[worth > 0])
+    return cost
+
+
 def _is_only_noise(program: Program, point: Point, j: int) -> bool:
     """Whether the values that may be lost at the atoms of measure j are negligible in each of its rows.
 

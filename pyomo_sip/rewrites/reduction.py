@@ -26,6 +26,8 @@ class Reduction:
             return replace(before, limit=before.limit or reduced.limit)
         if before.upper < (math.inf if reduced.refuted else reduced.lower - reduced.allowed):
             return before  # A checked point beats the reduced bound, so the evidence was rounding.
+        if before.lower > reduced.upper + reduced.allowed:
+            return before  # So it was if the reduced point beats a checked bound.
         # The reduced program's multipliers are none of the original's, so only their bound is kept.
         proved = (before if before.lower > reduced.lower else reduced).dual.proved
         primal, dual = replace(reduced.primal, minima=None), replace(before.dual, proved=proved)

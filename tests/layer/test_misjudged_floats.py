@@ -207,3 +207,30 @@ def test_a_wide_enclosure_alone_leaves_the_answer(domain, function, value):
 def test_a_test_that_is_always_0_has_one_branch(function):
     result = sip.solve(supremum(UNIT, function), time_limit=2)
     assert result.lower <= 0 <= result.upper, result
+
+
+@pytest.mark.parametrize("start", [1e-5, 1e-4, 3e-4])
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("inside", [0, 1e4])
+def test_the_bracket_pays_for_lost_digits_in_a_row_with_large_terms(start, sign, inside):
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(start, 2 * start))
+    m.mu, m.x, m.z = sip.Measure(m.t), pyo.Var(), pyo.Var(bounds=(0, 1e4))
+    m.mass = pyo.Constraint(expr=sip.integral(1, m.mu) == 1)
+    m.row = pyo.Constraint(expr=m.x + m.z >= 1e4 - inside + sip.integral(inside + sign * versine(m.t), m.mu))
+    m.cost = pyo.Objective(expr=m.x)
+    value = min(sign * 2 * (math.sin(t / 2) / t) ** 2 for t in (start, 2 * start))
+    result = sip.solve(m)
+    assert result.lower <= value <= result.upper, result
+
+
+@pytest.mark.parametrize("width", [1, 4096])
+def test_a_point_after_a_forced_zero_may_not_beat_a_checked_bound(width):
+    """Up to the root, which is 21 floats from the end, the row leaves x nothing but 0."""
+    m, start = pyo.ConcreteModel(), 1.7e9
+    m.t, m.x = sip.Index(sip.Interval(start, start + width)), pyo.Var(bounds=(0, 5))
+    s, root = (m.t - start) / width, start + 21 * math.ulp(start)
+    m.row = sip.ForAll(m.t, expr=m.x * s * (root - m.t) / width <= s * s)
+    m.cost = pyo.Objective(expr=-m.x)
+    result = sip.solve(m)
+    assert result.lower <= 0 <= result.upper, result
