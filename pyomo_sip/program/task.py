@@ -131,6 +131,17 @@ class Outcome:
             return self.primal.proved
         return math.isfinite(self.gap) and self.primal.proved and self.dual.proved
 
+    def unless_crossed(self) -> "Outcome":
+        """Bounds that cross by more than the allowed gap contradict each other, so neither is claimed."""
+        if self.refuted or self.primal.ray is not None or not -self.gap > self.allowed:
+            return self
+        trouble = (
+            f"the lower and the upper bound cross by {-self.gap:.2g}, so rounding has spoilt at least one. "
+            "Centre and scale the index and the variables"
+        )
+        primal, dual = Bound(point=self.primal.point), Bound(point=self.dual.point)
+        return replace(self, primal=primal, dual=dual, floor=-math.inf, trouble=trouble)
+
     def or_better(self, other: "Outcome") -> "Outcome":
         """Of two outcomes of one program, the one that says more; or the better side of each."""
         if other.gap < self.gap or ((other.refuted or other.primal.ray) and not self.closed):

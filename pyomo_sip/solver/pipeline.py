@@ -85,7 +85,7 @@ def _pipeline(task: Task, context: Context) -> Outcome:
 def solve(task: Task, context: Context) -> Outcome:
     """The pipeline, with NumPy's warnings off and with Ctrl-C as a limit like any other."""
     with np.errstate(all="ignore"), context.control.interruptible():
-        return _pipeline(task, context)
+        return _pipeline(task, context).unless_crossed()
     return Outcome(limit=context.control.limit)
 
 

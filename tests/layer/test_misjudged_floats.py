@@ -1,6 +1,7 @@
 """The bracket opens where floats give a function a value that it does not have, and only there."""
 
 import math
+from dataclasses import replace
 
 import pyomo.environ as pyo
 import pytest
@@ -8,6 +9,7 @@ from layer.small_models import assert_optimal, moment_model, supremum
 from pyomo.environ import Expr_if, ceil, floor
 
 import pyomo_sip as sip
+from pyomo_sip.solver import pipeline
 
 UNIT, TWO, SQUARE = sip.Interval(0, 1), sip.Interval(0, 2), sip.Box([(0, 1), (0, 1)])
 NEARLY_A_THIRD = sip.Interval(0, 1 / 3)
@@ -234,3 +236,16 @@ def test_a_point_after_a_forced_zero_may_not_beat_a_checked_bound(width):
     m.cost = pyo.Objective(expr=-m.x)
     result = sip.solve(m)
     assert result.lower <= 0 <= result.upper, result
+
+
+@pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])
+def test_bounds_that_cross_are_not_claimed(monkeypatch, sense):
+    m = pyo.ConcreteModel()
+    m.t, m.x = sip.Index(UNIT), pyo.Var()
+    m.row = sip.ForAll(m.t, expr=sense * m.x >= m.t)
+    m.cost = pyo.Objective(expr=m.x, sense=sense)
+    exchange = pipeline._exchange
+    monkeypatch.setattr(pipeline, "_exchange", lambda *given: replace(exchange(*given), floor=2.0))
+    result = sip.solve(m)
+    assert (result.status, result.lower, result.upper) == ("unresolved", -math.inf, math.inf)
+    assert not result.proved and "cross by 1" in result.message
