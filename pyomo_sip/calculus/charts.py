@@ -10,10 +10,11 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.calculus.exact import edges
 from pyomo_sip.calculus.quadrature import Boxes
-from pyomo_sip.convex.algebra import Substitution, Symbolic, apply, total
+from pyomo_sip.convex.algebra import Symbolic, apply, total
 from pyomo_sip.domains.base import coordinates
 from pyomo_sip.functions import JUMPS, ONE, Basis, Form, Graph, Node, constant
 from pyomo_sip.functions.operations import KINKS
+from pyomo_sip.program.substitution import Substitution
 
 _DOUBLINGS = 2.0 ** np.arange(200)
 _BLIND_CELLS = 32  # Intervals cannot look into a black box, so its first boxes are small.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyomo_sip.arrays import Array
-from pyomo_sip.convex.algebra import Substitution, Symbolic, apply
+from pyomo_sip.convex.algebra import Symbolic, apply
 from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.errors import UnsupportedError
 from pyomo_sip.functions import (
@@ -29,6 +29,7 @@ from pyomo_sip.functions import (
 )
 from pyomo_sip.functions.weights import plus, quotient
 from pyomo_sip.program.locality import line_of
+from pyomo_sip.program.substitution import Substitution
 
 _NAMES = {rule.value: name for name, rule in UNARY.items()}
 

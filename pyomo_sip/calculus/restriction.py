@@ -8,12 +8,12 @@ import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.calculus.integrands import forms_of, mapped
-from pyomo_sip.convex.algebra import Substitution
 from pyomo_sip.errors import UnsupportedError
 from pyomo_sip.functions import JUMPS, ONE, BSplines, Form, Graph, Node, ancestors, number
 from pyomo_sip.functions.graph import root
 from pyomo_sip.program.locality import supports
 from pyomo_sip.program.statement import Linear
+from pyomo_sip.program.substitution import Substitution
 
 
 def _is_finite(form: Form) -> bool:

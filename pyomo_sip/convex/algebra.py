@@ -8,7 +8,6 @@ import numpy as np
 from pyomo_sip.functions import UNARY, Form, Graph, constant
 from pyomo_sip.functions.weights import quotient
 from pyomo_sip.program.statement import Linear, summed, times
-from pyomo_sip.program.substitution import Substitution as Substitution
 
 
 @dataclass(frozen=True)

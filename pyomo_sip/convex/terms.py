@@ -13,6 +13,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.convex.algebra import Affine
 from pyomo_sip.errors import UnsupportedError, brief
+from pyomo_sip.functions import ONE
 from pyomo_sip.program.statement import Linear, Statement, times
 
 CONVEX, CONCAVE = 1, -1
@@ -195,6 +196,11 @@ def unknowns_of(linear: Linear) -> set[Any]:
 
 def has_terms(linear: Linear) -> bool:
     return ConvexTerm in map(type, linear)
+
+
+def is_affine_in_index(linear: Linear) -> bool:
+    functions = {function for form in linear.values() for function in form}
+    return all(f is ONE or f.op == "input" for f in functions) and not has_terms(linear)
 
 
 def without_terms(linear: Linear) -> Linear:

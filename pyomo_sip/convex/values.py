@@ -10,7 +10,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones import NONNEGATIVE
-from pyomo_sip.convex.algebra import Substitution, Symbolic
+from pyomo_sip.convex.algebra import Symbolic
 from pyomo_sip.convex.norms import Variation
 from pyomo_sip.convex.signs import without_unknowns
 from pyomo_sip.convex.terms import ConvexTerm
@@ -19,6 +19,7 @@ from pyomo_sip.functions import ONE, Form, Graph, constant, number, scale, span
 from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Point, Program
 from pyomo_sip.program.statement import Linear, Row, Scope, Statement, summed, weighted
+from pyomo_sip.program.substitution import Substitution
 
 
 @dataclass(frozen=True)

@@ -82,18 +82,15 @@ def _meet(a: Piece, b: Piece) -> Piece | None:
     if (lower > upper).any():
         return None
     for inner, box in ((a, b), (b, a)):
-        if (
-            not box.conditions
-            and (box.lower <= _outer(inner)[0]).all()
-            and (_outer(inner)[1] <= box.upper).all()
-        ):
+        low, high = inner.outer_box
+        if not box.conditions and (box.lower <= low).all() and (high <= box.upper).all():
             return inner
     forms = renamed([*b.conditions, *b.ends], dict(zip(b.inputs, a.inputs, strict=True)))
     rounded = a.outer is not None or b.outer is not None
     met = replace(
         box_piece(lower, upper),
         inputs=a.inputs,
-        outer=np.clip(_outer(a), *_outer(b)) if rounded else None,
+        outer=np.clip(a.outer_box, *b.outer_box) if rounded else None,
         ends=(*a.ends, *forms[len(b.conditions) :]),
         describe=a.describer and b.describer and partial(conic.of_intersection, a.describer, b.describer),
     )
@@ -108,10 +105,6 @@ def _meet(a: Piece, b: Piece) -> Piece | None:
         loose=a.loose or b.loose,
     )
     return met if len(some_points(met, 1)) else None
-
-
-def _outer(piece: Piece) -> Array:
-    return np.array([piece.lower, piece.upper]) if piece.outer is None else piece.outer
 
 
 class Product(_Composite):
@@ -154,7 +147,7 @@ def _join(parts: tuple[Piece, ...]) -> Piece:
         sum((part.equal for part in parts), ()),
         partial(support.of_product, known) if len(known) == len(parts) else None,
         all(part.polyhedral for part in parts),
-        np.hstack(list(map(_outer, parts))) if any(part.outer is not None for part in parts) else None,
+        np.hstack([p.outer_box for p in parts]) if any(p.outer is not None for p in parts) else None,
         sum((part.ends for part in parts), ()),
         partial(conic.of_product, convex) if len(convex) == len(parts) else None,
         any(part.loose for part in parts),

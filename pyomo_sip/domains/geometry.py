@@ -47,10 +47,18 @@ class Piece:
     loose: bool = False
 
     @property
+    def outer_box(self) -> Array:
+        """Ends (2, d) that hold all of the piece."""
+        return np.array([self.lower, self.upper]) if self.outer is None else self.outer
+
+    @property
+    def is_exact_box(self) -> bool:
+        return not self.conditions and self.outer is None
+
+    @property
     def describer(self) -> conic.Describe | None:
         """None unless the piece is known to be convex."""
-        is_box = not self.conditions and self.outer is None
-        return partial(conic.of_box, self.lower, self.upper) if is_box else self.describe
+        return partial(conic.of_box, self.lower, self.upper) if self.is_exact_box else self.describe
 
     @cached_property
     def description(self) -> conic.ConicSet:

@@ -20,7 +20,15 @@ from pyomo_sip.convex.identities import squared_cone
 from pyomo_sip.convex.matrices import ConeMargin
 from pyomo_sip.convex.norms import Abs, PNorm
 from pyomo_sip.convex.recognition import recognise
-from pyomo_sip.convex.terms import ConvexTerm, has_terms, linear_part, packed, terms_of, without_terms
+from pyomo_sip.convex.terms import (
+    ConvexTerm,
+    has_terms,
+    is_affine_in_index,
+    linear_part,
+    packed,
+    terms_of,
+    without_terms,
+)
 from pyomo_sip.errors import SipError, UnsupportedError, translating
 from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.functions import ONE, constant, number
@@ -38,6 +46,9 @@ from pyomo_sip.program.statement import FINITE, Column, Linear, Row, Scope, Stat
 
 _DATA = {pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Suffix, pyo.BuildAction, pyo.BuildCheck, pyo.Block}
 _READ_IN_EXPRESSIONS = {pyo.Var, pyo.BooleanVar, pyo.Expression, pyo.ExternalFunction, Index}
+
+READING_SECONDS = 1.0
+"""Past the time limit, so that even a limit of 0 finds a small model's faults, and keeps its bracket."""
 
 
 def compile_model(model: Any, deadline: float = math.inf) -> Compiled:
@@ -204,9 +215,8 @@ class _Compiler:
         if scope is not FINITE and needs_both_sides(self.translator, constraint.expr, scope.geometry):
             others = self._sides(constraint, self.translator.mirror)
             sides += [(slack, equal, replace(source, from_left=True)) for slack, equal, source in others]
-        if any(piece.loose for piece in scope.geometry.pieces) and not all(
-            _is_affine(side[0]) for side in sides
-        ):
+        loose = any(piece.loose for piece in scope.geometry.pieces)
+        if loose and not all(is_affine_in_index(slack) for slack, _, _ in sides):
             scope = self._scope(parent.indices, loose=False)
         for slack, equal, source in sides:
             if not equal and has_terms(slack):
@@ -291,11 +301,6 @@ class _Compiler:
                         raise UnsupportedError(f"must be a positive number, not {cap}.")
                 caps[j] = found
         return caps
-
-
-def _is_affine(slack: Linear) -> bool:
-    functions = {function for form in slack.values() for function in form}
-    return all(f is None or f.op == "input" for f in functions) and not has_terms(slack)
 
 
 def _plain_cone(slack: Linear) -> ConvexTerm | None:

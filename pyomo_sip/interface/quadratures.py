@@ -21,11 +21,9 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context
 from pyomo_sip.functions import Form, Node, ancestors
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.interface.compiler import compile_model
+from pyomo_sip.interface.compiler import READING_SECONDS, compile_model
 from pyomo_sip.program import Outcome, Program, Task
 from pyomo_sip.solver import pipeline
-
-_READING_SECONDS = 1.0  # Past the time limit, so that a small model keeps the bracket that it has by then.
 
 
 def with_quadrature(
@@ -63,7 +61,7 @@ def _displaced_outcomes(
     for direction in (1.0, -1.0):
         try:
             with ledger.displacing(direction):
-                other = compile_model(compiled.model, context.control.deadline + _READING_SECONDS)
+                other = compile_model(compiled.model, context.control.deadline + READING_SECONDS)
             if _differ_in_last_digits(compiled, other, x):
                 return
             apart = context.apart().using(prove=False, tol=tols.DISPLACED_SHARE * context.settings.tol)

@@ -20,7 +20,7 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context, Control, Log, Settings
 from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.interface.compiler import compile_model, unread
+from pyomo_sip.interface.compiler import READING_SECONDS, compile_model, unread
 from pyomo_sip.interface.quadratures import with_quadrature
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
@@ -29,7 +29,6 @@ from pyomo_sip.solver import pipeline
 
 _METHODS = ("exchange", "cutting_plane", "grid")
 _ROUND = "{:5d} {:22.14g} {:10.2e} {:22.14g} {:22.14g}"
-_READING_SECONDS = 1.0  # Past the time limit, so that even a limit of 0 finds a small model's faults.
 
 
 def solve(
@@ -77,7 +76,7 @@ def solve(
         raise SipError(f"`executor` must be a concurrent.futures.Executor, not {executor!r}.")
     streams = _streams(tee)
     try:
-        compiled = compile_model(model, start + seconds + _READING_SECONDS)
+        compiled = compile_model(model, start + seconds + READING_SECONDS)
     except (TimeoutError, KeyboardInterrupt) as cause:
         late = isinstance(cause, TimeoutError)
         limit = "the time limit was reached" if late else "the solve was interrupted"

@@ -9,7 +9,6 @@ from pyomo.core.expr import relational_expr as relational
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones import Cone
-from pyomo_sip.convex.algebra import Substitution
 from pyomo_sip.convex.norms import Variation
 from pyomo_sip.convex.terms import ConvexTerm, terms_of
 from pyomo_sip.convex.values import at_place
@@ -20,6 +19,7 @@ from pyomo_sip.modeling.nodes import Output, VectorMargin
 from pyomo_sip.program import Sample
 from pyomo_sip.program.assembly import require_finite
 from pyomo_sip.program.statement import Linear, Row, Statement
+from pyomo_sip.program.substitution import Substitution
 
 LANGUAGE = SimpleNamespace(**vars(terms), exp=pyo.exp, log=pyo.log, cone_margin=VectorMargin)
 """The functions in which cones and convex terms write themselves."""

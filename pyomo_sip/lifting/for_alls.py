@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from pyomo_sip.convex.algebra import Substitution
 from pyomo_sip.convex.identities import UNIT
 from pyomo_sip.convex.norms import Abs, Max, Squares
 from pyomo_sip.convex.quadratics import Bilinear, Products, Quadratic
 from pyomo_sip.convex.terms import CONCAVE, ConvexTerm, terms_of, without_terms
 from pyomo_sip.functions import ONE, Graph, number
 from pyomo_sip.program.statement import Linear, summed, times, weighted
+from pyomo_sip.program.substitution import Substitution
 
 _MAX_BRANCHES = 32
 

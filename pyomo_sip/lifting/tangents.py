@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pyomo_sip.calculus.derivatives import Differentiator
-from pyomo_sip.convex.algebra import Substitution, Symbolic
+from pyomo_sip.convex.algebra import Symbolic
 from pyomo_sip.convex.terms import ConvexTerm, terms_of
 from pyomo_sip.convex.values import Fixing, at_place
 from pyomo_sip.functions import ONE, Graph, Node, constant, scale
 from pyomo_sip.lifting.for_alls import slack_at, varying_terms
 from pyomo_sip.program import Point, Sample
 from pyomo_sip.program.statement import Linear, Statement, summed, times, weighted
+from pyomo_sip.program.substitution import Substitution
 
 
 def newton_step(

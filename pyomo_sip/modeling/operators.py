@@ -23,7 +23,6 @@ from pyomo_sip.calculus.integrands import holds, integrated
 from pyomo_sip.calculus.integrator import Integrator
 from pyomo_sip.calculus.regions import factors
 from pyomo_sip.calculus.restriction import Restriction, same_sums
-from pyomo_sip.convex.algebra import Substitution
 from pyomo_sip.convex.terms import terms_of
 from pyomo_sip.domains.composite import product
 from pyomo_sip.domains.geometry import Geometry
@@ -34,6 +33,7 @@ from pyomo_sip.modeling.nodes import IntegralNode, Operation, OperationOnData, l
 from pyomo_sip.modeling.reading.resolve import ModelReader
 from pyomo_sip.modeling.reading.translate import Translator
 from pyomo_sip.program.statement import Linear
+from pyomo_sip.program.substitution import Substitution
 
 _logger = logging.getLogger("pyomo_sip")
 

@@ -145,9 +145,7 @@ def _is_continuous(basis: Basis) -> bool:
 
 def _parts(basis: Basis, geometry: Geometry) -> list[_Part]:
     """None unless the domain is made of boxes, of which some are worth cutting."""
-    if not basis.splines or any(
-        p.conditions or p.outer is not None or not p.bounded for p in geometry.pieces
-    ):
+    if not basis.splines or any(not (p.is_exact_box and p.bounded) for p in geometry.pieces):
         return []
     boxes, parts = supports([{function: 1.0} for function in basis.functions], basis.inputs), []
     for piece in geometry.pieces:

@@ -134,7 +134,7 @@ def _stretches(basis: Basis, variable: Node, lower: float, upper: float) -> Iter
 
     for _, group in itertools.groupby(range(first, last + 1), branches):
         cells = list(group)
-        start, stop = cells[0], cells[-1]  # StepCell 2 k + 1 is place k, and the even ones lie in between.
+        start, stop = cells[0], cells[-1]  # Cell 2 k + 1 is place k, and the even ones lie in between.
         low = lower if start == first else jumps.places[(start - 1) // 2]
         high = upper if stop == last else jumps.places[stop // 2]
         inside = (

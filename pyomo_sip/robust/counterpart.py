@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.common.collections import ComponentSet
 from pyomo.common.modeling import unique_component_name
 from pyomo.core.expr import numeric_expr as numeric
 from scipy import sparse
@@ -68,9 +69,7 @@ def write_counterpart(model: Any) -> None:
     model.add_component(unique_component_name(model, "counterpart"), block)
     for owner in replaced.values():
         owner.deactivate()
-    for parent in {
-        id(parent): parent for parent in (o.parent_component() for o in replaced.values())
-    }.values():
+    for parent in ComponentSet(owner.parent_component() for owner in replaced.values()):
         if not any(member.active for member in parent.values()):
             parent.deactivate()
 

@@ -7,7 +7,7 @@ from typing import Any
 from pyomo.core.expr.visitor import replace_expressions
 
 from pyomo_sip.convex.norms import Abs, Max
-from pyomo_sip.convex.terms import terms_of
+from pyomo_sip.convex.terms import is_affine_in_index, terms_of
 from pyomo_sip.functions import ONE, Form
 from pyomo_sip.interface.worst_cases import WorstCaseNode
 from pyomo_sip.interface.writer import total
@@ -50,9 +50,7 @@ class Loss:
 def _choices(splitter: Splitter, linear: Linear) -> list[Linear] | None:
     """Sums with one term less whose maximum this one is: none if it is affine, and None if there are none."""
     if not (terms := terms_of(linear)):
-        functions = {function for form in linear.values() for function in form}
-        affine = tuple not in map(type, linear) and all(f is ONE or f.op == "input" for f in functions)
-        return [] if affine else None
+        return [] if tuple not in map(type, linear) and is_affine_in_index(linear) else None
     term, weight = terms[0], linear[terms[0]]
     if not isinstance(term.kind, (Max, Abs)) or weight.keys() != {ONE} or not weight[ONE] > 0:
         return None

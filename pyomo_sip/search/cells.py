@@ -125,7 +125,7 @@ class Neighbourhood:
         self._start: dict[Any, Affine] = {}
         self._steps: list[tuple[Any, Node]] = []
         if piece is not None:
-            lower, upper = (piece.lower, piece.upper) if piece.outer is None else piece.outer
+            lower, upper = piece.outer_box
             lo, hi = np.maximum(lo, lower), np.minimum(hi, upper)
             self._conditions = [*zip(piece.conditions, piece.equal, strict=True)]
             self._conditions += [(end, False) for end in piece.ends]

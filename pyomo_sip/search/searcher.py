@@ -51,9 +51,7 @@ class Searcher:
         ]
         self._learned = self.geometry.points[:0]
         ordinary = [scan.ordinary() for scan in self.scans if scan]
-        across = np.cos(
-            np.arange(self.geometry.dimension)
-        )  # A direction that no set is likely to be flat in.
+        across = np.cos(np.arange(self.geometry.dimension))  # No set is likely to be flat in this direction.
         ordinary += [
             _solved(self.geometry.pieces[k], own, across).point[None] for k, own in self._solvers.items()
         ]
@@ -172,7 +170,7 @@ class Searcher:
         """
         changes = np.zeros(len(found.points))
         for number, piece in enumerate(self.geometry.pieces):
-            far = (piece.conditions or piece.outer is not None) and self.geometry.far_centre.any()
+            far = not piece.is_exact_box and self.geometry.far_centre.any()
             if far and len(mine := np.flatnonzero(found.pieces == number)):
                 slopes = margin.slopes(found.points[mine], found.channel[mine], piece)
                 changes[mine] = np.abs(slopes * np.spacing(found.points[mine])).sum(1)
@@ -190,7 +188,7 @@ class Searcher:
         for number, scan in enumerate(self.scans if far.any() else ()):
             if scan and len(mine := np.flatnonzero(far & (pieces == number))):
                 piece, at = scan.piece, points[mine]
-                if not (narrow and (piece.conditions or piece.outer is not None)):
+                if not narrow or piece.is_exact_box:
                     changes = np.abs(margin.slopes(at, channel[mine], piece) * np.spacing(at)) / 2
                     depths[mine] = (changes * ((piece.lower < at) & (at < piece.upper))).sum(1)
         return depths

@@ -19,15 +19,6 @@ def sample(count, truth):
     return t, truth(t) + 0.1 * rng.standard_normal(count)
 
 
-def solved(model, value, error=1e-8, proved=True, **options):
-    """Optimal, with the value in the bracket up to a relative error."""
-    result, slack = sip.solve(model, **options), error * (abs(value) or 1)
-    assert result.status == "optimal" and (result.proved or not proved), result
-    assert result.lower - slack <= value <= result.upper + slack, result
-    assert abs(result.objective - value) <= slack, result
-    return result
-
-
 def least_bound(domain, function):
     """The least x that is at least function(t) on the whole domain."""
     m = on(domain)

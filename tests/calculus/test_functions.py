@@ -6,7 +6,8 @@ Values are closed forms, or CVXPY's on a fine grid, to the digits that the toler
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from calculus.function_models import on, sample, solved
+from calculus.function_models import on, sample
+from layer.small_models import solved
 
 import pyomo_sip as sip
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from calculus.function_models import least_bound, on, solved
+from calculus.function_models import least_bound, on
+from layer.small_models import solved
 from pyomo.environ import cos, exp, log, sin, sqrt
 
 import pyomo_sip as sip

@@ -5,7 +5,8 @@ import math
 import mpmath
 import pyomo.environ as pyo
 import pytest
-from calculus.function_models import on, solved
+from calculus.function_models import on
+from layer.small_models import solved
 from pyomo.environ import cos, exp, sin
 
 import pyomo_sip as sip

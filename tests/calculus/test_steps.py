@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from calculus.function_models import on, solved
+from calculus.function_models import on
+from layer.small_models import solved
 
 import pyomo_sip as sip
 

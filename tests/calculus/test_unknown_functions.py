@@ -8,7 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from calculus.function_models import on, sample, solved
+from calculus.function_models import on, sample
+from layer.small_models import solved
 from scipy import interpolate, optimize
 
 import pyomo_sip as sip

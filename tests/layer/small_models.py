@@ -40,6 +40,15 @@ def assert_optimal(result, value, tol=1e-8, scale=None):
     assert_brackets(result, value, scale)
 
 
+def solved(model, value, error=1e-8, proved=True, **options):
+    """Optimal, with the value in the bracket up to a relative error."""
+    result, slack = sip.solve(model, **options), error * (abs(value) or 1)
+    assert result.status == "optimal" and (result.proved or not proved), result
+    assert result.lower - slack <= value <= result.upper + slack, result
+    assert abs(result.objective - value) <= slack, result
+    return result
+
+
 def assert_atoms(atoms, points, masses, tol=1e-7):
     assert atoms.points.shape == np.shape(points), atoms
     order = np.lexsort(atoms.points.reshape(len(atoms), -1).round(4).T[::-1])

@@ -38,12 +38,3 @@ def newsvendor(domain, ambiguity, loss):
     m = new(domain, bounds=(0, None))
     m.cost = pyo.Objective(expr=sip.worst_case(loss(m.x[0], m.t), ambiguity(m.t)))
     return m
-
-
-def solved(model, value, error=1e-8, proved=True, **options):
-    """Optimal, with the value in the bracket up to a relative error."""
-    result, slack = sip.solve(model, **options), error * (abs(value) or 1)
-    assert result.status == "optimal" and (result.proved or not proved), result
-    assert result.lower - slack <= value <= result.upper + slack, result
-    assert abs(result.objective - value) <= slack, result
-    return result

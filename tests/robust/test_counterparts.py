@@ -6,7 +6,8 @@ import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from robust.robust_models import cube, highest, new, portfolio, solved
+from layer.small_models import solved
+from robust.robust_models import cube, highest, new, portfolio
 
 import pyomo_sip as sip
 from pyomo_sip.counterparts.rewrite import counterpart

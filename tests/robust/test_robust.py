@@ -6,7 +6,8 @@ Values are closed forms, or those of counterparts derived by hand and solved in 
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from robust.robust_models import cube, highest, new, newsvendor, portfolio, solved
+from layer.small_models import solved
+from robust.robust_models import cube, highest, new, newsvendor, portfolio
 
 import pyomo_sip as sip
 

@@ -7,9 +7,9 @@ import pickle
 import numpy as np
 import pyomo.environ as pyo
 import pytest
+from layer.small_models import solved
 from pyomo.contrib import pyros
 from pyomo.gdp import Disjunct
-from robust.robust_models import solved
 
 import pyomo_sip as sip
 

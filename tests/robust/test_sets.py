@@ -6,7 +6,8 @@ import pickle
 import numpy as np
 import pyomo.environ as pyo
 import pytest
-from robust.robust_models import cube, highest, new, solved
+from layer.small_models import solved
+from robust.robust_models import cube, highest, new
 from scipy import optimize, special
 
 import pyomo_sip as sip

@@ -41,13 +41,14 @@ def described(symbols: Any, relations: Sequence[Any], piece: Piece) -> conic.Des
     except SipError:
         return None
     own = partial(conic.given, _feasible_set(program, centre))
-    is_box = not piece.conditions and piece.outer is None
-    return own if is_box else piece.describe and partial(conic.of_intersection, piece.describe, own)
+    return (
+        own if piece.is_exact_box else piece.describe and partial(conic.of_intersection, piece.describe, own)
+    )
 
 
 def _statement(symbols: Any, relations: Sequence[Any], piece: Piece, centre: Array) -> Statement:
     """The first variables are the coordinates less the centre, within the piece's box."""
-    lower, upper = (np.array([piece.lower, piece.upper]) if piece.outer is None else piece.outer) - centre
+    lower, upper = piece.outer_box - centre
     point, splitter, rows = pyo.Var(range(len(piece.lower)), name="u"), Splitter(), []
     point.construct()
     for variable in point.values():
