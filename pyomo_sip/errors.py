@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 MAX_DEPTH = 20_000
+_MAX_PRINTED = 100_000  # Pyomo prints a shared part at each use, and a recurrence has exponentially many.
 
 
 class SipError(RuntimeError):
@@ -16,6 +17,14 @@ class SipError(RuntimeError):
 
 class UnsupportedError(SipError):
     """Its text completes a sentence whose subject is the component at fault."""
+
+
+class NotConvexError(UnsupportedError):
+    """An expression is well formed, but is not shown to be convex."""
+
+
+class NonconvexModelError(SipError):
+    """The same, as a whole sentence that names the component."""
 
 
 class NotFiniteError(SipError):
@@ -30,7 +39,8 @@ def translating(what: str, component: Any) -> Iterator[None]:
     try:
         yield
     except UnsupportedError as error:
-        raise SipError(f"{what[0].upper()}{what[1:]} '{component.name}' {error}") from error.__cause__
+        kind = NonconvexModelError if isinstance(error, NotConvexError) else SipError
+        raise kind(f"{what[0].upper()}{what[1:]} '{component.name}' {error}") from error.__cause__
     except RecursionError:
         raise SipError(
             f"An expression in {what} '{component.name}' is nested more than {MAX_DEPTH} deep. "
@@ -39,5 +49,9 @@ def translating(what: str, component: Any) -> Iterator[None]:
 
 
 def brief(expression: Any) -> str:
-    text = str(expression)
+    pending, visits = [expression], 0
+    while pending and visits < _MAX_PRINTED:
+        item, visits = pending.pop(), visits + 1
+        pending += item.args if getattr(item, "is_expression_type", bool)() else ()
+    text = f"{expression.getname()}(...)" if pending else str(expression)
     return text if len(text) <= 60 else text[:57] + "..."

@@ -16,7 +16,7 @@ from pyomo_sip.convex.identities import UNIT, as_product
 from pyomo_sip.convex.quadratics import Bilinear, Products
 from pyomo_sip.convex.terms import ConvexTerm, all_terms, has_terms, terms_of
 from pyomo_sip.domains.sampling import axis, mesh
-from pyomo_sip.errors import UnsupportedError, brief
+from pyomo_sip.errors import NotConvexError, UnsupportedError, brief
 from pyomo_sip.functions import ONE, Form, Node, ancestors, number, scale, span
 from pyomo_sip.program.locality import supports
 from pyomo_sip.program.statement import Linear, summed, weighted
@@ -68,9 +68,9 @@ def _linear(integrator: Integrator, linear: Linear) -> Linear:
 def _as_product(term: ConvexTerm, weight: Form) -> Bilinear:
     product = as_product(term, weight)
     if product is None or has_terms(product.left) or tuple in map(type, product.left | product.right):
-        raise UnsupportedError(
-            f"integrates '{brief(term.origin)}' over an index. Such an integrand must be linear in "
-            "measures, and linear or quadratic in variables. Bound the term by a Spline in a ForAll, and "
+        raise NotConvexError(
+            f"integrates '{brief(term.origin)}' over an index. In a convex model such an integrand is linear "
+            "in measures, and linear or quadratic in variables. Bound the term by a Spline in a ForAll, and "
             "integrate that."
         )
     return product

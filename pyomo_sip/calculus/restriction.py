@@ -20,7 +20,7 @@ def _is_finite(form: Form) -> bool:
     return all(map(math.isfinite, form.values()))
 
 
-class _Strict(Substitution):
+class Strict(Substitution):
     """What has no value stays without one, even times 0: sin(t) / t is not 0 at t = 0.
 
     The float nearest to a root stands for it, as it does in a for-all: 1 - 3 t is 0 at 1 / 3.
@@ -49,7 +49,7 @@ class Restriction:
     def to(self, point: Sequence[Form]) -> Linear:
         place, (lower, upper) = np.array(list(map(number, point)), float), self._supports  # NaN if unknown
         own = dict(self._items[k] for k in np.flatnonzero(~((place < lower) | (place > upper)).any(1)))
-        substitute = _Strict(self._graph, dict(zip(self._inputs, point, strict=True)))
+        substitute = Strict(self._graph, dict(zip(self._inputs, point, strict=True)))
         with np.errstate(all="ignore"):
             found = mapped(own, substitute)
             if not all(map(_is_finite, forms_of(found))):

@@ -12,7 +12,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.cones import NONNEGATIVE, ZERO, Cone
 from pyomo_sip.convex.algebra import Affine
-from pyomo_sip.errors import UnsupportedError, brief
+from pyomo_sip.errors import NotConvexError, brief
 from pyomo_sip.functions import ONE
 from pyomo_sip.program.statement import Linear, Statement, times
 
@@ -167,10 +167,18 @@ class ConvexTerm:
         inner = (term.depth for arg in self.args if has_terms(arg) for term in terms_of(arg))
         object.__setattr__(self, "depth", 1 + max(inner, default=0))
         if self.depth > MAX_NESTING:
-            raise UnsupportedError(f"nests terms more than {MAX_NESTING} deep. Give inner ones variables.")
+            raise NotConvexError(f"nests terms more than {MAX_NESTING} deep. Give inner ones variables.")
 
-    def refusal(self, rule: str) -> UnsupportedError:
-        return UnsupportedError(f"is not convex by the rules for terms: '{brief(self.origin)}' {rule}.")
+    def refusal(self, rule: str) -> NotConvexError:
+        return _BrokenRuleError(self.origin, rule)
+
+
+class _BrokenRuleError(NotConvexError):
+    """Its text is made on demand. The reader of a nonconvex model meets many, and reads none."""
+
+    def __str__(self) -> str:
+        origin, rule = self.args
+        return f"is not convex by the rules for terms: '{brief(origin)}' {rule}."
 
 
 def terms_of(linear: Linear) -> list[ConvexTerm]:

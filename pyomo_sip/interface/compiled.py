@@ -1,6 +1,6 @@
 """A program, with the record of which model component each of its parts came from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -10,10 +10,27 @@ import pyomo.environ as pyo
 
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
+from pyomo_sip.functions import Basis
 from pyomo_sip.interface.worst_cases import Supremum
 from pyomo_sip.modeling.measure import Atoms
+from pyomo_sip.nonlinear.problem import NonlinearProgram
 from pyomo_sip.program import Family, Point, Program, Sample
 from pyomo_sip.program.statement import Statement
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The points of a moving domain are weights @ basis(points of the fixed `indices`, x[variables])."""
+
+    indices: tuple[Any, ...]
+    variables: list[int]
+    basis: Basis
+    weights: Array
+
+    def at(self, points: Array, x: Array) -> Array:
+        arguments = np.hstack([points, np.tile(x[self.variables], (len(points), 1))])
+        with np.errstate(all="ignore"):
+            return (self.weights @ self.basis.values(arguments)).T
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,18 @@ class Source:
     side: Literal["", "lower", "upper", "terms", "negative"]
     sign: float
     from_left: bool = False
+    placement: "Placement | None" = None
+    """For a for-all on a moving domain."""
+
+    @property
+    def indices(self) -> Sequence[Any]:
+        """Those that a for-all's family ranges over."""
+        return self.placement.indices if self.placement else self.component.parent_component().indices
+
+    def placed(self, points: Array, family: Family, x: Array) -> Array:
+        """Points (N, d) of the family as the user sees them, with the variables at x."""
+        points = self.placement.at(points, x) if self.placement else points
+        return points[:, 0] if family.geometry.scalar else points
 
     @property
     def label(self) -> str:
@@ -66,6 +95,10 @@ class Compiled:
     """For each integral over an index that was not exact, the share by which a coefficient may be off."""
     worst_cases: Mapping[Supremum, Any] = field(default_factory=dict)
     """For each, the Block of its helpers and rows. That is no part of the model."""
+    guards: Sequence[Any] = ()
+    """For each moving domain, a Block with the row `nonempty`. That is no part of the model either."""
+    nonlinear: NonlinearProgram | None = None
+    """The model, if it is not convex. The program then has a place for each row, and nothing in it."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier release lacks some fields."""
@@ -82,6 +115,13 @@ class Compiled:
     def is_helper(self, component: Any) -> bool:
         """Whether it serves a worst case."""
         return bool(self._blocks) and id(component.parent_block()) in self._blocks
+
+    def is_guard(self, component: Any) -> bool:
+        return any(component.parent_block() is block for block in self.guards)
+
+    def require_convex(self, remedy: str) -> None:
+        if self.nonlinear is not None:
+            raise SipError(f"{self.nonlinear.cause} {remedy}")
 
     @cached_property
     def places(self) -> dict[int, list[Place]]:

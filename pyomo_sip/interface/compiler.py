@@ -13,6 +13,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
 
+from pyomo_sip.arrays import Array
 from pyomo_sip.calculus import ledger
 from pyomo_sip.cones import NONNEGATIVE, ZERO
 from pyomo_sip.convex.algebra import Affine
@@ -29,17 +30,23 @@ from pyomo_sip.convex.terms import (
     terms_of,
     without_terms,
 )
-from pyomo_sip.errors import SipError, UnsupportedError, translating
+from pyomo_sip.errors import NonconvexModelError, NotConvexError, SipError, UnsupportedError, translating
 from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.functions import ONE, constant, number
 from pyomo_sip.interface.compiled import Compiled, Source
+from pyomo_sip.interface.moving_domains import MovingDomains
+from pyomo_sip.interface.worst_cases import require_bound_only
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import Measure
+from pyomo_sip.modeling.moving import require_still, substituted
 from pyomo_sip.modeling.operators import needs_both_sides
+from pyomo_sip.modeling.reading.formulas import FormulaReader
 from pyomo_sip.modeling.reading.resolve import ModelReader
 from pyomo_sip.modeling.reading.splitting import Splitter
 from pyomo_sip.modeling.unknown_functions import FunctionData, Spline
+from pyomo_sip.nonlinear.problem import NonlinearProgram
+from pyomo_sip.nonlinear.smoothing import smoothed
 from pyomo_sip.program import Program
 from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import FINITE, Column, Linear, Row, Scope, Statement, summed, times
@@ -59,7 +66,11 @@ def compile_model(model: Any, deadline: float = math.inf) -> Compiled:
         raise SipError(f"The model '{model.name}' is abstract. Solve the result of its create_instance().")
     # Nothing made here is garbage, and a collection would walk the whole model.
     with PauseGC(), ledger.recording():
-        return _Compiler(model, deadline).compile()
+        try:
+            return _Compiler(model, deadline, _Splitter()).compile()
+        except NonconvexModelError as refusal:
+            cause = str(refusal)
+        return _NonlinearCompiler(model, deadline, cause).compile()
 
 
 def unread(model: Any) -> Compiled:
@@ -75,8 +86,8 @@ def _sense(objective: Any) -> float:
 
 
 class _Compiler:
-    def __init__(self, model: Any, deadline: float) -> None:
-        self.model, self.translator = model, Splitter()
+    def __init__(self, model: Any, deadline: float, translator: Splitter) -> None:
+        self.model, self.translator, self.moving = model, translator, MovingDomains(translator)
         self.reader, self.exact_reader = ModelReader(True, deadline), ModelReader(False, deadline)
         self.rows: list[Row] = []
         self.finite: list[Source] = []
@@ -103,28 +114,46 @@ class _Compiler:
         for constraint in {id(c): c for c in found[pyo.Constraint]}.values():
             with translating("constraint", constraint):
                 self._constraint(constraint)
-        worst_cases = self._worst_cases()
+        self._added_rows()
         variables, measures = self.translator.variables, self.translator.measures
         for measure in found[Measure]:
             self.translator.position(measure, measures)
         statement = self._statement(Row("objective", objective, FINITE, NONNEGATIVE, [cost]))
-        convex = any(map(has_terms, statement.sums)) or not statement.proved
-        program = assemble(linear_part(statement) if convex else statement)
         integer = np.array([not variable.is_continuous() for variable in variables], bool)
+        with np.errstate(all="ignore"):
+            context = Context(Settings(), Control(self.reader.deadline - time.perf_counter()))
+            program, whole = self._laid_out(statement, integer, context)
         unknowns, sources = (variables, integer, measures, self._caps()), (self.finite, self.families)
-        linear = Compiled(self.model, program, self.sense, objective, *unknowns, *sources)
-        quadratures, terms = self.translator.findings.quadratures, statement if convex else None
-        return replace(linear, statement=terms, quadratures=quadratures, worst_cases=worst_cases)
+        findings = self.translator.findings
+        return replace(
+            Compiled(self.model, program, self.sense, objective, *unknowns, *sources),
+            statement=whole if isinstance(whole, Statement) else None,
+            nonlinear=whole if isinstance(whole, NonlinearProgram) else None,
+            quadratures=findings.quadratures,
+            worst_cases=findings.worst_cases,
+            guards=self.moving.guards,
+        )
 
-    def _worst_cases(self) -> dict[Any, Any]:
-        """Add the rows of each worst case that was met, which may hold further ones."""
-        found, done = self.translator.findings.worst_cases, 0
-        while blocks := list(found.values())[done:]:
-            done += len(blocks)
+    def _laid_out(
+        self, statement: Statement, integer: Array, context: Context
+    ) -> tuple[Program, Statement | NonlinearProgram | None]:
+        """The program, and the whole model if that has more to it."""
+        statement = recognise(statement, context)
+        if any(map(has_terms, statement.sums)) or not statement.proved:
+            return assemble(linear_part(statement)), statement
+        return assemble(statement), None
+
+    def _added_rows(self) -> None:
+        """Add the rows of each worst case and moving domain that was met. They may hold further ones."""
+        done: set[int] = set()
+        while True:
+            blocks = [*self.translator.findings.worst_cases.values(), *self.moving.updated_guards()]
+            if not (blocks := [block for block in blocks if id(block) not in done]):
+                return
+            done.update(map(id, blocks))
             for constraint in (c for block in blocks for c in block.component_data_objects(pyo.Constraint)):
                 with translating("constraint", constraint):
                     self._constraint(constraint)
-        return found
 
     def _complete_functions(self) -> list[list[int]]:
         """Give a position to each coefficient of a function that is used at all, so that it gets a value.
@@ -142,16 +171,13 @@ class _Compiler:
         return splines
 
     def _statement(self, objective: Row) -> Statement:
-        translator, seconds = self.translator, self.reader.deadline - time.perf_counter()
-        splines = self._complete_functions()
+        translator, splines = self.translator, self._complete_functions()
         bounds = [self._bounds(j, variable) for j, variable in enumerate(translator.variables)]
         lower, upper = np.array(bounds, float).reshape(-1, 2).T
         columns = list(map(self._column, translator.measures))
-        statement = Statement(
+        return Statement(
             translator.graph, objective, self.rows, columns, lower, upper, translator.owners, splines=splines
         )
-        with np.errstate(all="ignore"):
-            return recognise(statement, Context(Settings(), Control(seconds)))
 
     @staticmethod
     def _collect(component: Any, found: dict[Any, list[Any]]) -> None:
@@ -174,7 +200,9 @@ class _Compiler:
                 "deactivate it."
             )
 
-    def _sides(self, constraint: Any, translator: Splitter) -> Iterator[tuple[Linear, bool, Source]]:
+    def _sides(
+        self, constraint: Any, relation: Any, translator: Splitter
+    ) -> Iterator[tuple[Linear, bool, Source]]:
         """Each slack that must be >= 0, or == 0. Signs follow Pyomo's choice of body."""
         linear, sense = translator.linear, self.sense
 
@@ -186,7 +214,6 @@ class _Compiler:
                 return end is None
             return number(self.translator.function(end)) == infinity
 
-        relation = getattr(constraint, "expr", None)
         if relation is None:  # The rows of a MatrixConstraint have no expression.
             lower, body, upper = constraint.lower, constraint.body, constraint.upper
         elif isinstance(relation, RangedExpression):
@@ -209,23 +236,32 @@ class _Compiler:
             yield minus(upper, body), False, Source(constraint, "upper" if ends[0] else "", -sense)
 
     def _constraint(self, constraint: Any) -> None:
-        parent = constraint.parent_component()
-        scope = self._scope(parent.indices) if isinstance(parent, ForAll) else FINITE
-        sides = list(self._sides(constraint, self.translator))
-        if scope is not FINITE and needs_both_sides(self.translator, constraint.expr, scope.geometry):
-            others = self._sides(constraint, self.translator.mirror)
+        parent, relation = constraint.parent_component(), getattr(constraint, "expr", None)
+        indices, placement = parent.indices if isinstance(parent, ForAll) else (), None
+        if moved := self.moving.fixed(indices):
+            indices, placement = moved.chart.indices, moved.placement
+            relation = substituted(relation, moved.chart.changes)
+        scope = self._scope(indices) if indices else FINITE
+        sides = list(self._sides(constraint, relation, self.translator))
+        if scope is not FINITE and needs_both_sides(self.translator, relation, scope.geometry):
+            others = self._sides(constraint, relation, self.translator.mirror)
             sides += [(slack, equal, replace(source, from_left=True)) for slack, equal, source in others]
         loose = any(piece.loose for piece in scope.geometry.pieces)
-        if loose and not all(is_affine_in_index(slack) for slack, _, _ in sides):
-            scope = self._scope(parent.indices, loose=False)
+        if loose and not self._is_affine([slack for slack, _, _ in sides]):
+            scope = self._scope(indices, loose=False)
         for slack, equal, source in sides:
-            if not equal and has_terms(slack):
-                slack = squared_cone(slack, self._is_nonnegative) or slack
             row = Row("constraint", constraint, scope, ZERO if equal else NONNEGATIVE, [slack])
-            if not equal and (term := _plain_cone(slack)):
-                self._add_cone(source, row, term)
-            else:
-                self._add(source, row)
+            self._add_side(replace(source, placement=placement) if placement else source, row)
+
+    def _is_affine(self, slacks: list[Linear]) -> bool:
+        return all(map(is_affine_in_index, slacks))
+
+    def _add_side(self, source: Source, row: Row) -> None:
+        if not row.cone.equality and has_terms(slack := row.entries[0]):
+            row = row._replace(entries=[slack := squared_cone(slack, self._is_nonnegative) or slack])
+            if term := _plain_cone(slack):
+                return self._add_cone(source, row, term)
+        return self._add(source, row)
 
     def _is_nonnegative(self, j: int) -> bool:
         lower = self.translator.variables[j].lower
@@ -289,6 +325,9 @@ class _Compiler:
                 f"The measure '{measure.name}' is deactivated, but an active constraint or objective uses it."
             )
         parent = measure.parent_component()
+        require_still(
+            parent.indices, f"The measure '{measure.name}'", "Put it on a domain that holds them all."
+        )
         return Column(measure, self._scope(parent.indices, inner=True, loose=False), parent.cone)
 
     def _caps(self) -> dict[int, float]:
@@ -301,6 +340,37 @@ class _Compiler:
                         raise UnsupportedError(f"must be a positive number, not {cap}.")
                 caps[j] = found
         return caps
+
+
+class _NonlinearCompiler(_Compiler):
+    """For a model that is not convex, for the given `cause`."""
+
+    def __init__(self, model: Any, deadline: float, cause: str) -> None:
+        self.formulas, self.cause = FormulaReader(), cause
+        super().__init__(model, deadline, self.formulas)
+
+    def _is_affine(self, slacks: list[Linear]) -> bool:
+        return False  # A nonlinear master samples every row.
+
+    def _add_side(self, source: Source, row: Row) -> None:
+        self._add(source, row)
+
+    def _column(self, measure: Any) -> Column:
+        raise SipError(f"{self.cause} A model with a measure, such as '{measure.name}', must be convex.")
+
+    def _laid_out(
+        self, statement: Statement, integer: Array, context: Context
+    ) -> tuple[Program, NonlinearProgram]:
+        start = np.array([variable.value for variable in self.translator.variables], float)
+        program = smoothed(statement, self.formulas.folder, start, integer, self.cause, context)
+        for supremum, block in self.translator.findings.worst_cases.items():
+            level = self.translator.position(block.level, self.translator.variables)
+            require_bound_only(program, level, block, supremum)
+        objective, *rows = (
+            row if row.what == "variable" else row._replace(entries=[{}])
+            for row in (statement.objective, *statement.rows)
+        )
+        return assemble(replace(statement, objective=objective, rows=rows)), program
 
 
 def _plain_cone(slack: Linear) -> ConvexTerm | None:
@@ -316,3 +386,12 @@ def _plain_cone(slack: Linear) -> ConvexTerm | None:
 
 def _variable(indices: Sequence[Index]) -> str:
     return indices[0].name if len(indices) == 1 else f"({', '.join(index.name for index in indices)})"
+
+
+class _Splitter(Splitter):
+    def _leaf(self, e: Any) -> Any:
+        if getattr(e, "is_variable_type", bool)() and not e.fixed:
+            raise NotConvexError(
+                f"is not linear in the variable '{e.name}', which stands where only indices and Params may."
+            )
+        return super()._leaf(e)

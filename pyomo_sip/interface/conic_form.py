@@ -69,6 +69,9 @@ def _guide(compiled: Compiled, statement: Statement, seconds: float) -> Guide:
 
 
 def _require_dual(compiled: Compiled) -> None:
+    compiled.require_convex(
+        "So the model has no conic dual. sip.solve gives the multipliers of a local optimum."
+    )
     if compiled.integer.any():
         name = compiled.variables[compiled.integer.argmax()].name
         raise SipError(

@@ -13,16 +13,23 @@ from pyomo_sip.cones import Cone
 from pyomo_sip.convex.terms import has_terms, unknowns_of
 from pyomo_sip.domains.sampling import grid
 from pyomo_sip.errors import SipError, translating
+from pyomo_sip.functions import ancestors
 from pyomo_sip.interface.compiled import Compiled, Place, Source
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.worst_cases import adopt
-from pyomo_sip.interface.writer import TermWriter, in_cone, relation, unscaled
+from pyomo_sip.interface.writer import TermWriter, formula_at, in_cone, relation, unscaled
 from pyomo_sip.modeling.nodes import Operation, subexpressions
 from pyomo_sip.program import Family, Sample
 from pyomo_sip.program.statement import Statement
 
 MAX_TERMS = 20_000_000
 _OBJECTIVE = -1
+_NO_PLACE = np.zeros((1, 0))
+
+
+def _require_size(terms: int) -> None:
+    if terms > MAX_TERMS:
+        raise SipError(f"The discretised model would have more than {MAX_TERMS} terms. Use fewer points.")
 
 
 def _linear(weights: Array, unknowns: Sequence[Any]) -> Any:
@@ -81,19 +88,23 @@ class _GridWriter:
         self.atoms = [_sample(family, points) for family in program.columns]
         pairs = list(zip(program.rows + program.columns, self.cuts + self.atoms, strict=True))
         count = sum(len(sample) * (1 + len(family.support)) for family, sample in pairs)
-        if count + sum(len(self.cuts[i]) * len(self.atoms[j]) for i, j in program.kernels) > MAX_TERMS:
-            raise SipError(f"The discretised model would have more than {MAX_TERMS} terms. Use fewer points.")
+        _require_size(count + sum(len(self.cuts[i]) * len(self.atoms[j]) for i, j in program.kernels))
         self.tables = {family: family.at(sample) for family, sample in pairs}
         cuts, atoms = self.cuts, self.atoms
         self.kernels = {(i, j): program.coupling(i, cuts[i], j, atoms[j]) for i, j in program.kernels}
         self.masses = [_mass_variable(*part) for part in zip(program.columns, atoms, strict=True)]
-        self.terms = self._terms(compiled.statement) if compiled.statement else {}
+        statement = compiled.nonlinear.statement if compiled.nonlinear else compiled.statement
+        self.terms = self._terms(statement) if statement else {}
 
     def _terms(self, statement: Statement) -> dict[Place, list[Any]]:
-        """The convex terms of each row that must be rewritten, at each of its points."""
+        """For each row that must be rewritten, at each of its points: what the program does not have of it.
+
+        That is its convex terms, and in a nonconvex model all of it.
+        """
         unknowns = self.compiled.variables, [list(variable.values()) for variable in self.masses]
         writer, counts, found = TermWriter(statement, *unknowns, self.atoms), [0, 0], {}
-        for row in (statement.objective, *statement.rows):
+        nonlinear = self.compiled.nonlinear
+        for k, row in enumerate((statement.objective, *statement.rows)):
             place = (
                 Place(False, _OBJECTIVE)
                 if row is statement.objective
@@ -103,15 +114,22 @@ class _GridWriter:
             # The objective is rewritten whenever the model has a measure.
             rewritten = bool(self.masses) if row is statement.objective else row.is_family
             rewritten = rewritten or _holds_calculus(row.owner)
-            if has_terms(slack := row.entries[0]) and (rewritten or tuple in map(type, unknowns_of(slack))):
-                points = self.cuts[place.position].points if row.is_family else np.zeros((1, 0))
-                with translating(row.what, row.owner):
+            slack, points = row.entries[0], self.cuts[place.position].points if row.is_family else _NO_PLACE
+            with translating(row.what, row.owner):
+                if nonlinear and rewritten:
+                    form, symbols = (
+                        nonlinear.forms[k],
+                        dict(zip(nonlinear.variables, unknowns[0], strict=False)),
+                    )
+                    _require_size(len(points) * (len(form) + len(ancestors(form))))
+                    found[place] = [formula_at(form, row.scope, point, symbols) for point in points]
+                elif has_terms(slack) and (rewritten or tuple in map(type, unknowns_of(slack))):
                     found[place] = [writer.terms_at(row, point) for point in points]
         return found
 
     def write(self) -> None:
         compiled = self.compiled
-        for block in compiled.worst_cases.values():
+        for block in (*compiled.worst_cases.values(), *compiled.guards):
             adopt(compiled.model, block)
         for part in zip(compiled.measures, self.masses, compiled.program.columns, self.atoms, strict=True):
             _add_masses(*part)
@@ -145,6 +163,8 @@ class _GridWriter:
             rows = _in_cones([_linear(a, unknowns) + b for a, b in lines], cone)
         component = pyo.Constraint(range(len(rows)), rule=dict(enumerate(rows)))
         _beside(source.component, f"{source.label}_grid".lstrip("_"), component, family, self.cuts[i])
+        if source.placement and not source.placement.variables:
+            component.points = source.placed(self.cuts[i].points[:: cone.size], family, np.zeros(0))
         source.component.deactivate()
 
     def _write_integrals(self) -> None:

@@ -141,10 +141,10 @@ class _DualWriter:
             for index in compiled.measures[j].parent_component().indices
         }
         self.over = [
-            [self._index(t, (id(parent), id(t)) in shared) for t in parent.indices]
+            [self._index(t, (id(parent), id(t)) in shared) for t in source.indices]
             if family.geometry.dimension
             else []
-            for parent, family in zip(parents, columns, strict=True)
+            for source, parent, family in zip(compiled.families, parents, columns, strict=True)
         ]
 
         def make(positions: list[int], sets: list[Any]) -> Any:

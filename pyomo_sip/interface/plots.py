@@ -11,6 +11,7 @@ from pyomo_sip.domains.sampling import axis, mesh
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.result import Result
 from pyomo_sip.modeling.measure import Atoms
+from pyomo_sip.modeling.moving import covering
 from pyomo_sip.modeling.nodes import Call, subexpressions
 from pyomo_sip.modeling.reading.resolve import ModelReader, evaluate
 from pyomo_sip.modeling.unknown_functions import FunctionData
@@ -45,22 +46,27 @@ def plot_slack(result: Result, constraint: Any, ax: Any = None) -> Any:
             margins = [program.rows[k].cone.margin(program.field(k, point).values(points).T) for k in rows]
             return np.where(geometry.contains(points), np.min(margins, 0), np.nan)
 
+    def placed(points: Array) -> Array:
+        return readout.compiled.families[rows[0]].placed(points, family, point.x).reshape(points.shape)
+
+    names = ", ".join(index.name for index in constraint.parent_component().indices)
+    name = f"({names})" if "," in names else names
     boxes = [_window(np.array([piece.lower, piece.upper]), contacts) for piece in geometry.pieces]
     contacts = contacts[(np.abs(contacts) < tols.SAMPLED_REACH).all(1)] if not geometry.bounded else contacts
     if geometry.dimension == 1:
         for lower, upper in boxes:
             inside = contacts[(contacts >= lower) & (contacts <= upper)]
             line = np.union1d(axis(lower[0], upper[0], 2001), inside)
-            ax.plot(line, slack(line[:, None]), color="C0")
+            ax.plot(placed(line[:, None])[:, 0], slack(line[:, None]), color="C0")
         ax.plot(geometry.points[:, 0], slack(geometry.points), ".", color="C0")
         ax.axhline(0.0, color="0.6", linewidth=0.8)
-        marks = contacts[:, 0], slack(contacts)
-        ax.set(xlabel=family.variable, ylabel="slack")
+        marks = placed(contacts)[:, 0], slack(contacts)
+        ax.set(xlabel=name, ylabel="slack")
     else:
         corners = np.vstack([geometry.points, *boxes])
-        _image(ax, np.array([corners.min(0), corners.max(0)]), slack, "slack")
-        marks = contacts[:, 0], contacts[:, 1]
-        ax.set(xlabel=f"{family.variable}[0]", ylabel=f"{family.variable}[1]")
+        _image(ax, np.array([corners.min(0), corners.max(0)]), slack, "slack", placed)
+        marks = placed(contacts)[:, 0], placed(contacts)[:, 1]
+        ax.set(xlabel=f"{name}[0]", ylabel=f"{name}[1]")
     ax.plot(*marks, "o", color="C3", clip_on=False, label="contact points")
     ax.set_title(constraint.name)
     ax.legend()
@@ -111,7 +117,10 @@ def plot_function(function: Any, result: Result | None = None, data: Any = None,
             f"plot_function needs one Polynomial or Spline, such as m.f or m.f[i], not '{function}'."
         )
     indices, solution = function.parent_component().indices, function.solution
-    geometry, names = ModelReader().geometry(indices), [c.name for index in indices for c in index]
+    geometry, names = (
+        ModelReader().geometry(list(map(covering, indices))),
+        [c.name for index in indices for c in index],
+    )
     if len(names) > 2:
         raise SipError(
             f"plot_function draws in one or two dimensions, and '{function.name}' has {len(names)}."
@@ -164,6 +173,7 @@ def _contacts(result: Result, function: FunctionData) -> dict[str, Array]:
     """By the name of each ForAll, the points at which it calls the function where it binds."""
     readout, found = result._readout, dict[str, Array]()
     compiled, measures = readout.compiled, readout.multipliers.measures if readout.multipliers else ()
+    x = readout.point.x if readout.point else np.zeros(0)
     for source, family, atoms in zip(compiled.families, compiled.program.rows, measures, strict=False):
         row, contacts = (
             source.component,
@@ -172,7 +182,8 @@ def _contacts(result: Result, function: FunctionData) -> dict[str, Array]:
         if contacts.size and not family.cone.equality:
             for e in subexpressions(row.expr, passing=("at", "integral")):
                 if isinstance(e, Call) and e.detail[0] is function:
-                    points = evaluate(e.detail[1], row.parent_component().indices, contacts).T
+                    places = source.placed(contacts, family, x).reshape(len(contacts), -1)
+                    points = evaluate(e.detail[1], row.parent_component().indices, places).T
                     found[row.name] = np.unique(np.vstack([found.get(row.name, points), points]), axis=0)
     return found
 
@@ -185,8 +196,16 @@ def _window(bounds: Array, marks: Array) -> Array:
     return np.array([start, np.where(np.isinf(upper), np.maximum(lower, 0) + reach, upper)])
 
 
-def _image(ax: Any, bounds: Array, function: Callable[[Array], Array], label: str) -> Any:
+def _image(
+    ax: Any,
+    bounds: Array,
+    function: Callable[[Array], Array],
+    label: str,
+    placed: Callable[[Array], Array] = np.asarray,
+) -> Any:
+    """`placed` gives the place in the picture of each point of the box."""
     sides = [axis(lo, hi, 201) for lo, hi in bounds.T]
-    image = ax.pcolormesh(*sides, function(mesh(sides)).reshape(len(sides[0]), -1).T, shading="nearest")
+    table = np.column_stack([placed(mesh(sides)), function(mesh(sides))]).reshape(len(sides[0]), -1, 3)
+    image = ax.pcolormesh(*table.T, shading="gouraud")
     ax.figure.colorbar(image, ax=ax, label=label)
     return image

@@ -30,6 +30,7 @@ from pyomo_sip.interface.solving import solve
 _OPTIONS = ("method", "backend", "tol", "prove", "points", "max_rounds", "executor")
 _CONDITIONS = {
     Status.OPTIMAL: TerminationCondition.convergenceCriteriaSatisfied,
+    Status.LOCAL: TerminationCondition.convergenceCriteriaSatisfied,
     Status.INFEASIBLE: TerminationCondition.provenInfeasible,
     Status.UNBOUNDED: TerminationCondition.unbounded,
     Status.LIMIT: TerminationCondition.iterationLimit,
@@ -108,13 +109,14 @@ class SipSolver(SolverBase):
         results.solution_status = SolutionStatus.noSolution
         if result.objective is not None:
             results.solution_status = SolutionStatus.feasible if feasible else SolutionStatus.infeasible
-        if result.status is Status.OPTIMAL:
+        # Pyomo's local solvers, such as Ipopt, call their answer optimal and give no bound.
+        if solved := result.status in (Status.OPTIMAL, Status.LOCAL):
             results.solution_status = SolutionStatus.optimal
         results.incumbent_objective, results.objective_bound = result.objective, other_side
         results.solver_name, results.solver_version, results.solver_config = "sip", self.version(), config
         results.timing_info.wall_time, results.extra_info.result = result.seconds, result
         results.solution_loader = _Loader(model, result)
-        if config.raise_exception_on_nonoptimal_result and result.status is not Status.OPTIMAL:
+        if config.raise_exception_on_nonoptimal_result and not solved:
             raise NoOptimalSolutionError
         if config.load_solutions and result.objective is not None:
             result.load()
@@ -162,7 +164,7 @@ class LegacySipSolver(LegacySolverWrapper, SipSolver):
         return legacy
 
 
-SolverFactory.register("sip", doc="Semi-infinite conic linear programs.")(SipSolver, LegacySipSolver)
+SolverFactory.register("sip", doc="Semi-infinite programs.")(SipSolver, LegacySipSolver)
 
 
 @pyo.TransformationFactory.register("sip.discretize", doc="Replace each ForAll and Measure by a grid.")

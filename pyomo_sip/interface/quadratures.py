@@ -22,14 +22,13 @@ from pyomo_sip.exchange import Context
 from pyomo_sip.functions import Form, Node, ancestors
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import READING_SECONDS, compile_model
-from pyomo_sip.program import Outcome, Program, Task
-from pyomo_sip.solver import pipeline
+from pyomo_sip.program import Outcome, Program
+
+Solve = Callable[[Compiled, Context], Outcome]
 
 
-def with_quadrature(
-    compiled: Compiled, outcome: Outcome, context: Context, task: Callable[[Compiled], Task]
-) -> Outcome:
-    """The outcome with what the errors of the model's integrals can do to it. `task` poses a model."""
+def with_quadrature(compiled: Compiled, outcome: Outcome, context: Context, solve: Solve) -> Outcome:
+    """The outcome with what the errors of the model's integrals can do to it."""
     if not compiled.quadratures:
         return outcome
     primal, dual = (replace(side, proved=False) for side in (outcome.primal, outcome.dual))
@@ -44,7 +43,7 @@ def with_quadrature(
     if _claim(outcome) == (-math.inf, math.inf):
         return outcome
     try:
-        others = list(_displaced_outcomes(compiled, outcome, context, task))
+        others = list(_displaced_outcomes(compiled, outcome, context, solve))
     except TimeoutError:
         others = [Outcome(limit="the time limit was reached")]
     except KeyboardInterrupt:
@@ -53,7 +52,7 @@ def with_quadrature(
 
 
 def _displaced_outcomes(
-    compiled: Compiled, outcome: Outcome, context: Context, task: Callable[[Compiled], Task]
+    compiled: Compiled, outcome: Outcome, context: Context, solve: Solve
 ) -> Iterator[Outcome]:
     """The model's outcomes with its integrals moved each way. There are none if its data hardly change."""
     point, refusals = outcome.primal.point, []
@@ -64,8 +63,10 @@ def _displaced_outcomes(
                 other = compile_model(compiled.model, context.control.deadline + READING_SECONDS)
             if _differ_in_last_digits(compiled, other, x):
                 return
+            if other.nonlinear is not None and point is not None:
+                other = replace(other, nonlinear=other.nonlinear.resumed_at(x))
             apart = context.apart().using(prove=False, tol=tols.DISPLACED_SHARE * context.settings.tol)
-            yield pipeline.solve(replace(task(other), sign=0.0), apart)
+            yield solve(other, apart)
         except SipError as error:  # One way may lead out of what is defined, as past the end of a spline.
             refusals.append(error)
     if len(refusals) == 2:
@@ -159,6 +160,8 @@ def _other_data(compiled: Compiled) -> Iterator[Any]:
         yield from (number for part in entries(family.coefficients) for number in part.tolist())
     for kernel in program.kernels.values():
         yield from (*_of_nodes(kernel.basis.nodes), *kernel.weights.ravel().tolist())
+    if compiled.nonlinear is not None:
+        yield from _of_forms(compiled.nonlinear.forms)
     if statement is not None:
         terms = all_terms(statement.sums)
         yield from (term.kind for term in terms)

@@ -28,6 +28,7 @@ _logger = logging.getLogger("pyomo_sip")
 
 class Status(enum.StrEnum):
     OPTIMAL = "optimal"
+    LOCAL = "local"
     INFEASIBLE = "infeasible"
     UNBOUNDED = "unbounded"
     LIMIT = "limit"
@@ -64,7 +65,9 @@ class Readout:
             return sum(sign * compiled.finite[k].sign * float(multipliers.x[k]) for _, k in places) + 0.0
         family = compiled.program.rows[places[0].position]
         signed = (multipliers.measures[k].times(sign * compiled.families[k].sign) for _, k in places)
-        atoms = to_atoms(sum(signed, family.empty).pooled(), family)
+        atoms = to_atoms(total := sum(signed, family.empty).pooled(), family)
+        if (source := compiled.families[places[0].position]).placement and self.point is not None:
+            atoms = Atoms(source.placed(total.points, family, self.point.x), atoms.masses)
         return atoms if family.geometry.dimension else atoms.masses.sum(0)
 
 
@@ -76,7 +79,8 @@ def _measuring() -> Context:
 class Result:
     """The answer, and how far it can be trusted. It prints as a short summary.
 
-    status: "optimal" once the bracket has closed; "infeasible" or "unbounded" with a certificate;
+    status: "optimal" once the bracket has closed; "local" for a feasible point of a nonconvex model that
+        meets the first-order conditions; "infeasible" or "unbounded" with a certificate;
         "limit" if time, rounds or a grid ran out; "unresolved" if the value cannot be vouched for.
     objective: the value at the returned point, or None.
     lower, upper: bounds on the true optimal value. A side that is not established is infinite.
@@ -142,7 +146,7 @@ class Result:
         if readout.point is None:
             raise SipError(f"The status is '{self.status}', and there is no point to take a worst case at.")
         block, atoms = readout.compiled.worst_cases[found[0]], None
-        if self.status is Status.OPTIMAL and readout.multipliers is not None:
+        if self.status in (Status.OPTIMAL, Status.LOCAL) and readout.multipliers is not None:
             # The multipliers also show the point to be optimal, but say nothing if their price is noise.
             level = readout.point.x[readout.compiled.position(block.level)]
             priced = found[0].atoms(block, self)
@@ -194,7 +198,7 @@ class Result:
         sources = (
             s.component
             for s in compiled.finite + compiled.families
-            if not s.is_bound and not compiled.is_helper(s.component)
+            if not (s.is_bound or compiled.is_helper(s.component) or compiled.is_guard(s.component))
         )
         return {} if self._readout.multipliers is None else {c: self.dual(c) for c in sources}
 
@@ -207,7 +211,7 @@ class Result:
         if reduced is None:
             with np.errstate(all="ignore"):
                 reduced = compiled.program.dual.totals(Point(y * ~bounds, readout.multipliers.measures)).rows
-        else:
+        elif compiled.nonlinear is None:
             reduced = reduced + (y * bounds) @ compiled.program.matrix
         return readout.by_variable(compiled.sense * reduced)
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, TextIO
 
 import numpy as np
@@ -21,9 +22,12 @@ from pyomo_sip.exchange import Context, Control, Log, Settings
 from pyomo_sip.interface import warm_start
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import READING_SECONDS, compile_model, unread
+from pyomo_sip.interface.nonconvex import require_solvable
 from pyomo_sip.interface.quadratures import with_quadrature
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
+from pyomo_sip.nonlinear import scip_model
+from pyomo_sip.nonlinear.problem import LocalOutcome
 from pyomo_sip.program import Outcome, Task
 from pyomo_sip.solver import pipeline
 
@@ -45,13 +49,13 @@ def solve(
     max_rounds: int | None = None,
     executor: Executor | None = None,
 ) -> Result:
-    """Solve a model that is linear or convex in its unknowns. It does not raise for an infeasible one.
+    """Solve a model: to a bracket if it is convex, and else locally. It does not raise for an infeasible one.
 
     method: "exchange" adds every local worst point and drops idle ones. "cutting_plane" adds each
         constraint's worst point and drops none. "grid" solves once, on about `points` points of each domain
         (or so many per axis), and then measures the answer on the whole domain.
     backend: "highs", "clarabel" or the name of a Pyomo solver. "auto" is HiGHS, and Clarabel for cones and
-        splines.
+        splines. For a nonconvex model "auto" solves locally, and "scip" globally.
     tol: the width at which the bracket counts as closed, relative to the value. For a value near 0 it
         is relative to the terms that add up to the value, or to 1 if they are larger. A constant in the
         objective never leaves it open.
@@ -82,17 +86,16 @@ def solve(
         limit = "the time limit was reached" if late else "the solve was interrupted"
         nothing = Outcome(limit=f"{limit} while the model was being read")
         return _result(unread(model), nothing, Context(Settings(), Control(0.0)), start)
+    backend = _checked_backend(compiled, backend)
     if automatic := backend == "auto":
         backend = default_backend(compiled)
-    elif backend not in ("highs", "clarabel"):
-        backends.create(backend)
     points = Settings.points if points is None else points
     settings = Settings(method, backend, float(tol), prove, points, automatic=automatic)
     seconds -= time.perf_counter() - start
     context = Context(settings, Control(seconds, max_rounds, _printer(streams) if streams else None))
-    outcome = pipeline.solve(_task(compiled, executor), context)
-    outcome = with_quadrature(compiled, outcome, context, lambda other: _task(other, executor))
-    if not compiled.caps:
+    outcome = _solved(compiled, context, executor, compiled.sense)
+    outcome = with_quadrature(compiled, outcome, context, partial(_solved, executor=executor, sign=0.0))
+    if not compiled.caps and compiled.nonlinear is None:
         warm_start.remember(compiled, outcome)
     result = _result(compiled, outcome, context, start)
     for stream in streams:
@@ -111,6 +114,20 @@ def check_options(tol: float, prove: Any, time_limit: float | None) -> float:
     if time_limit is not None and not (isinstance(time_limit, numbers.Real) and time_limit >= 0):
         raise SipError(f"`time_limit` must be a number of seconds, or None, not {time_limit!r}.")
     return math.inf if time_limit is None else float(time_limit)
+
+
+def _checked_backend(compiled: Compiled, backend: str) -> str:
+    """The name that was given, or "auto" where the library's own choice does what that asks for."""
+    if compiled.nonlinear is not None:
+        require_solvable(compiled, compiled.nonlinear, backend)
+    elif backend not in ("auto", "highs", "clarabel"):
+        try:
+            backends.create(backend)
+        except SipError:
+            if backend != "scip" or not scip_model.is_installed():
+                raise
+            return "auto"  # It asks for a global optimum, which a convex model gets anyway.
+    return backend
 
 
 def default_backend(compiled: Compiled) -> str:
@@ -141,7 +158,10 @@ def _printer(streams: list[Any]) -> Log:
     return lambda r: write(_ROUND.format(r.number, r.value, r.violation, r.lower, r.upper))
 
 
-def _task(compiled: Compiled, executor: Executor | None) -> Task:
+def _solved(compiled: Compiled, context: Context, executor: Executor | None, sign: float) -> Outcome:
+    """`sign` is that of a `Task`."""
+    if compiled.nonlinear is not None:
+        return pipeline.solve_nonconvex(compiled.nonlinear, context, sign)
     program, integer, caps = compiled.program, compiled.integer, compiled.caps
     if caps and integer.any():
         raise SipError(
@@ -149,13 +169,18 @@ def _task(compiled: Compiled, executor: Executor | None) -> Task:
             "variables."
         )
     seeds = warm_start.recall(compiled)
-    task = Task(program, integer, caps, seeds, sign=compiled.sense, may_split=True, executor=executor)
-    return replace(task, statement=compiled.statement)
+    task = Task(program, integer, caps, seeds, sign=sign, may_split=True, executor=executor)
+    return pipeline.solve(replace(task, statement=compiled.statement), context)
 
 
 def _verdict(outcome: Outcome) -> tuple[Status, str]:
     if outcome.refuted:
         how = "the weights in `certificate` add constraints up to a contradiction"
+        if isinstance(outcome, LocalOutcome):
+            return (
+                Status.INFEASIBLE,
+                "SCIP shows that no point meets the rows even on a sample of the domains",
+            )
         how = how if outcome.dual.ray else "branching or an exact reduction leaves no feasible point"
         return Status.INFEASIBLE, how
     if outcome.primal.ray is not None:
@@ -163,6 +188,9 @@ def _verdict(outcome: Outcome) -> tuple[Status, str]:
         return Status.UNBOUNDED, how
     if outcome.closed:
         return Status.OPTIMAL, "the bracket has closed"
+    if isinstance(outcome, LocalOutcome) and outcome.is_local_optimum:
+        remark = f"; {outcome.trouble}" * bool(outcome.trouble)
+        return Status.LOCAL, f"the point is feasible, and meets the first-order conditions{remark}"
     return (Status.LIMIT, outcome.limit) if outcome.limit else (Status.UNRESOLVED, outcome.trouble)
 
 
@@ -191,14 +219,6 @@ def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float
     (status, message), sense = _verdict(outcome), compiled.sense
     point = None if status is Status.INFEASIBLE else outcome.primal.point
     multipliers, no_duals = outcome.dual.point, f"the status is '{status}'"
-    if context.settings.prove and not outcome.proved and status not in (Status.LIMIT, Status.UNRESOLVED):
-        message += f". It is not proved, as {_why_unproved(compiled, outcome)}"
-    attained = outcome.upper + outcome.dual.value <= tols.NEAR_MISS * outcome.allowed
-    if compiled.integer.any():
-        multipliers, no_duals = None, "a model with integer variables has no duals. Fix them, and solve again"
-        message += f"; {no_duals}" * (compiled.model.component("dual") is not None)
-    elif status is Status.OPTIMAL and not attained:
-        multipliers, no_duals = None, "the optimum rests on an exact reduction, and no multipliers attain it"
     objective = violations = None
     with np.errstate(all="ignore"):
         if point is not None:
@@ -207,6 +227,16 @@ def _result(compiled: Compiled, outcome: Outcome, context: Context, start: float
             else:
                 violations = Violations(compiled, point, outcome.primal.minima)
             compiled, objective = violations.compiled, violations.objective
+    if context.settings.prove and not outcome.proved and status not in (Status.LIMIT, Status.UNRESOLVED):
+        message += f". It is not proved, as {_why_unproved(compiled, outcome)}"
+    attained = outcome.upper + outcome.dual.value <= tols.NEAR_MISS * outcome.allowed
+    if compiled.integer.any():
+        multipliers, no_duals = None, "a model with integer variables has no duals. Fix them, and solve again"
+        message += f"; {no_duals}" * (compiled.model.component("dual") is not None)
+    elif compiled.nonlinear is not None and status in (Status.OPTIMAL, Status.LOCAL):
+        no_duals = "the constraints are degenerate at this point, and no multipliers were found"
+    elif status is Status.OPTIMAL and not attained:
+        multipliers, no_duals = None, "the optimum rests on an exact reduction, and no multipliers attain it"
     readout = Readout(
         compiled, point, multipliers, no_duals, violations, outcome.densities, outcome.reduced_costs
     )

@@ -1,19 +1,25 @@
 """How far a point is from violating each constraint, and where."""
 
+import math
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array
 from pyomo_sip.certify.covering import WorstPoints, worst_points
 from pyomo_sip.convex.signs import NO_POINT, probes
 from pyomo_sip.convex.terms import has_terms, linear_part, terms_of
 from pyomo_sip.convex.values import Guide, Values, frozen
 from pyomo_sip.errors import NotFiniteError, SipError
 from pyomo_sip.exchange import Context, Oracle
+from pyomo_sip.functions import number
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.worst_cases import Supremum, Worst
+from pyomo_sip.nonlinear.freezing import Freezer
+from pyomo_sip.nonlinear.problem import NonlinearProgram
 from pyomo_sip.program import Minima, Point, Program, editing
 from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import Row, Statement
@@ -56,7 +62,9 @@ class Violations:
     def at(compiled: Compiled, point: Point, context: Context) -> "Violations":
         """Its `compiled` has each convex term at its value, and so has the model's rows at this point."""
         program, own = compiled.program, dict[int, WorstPoints]()
-        if compiled.statement is not None:
+        if compiled.nonlinear is not None:
+            program, own = _frozen(program, compiled.nonlinear, point.x, context)
+        elif compiled.statement is not None:
             program, own = _with_terms(program, compiled.statement, point, context)
         linear = [i for i in range(len(program.rows)) if i not in own]
         rest = editing.with_families(program, linear, range(len(program.columns))) if own else program
@@ -93,10 +101,10 @@ class Violations:
         return list(map(Violation, (source.component for source in self.compiled.finite), slacks))
 
     def _family(self, k: int) -> Violation:
-        geometry, minima = self.compiled.program.rows[k].geometry, self.minima[k]
-        worst = minima.points[0]
-        point = float(worst[0]) if geometry.scalar else worst if geometry.dimension else None
-        return Violation(self.compiled.families[k].component, minima.least, point)
+        family, source, minima = self.compiled.program.rows[k], self.compiled.families[k], self.minima[k]
+        (worst,) = source.placed(minima.points[:1], family, self.point.x)
+        point = float(worst) if family.geometry.scalar else worst if family.geometry.dimension else None
+        return Violation(source.component, minima.least, point)
 
     def each(self) -> list[Violation]:
         """One for each row: of the constraints, and of the variables' bounds other than 0."""
@@ -132,16 +140,23 @@ def solved_at(compiled: Compiled, supremum: Supremum, point: Point, context: Con
 
 def _without_helpers(compiled: Compiled) -> Compiled:
     """Without the families of its worst cases, and without the values of convex terms at an earlier point."""
-    program, statement = compiled.program, compiled.statement
+    program, statement, nonlinear = compiled.program, compiled.statement, compiled.nonlinear
+
+    def is_kept(row: Row) -> bool:
+        return not (row.is_family and compiled.is_helper(row.owner))
+
     if statement is not None:
         program = assemble(linear_part(statement))
-        rows = [row for row in statement.rows if not (row.is_family and compiled.is_helper(row.owner))]
-        statement = replace(statement, rows=rows)
+        statement = replace(statement, rows=list(filter(is_kept, statement.rows)))
+    if nonlinear is not None:
+        rows = nonlinear.statement.rows
+        forms = list(compress(nonlinear.forms, [True, *map(is_kept, rows)]))
+        whole = replace(nonlinear.statement, rows=list(filter(is_kept, rows)))
+        nonlinear = replace(nonlinear, statement=whole, forms=forms)
     own = [i for i, source in enumerate(compiled.families) if not compiled.is_helper(source.component)]
     program = editing.with_families(program, own, range(len(program.columns)))
-    return replace(
-        compiled, program=program, families=[compiled.families[i] for i in own], statement=statement
-    )
+    families = [compiled.families[i] for i in own]
+    return replace(compiled, program=program, families=families, statement=statement, nonlinear=nonlinear)
 
 
 def _worst_points(program: Program, point: Point, context: Context) -> WorstPoints:
@@ -169,17 +184,43 @@ def _with_terms(
     families, worst = list(linear.rows), {}
     for i, row in enumerate(row for row in statement.rows if row.is_family):
         if has_terms(row.entries[0]):
-            place, program = probes(row.scope, 1)[:1], frozen(statement, row, point)
-            try:
-                if program is not None:
-                    families[i], worst[i] = program.rows[0], _worst_points(program, NO_POINT, context)
-                    continue
-            except NotFiniteError as error:
-                place = error.point[None]
-            one = np.ones(1)
-            worst[i] = WorstPoints(
-                [Minima(place, -np.inf * one, one, one[None], -one, one < 0, 1.0)], True, False
+            program = frozen(statement, row, point)
+            families[i], worst[i] = (
+                program.rows[0] if program else families[i],
+                _of_row(program, row, context),
             )
     kernels = {(i, j): kernel for (i, j), kernel in linear.kernels.items() if i not in worst}
     offset = linear.offset + value(statement.objective, np.inf)
     return replace(linear, offset=offset, rhs=rhs, rows=tuple(families), kernels=kernels), worst
+
+
+def _of_row(program: Program | None, row: Row, context: Context) -> WorstPoints:
+    """For a row without unknowns, or None if it has no value at all."""
+    try:
+        if program is not None:
+            return _worst_points(program, NO_POINT, context)
+        place = probes(row.scope, 1)[:1]
+    except NotFiniteError as error:
+        place = error.point[None]
+    one = np.ones(1)
+    return WorstPoints([Minima(place, -np.inf * one, one, one[None], -one, one < 0, 1.0)], True, False)
+
+
+def _frozen(
+    layout: Program, nonlinear: NonlinearProgram, x: Array, context: Context
+) -> tuple[Program, dict[int, WorstPoints]]:
+    """The rows of a nonconvex model at x, and the worst points of its for-alls."""
+    freezer = Freezer(nonlinear)
+    objective, *forms = map(freezer.plain(x), nonlinear.forms)
+    slacks, families, worst = [], [], {}
+    for row, form in zip(nonlinear.statement.rows, forms, strict=True):
+        defined = math.isfinite(sum(form.values()))
+        if row.is_family:
+            i, program = len(families), freezer.as_program([row], [form]) if defined else None
+            families.append(program.rows[0] if program else layout.rows[i])
+            worst[i] = _of_row(program, row, context)
+        else:
+            slacks.append(number(form) if defined else -np.inf)
+    offset = float(np.nan_to_num(number(objective) or 0.0, nan=np.inf, posinf=np.inf, neginf=-np.inf))
+    rhs = layout.matrix @ x - np.array(slacks, float)
+    return replace(layout, offset=offset, rhs=rhs, rows=tuple(families)), worst

@@ -11,12 +11,14 @@ from pyomo.common.modeling import unique_component_name
 from pyomo_sip.convex.identities import UNIT
 from pyomo_sip.convex.norms import Max
 from pyomo_sip.convex.terms import ConvexTerm
-from pyomo_sip.errors import UnsupportedError, brief
+from pyomo_sip.errors import SipError, UnsupportedError, brief
+from pyomo_sip.functions import ancestors
 from pyomo_sip.modeling.measure import Atoms
 from pyomo_sip.modeling.nodes import Operation
 from pyomo_sip.modeling.operators import Operator
 from pyomo_sip.modeling.reading.splitting import Splitter
 from pyomo_sip.modeling.reading.translate import Translator
+from pyomo_sip.nonlinear.problem import NonlinearProgram
 from pyomo_sip.program.statement import Linear
 
 
@@ -75,11 +77,26 @@ class Supremum(Operator):
         return {ConvexTerm(Max(), [translator.linear(blocks[self].level)], self): UNIT}
 
 
-def new_block(number: int = 0) -> Any:
+def require_bound_only(program: NonlinearProgram, level: int, block: Any, supremum: Supremum) -> None:
+    """The helper may lie above its worst case, so a nonconvex model must gain nothing by raising it."""
+    node = program.variables[level]
+    for own in (own for group in program.groups for own in group.rows if own.row.owner is not None):
+        row, weight = own.row, own.form.get(node, 0.0)
+        gains = (
+            weight < 0 if own is program.groups[0].rows[0] else weight > 0 or (weight and row.cone.equality)
+        )
+        if row.owner.parent_block() is not block and (gains or node in ancestors(own.form.keys() - {node})):
+            raise SipError(
+                f"'{brief(supremum)}' stands in {row.name} where a greater value may be a gain. In a model that "
+                "is not convex, a worst case may only be minimised or bounded from above, as a term of a sum."
+            )
+
+
+def new_block(number: int = 0, name: str = "worst_case") -> Any:
     """A block in a model of its own, so that the user's model is left as it is."""
     block = pyo.Block()
     block.holder = [model := pyo.ConcreteModel()]  # A block refers to its parent only weakly.
-    model.add_component("worst_case" + f"_{number + 1}" * bool(number), block)
+    model.add_component(name + f"_{number + 1}" * bool(number), block)
     return block
 
 

@@ -1,6 +1,6 @@
 """Forms and terms back into Pyomo expressions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,13 +12,14 @@ from pyomo_sip.cones import Cone
 from pyomo_sip.convex.norms import Variation
 from pyomo_sip.convex.terms import ConvexTerm, terms_of
 from pyomo_sip.convex.values import at_place
-from pyomo_sip.functions import ONE, Basis, Form, Node, Summand, number, span
+from pyomo_sip.errors import UnsupportedError
+from pyomo_sip.functions import ONE, Basis, Form, Graph, Node, Summand, ancestors, number, span
 from pyomo_sip.lifting.for_alls import slack_at
 from pyomo_sip.modeling import terms
 from pyomo_sip.modeling.nodes import Output, VectorMargin
 from pyomo_sip.program import Sample
 from pyomo_sip.program.assembly import require_finite
-from pyomo_sip.program.statement import Linear, Row, Statement
+from pyomo_sip.program.statement import Linear, Row, Scope, Statement
 from pyomo_sip.program.substitution import Substitution
 
 LANGUAGE = SimpleNamespace(**vars(terms), exp=pyo.exp, log=pyo.log, cone_margin=VectorMargin)
@@ -75,6 +76,23 @@ class Writer:
                 test = args[0] == 0 if node.param == "==" else below
                 return pyo.Expr_if(test, args[1], args[2])
         return getattr(pyo, node.op)(args[0])
+
+
+def formula_at(form: Form, scope: Scope, point: Array, symbols: Mapping[Node, Any]) -> Any:
+    """A function of variables and an index, at a point of the index. `symbols` has each input's variable."""
+    form = at_place(Graph(), scope, point)(form)
+    nodes = ancestors(form)
+    require_finite(
+        weight for own in (form, *(arg for n in nodes for arg in n.args)) for weight in own.values()
+    )
+    for call in (node for node in nodes if node.op == "call"):
+        raise UnsupportedError(
+            f"applies '{call.param.name}' to its variables, which no plain Pyomo expression can spell. Solve "
+            "the model with sip.solve."
+        )
+    inputs = [node for node in nodes if node.op == "input"]
+    basis, weights = span([form], inputs)
+    return Writer(basis, [symbols[node] for node in inputs]).combination(weights[0])
 
 
 class TermWriter:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pyomo.core.base.var import Var
 from pyomo.core.expr.numvalue import is_potentially_variable
 
 from pyomo_sip.errors import SipError, brief
 from pyomo_sip.modeling.complex_numbers import is_complex, scalar
 from pyomo_sip.modeling.index import Index, IndexData
+from pyomo_sip.modeling.moving import Atlas, may_move, substituted
 from pyomo_sip.modeling.ndarrays import as_objects, broadcast, entrywise, expression_array
 from pyomo_sip.modeling.nodes import leaves
 from pyomo_sip.modeling.operators import Differentiation, Evaluation, Integration
@@ -44,7 +46,7 @@ def derivative(expr: Any, index: Any, order: int = 1) -> Any:
 def at(expr: Any, index: Any, point: Any) -> Any:
     """The expression with an Index, a list of them or one coordinate set to a point.
 
-    A point may hold Params and indices. An array of points gives an array, as does an array of expressions.
+    A point may hold Params, indices and variables. An array of points gives an array, as does an array of expressions.
     """
     indices = whole_indices(index)
     if not indices and not isinstance(index, IndexData):
@@ -64,8 +66,19 @@ def at(expr: Any, index: Any, point: Any) -> Any:
 
 
 def over_indices(expr: Any, indices: Sequence[Index]) -> Any:
-    coordinates = tuple(coordinate for index in indices for coordinate in index)
-    return entrywise(lambda entry: Integration(scalar(entry), coordinates).node(), expr)
+    """An integral over a moving domain is one over a fixed domain, times the ratio of their volumes."""
+    chart = Atlas(may_move).chart(indices)
+    if chart and chart.stretch is None:
+        raise SipError("sip.integral cannot range over a moving Ellipsoid. Write it over a Ball.")
+    coordinates = tuple(coordinate for index in (chart.indices if chart else indices) for coordinate in index)
+
+    def of_one(entry: Any) -> Any:
+        if chart is None:
+            return Integration(scalar(entry), coordinates).node()
+        operand = chart.stretch * substituted(scalar(entry), chart.changes)
+        return Integration(operand, coordinates, chart.indices).node()
+
+    return entrywise(of_one, expr)
 
 
 def as_points(arguments: Sequence[Any], indices: Sequence[Any], subject: str) -> Any:
@@ -94,17 +107,18 @@ def as_points(arguments: Sequence[Any], indices: Sequence[Any], subject: str) ->
 
 
 def _entries(argument: Any, subject: str) -> Any:
-    """An array of finite floats, or of expressions in indices and Params."""
+    """An array of finite floats, or of expressions."""
     found = np.asarray(argument) if hasattr(argument, "dtype") else as_objects(argument)
     if found.dtype.kind not in "biuf":
         found = as_objects(found)
         if (entry := next(filter(is_complex, found.flat), None)) is not None:
             raise SipError(f"{subject} takes real points, not '{brief(entry)}'.")
-        if unknowns := [leaf for leaf in leaves(found.flat) if is_potentially_variable(leaf)]:
-            raise SipError(
-                f"{subject} is given a point that holds the unknown '{unknowns[0].name}'. A point may hold "
-                "numbers, Params and indices."
-            )
+        for leaf in leaves(found.flat):
+            if is_potentially_variable(leaf) and leaf.ctype is not Var:
+                raise SipError(
+                    f"{subject} is given a point that holds the unknown '{leaf.name}'. A point may hold "
+                    "numbers, Params, indices and variables."
+                )
         if not all(isinstance(entry, numbers.Real) for entry in found.flat):
             return found
     if not np.isfinite(found := found.astype(float)).all():

@@ -14,6 +14,7 @@ from pyomo_sip.domains.shapes import Box
 from pyomo_sip.errors import SipError, translating
 from pyomo_sip.functions import BlackBox, Polynomials, black_box
 from pyomo_sip.modeling.index import IndexData
+from pyomo_sip.modeling.moving import covering
 from pyomo_sip.modeling.ndarrays import ArrayOperators
 from pyomo_sip.modeling.nodes import Output, leaves
 from pyomo_sip.modeling.reading.resolve import ModelReader, evaluate, ordinary_points
@@ -87,7 +88,9 @@ class Function:
         if widths not in self._boxes:
             size, tensors = self._size, self._tensors
             if size is None or tensors is None:
-                points = np.hstack([np.zeros((_PROBES, 0)), *(ordinary_points(t, _PROBES) for t in indices)])
+                points = np.hstack(
+                    [np.zeros((_PROBES, 0)), *(ordinary_points(covering(t), _PROBES) for t in indices)]
+                )
                 with translating("an argument of Function", self):
                     size, tensors = self._probe(widths, evaluate(flat, indices, points))
             if self._lipschitz is not None and self._lipschitz.shape not in ((), (size,)):
@@ -142,7 +145,7 @@ def _polynomials(kind: str, t: Any, degree: int, interval: tuple[Any, Any] | Non
     t = held(t, f"The argument of sip.{kind}, such as m.t or m.u[0],", 0).item()
     _indices_in([t], f"sip.{kind}")
     if interval is None and isinstance(t, IndexData):
-        index, k = t.parent_component(), t.index() or 0
+        index, k = covering(t.parent_component()), t.index() or 0
         hull = tuple(ModelReader().geometry([index]).hull[:, k].tolist())
         if not 0 < hull[1] - hull[0] < np.inf:
             raise SipError(

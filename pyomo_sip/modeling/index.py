@@ -137,6 +137,8 @@ class Index(IndexedComponent, IndexedComponent_NDArrayMixin):
 
     labels: list[str] | None = None
     """What expressions show in place of the coordinates' names."""
+    stands_for: tuple["Index", ...] = ()
+    """The index with a moving domain, if this is the one on the fixed domain that takes its place."""
 
     def __new__(cls, domain: Any = None, *, dimension: int | None = None, **options: Any) -> "Index":
         if cls is Index:

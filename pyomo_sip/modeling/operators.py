@@ -26,9 +26,11 @@ from pyomo_sip.calculus.restriction import Restriction, same_sums
 from pyomo_sip.convex.terms import terms_of
 from pyomo_sip.domains.composite import product
 from pyomo_sip.domains.geometry import Geometry
-from pyomo_sip.errors import SipError, UnsupportedError, brief
-from pyomo_sip.functions import ONE, Form, Node, ancestors, constant, number, scale
+from pyomo_sip.errors import NotConvexError, SipError, UnsupportedError, brief
+from pyomo_sip.functions import JUMPS, ONE, Form, Node, ancestors, constant, number, scale
+from pyomo_sip.functions.operations import KINKS
 from pyomo_sip.modeling.index import IndexData
+from pyomo_sip.modeling.moving import covering
 from pyomo_sip.modeling.nodes import IntegralNode, Operation, OperationOnData, leaves, subexpressions
 from pyomo_sip.modeling.reading.resolve import ModelReader
 from pyomo_sip.modeling.reading.translate import Translator
@@ -56,8 +58,9 @@ class Operator(ABC):
         return [leaf for leaf in leaves([self.operand]) if id(leaf) not in bound]
 
     def node(self) -> Any:
-        kind = Operation if is_potentially_variable(self.operand) else OperationOnData
-        return kind(self._free_leaves(), self)
+        free = self._free_leaves()
+        has_unknowns = any(map(is_potentially_variable, [self.operand, *free]))
+        return (Operation if has_unknowns else OperationOnData)(free, self)
 
     def replaced(self, changes: dict[int, Any]) -> Self:
         """With other expressions for some free leaves, by id."""
@@ -112,6 +115,14 @@ def _reader(translator: Translator) -> ModelReader:
     return translator.findings.reader
 
 
+def _covering(translator: Translator, node: Node) -> Any:
+    """The index of an input, or one whose fixed domain holds its moving one. The reader needs it kept alive."""
+    key = "covering", id(index := translator.owners[node])
+    if key not in translator.memo:
+        translator.memo[key] = covering(index)
+    return translator.memo[key]
+
+
 def _kinked(translator: Translator, expression: Any, passing: Container[str] = ()) -> list[Any]:
     """The derivatives in an expression that was read which may depend on the side."""
     kinked = translator.findings.kinked
@@ -161,9 +172,14 @@ def _place_of_jump(translator: Translator, form: Form, variable: Node) -> float 
     """A value of the variable at which the form jumps, within the domains of its inputs."""
     if not may_jump(form, variable):
         return None
-    inputs = (node for node in ancestors(form) if node.op == "input")
+    inputs = [node for node in ancestors(form) if node.op == "input"]
+    if not all(node in translator.siblings for node in inputs):
+        raise UnsupportedError(
+            "takes a derivative of an expression that may jump, and is not linear in its variables. Write it "
+            "out by the chain rule."
+        )
     groups = list(dict.fromkeys(translator.siblings[node] for node in (variable, *inputs)))
-    geometry = product([_reader(translator).geometry([translator.owners[own[0]]]) for own in groups])
+    geometry = product([_reader(translator).geometry([_covering(translator, own[0])]) for own in groups])
     return find_jump(form, Lines.across(geometry, sum(groups, ()), variable))
 
 
@@ -193,11 +209,11 @@ class Differentiation(Operator):
         (variable,), (coordinate,) = self._inputs(translator), self.coordinates
         for term in terms_of(operand):
             if operand[term] and holds(term, (variable,)):
-                raise UnsupportedError(
+                raise NotConvexError(
                     f"takes a derivative of '{brief(term.origin)}', which is not linear in its unknowns. "
                     "Write it out by the chain rule."
                 )
-        geometry = _reader(translator).geometry([coordinate.parent_component()])
+        geometry = _reader(translator).geometry([_covering(translator, variable)])
         side = Side.within(geometry, coordinate.index() or 0, translator.side)
         differentiate = Differentiator(translator.graph, variable, side)
         for order in range(self.order):
@@ -259,6 +275,9 @@ class Evaluation(Operator):
 class Integration(Operator):
     """The coordinates are all those of one or more indices."""
 
+    stand_ins: tuple[Any, ...] = ()
+    """Those of its indices that stand for moving ones. No model holds them."""
+
     name = "integral"
 
     @property
@@ -272,13 +291,26 @@ class Integration(Operator):
         reader, inputs, name = _reader(translator), self._inputs(translator), brief(self)
         for index in self.indices:
             reader.geometry([index])  # This names the Index in any error.
+        kinked = _kinks_in_variables(translator, operand)
         for own, shapes, rounded in factors([index.domain for index in self.indices], inputs, reader):
             integrator = Integrator(translator.graph, own, shapes, name, rounded)
             with np.errstate(all="ignore"):
                 operand = integrated(integrator, operand)
             if integrator.error is not None:
+                if kinked:
+                    raise UnsupportedError(
+                        f"has '{name}', whose integrand has a kink or a jump that moves with the variables. "
+                        "Bound that term by a Spline in a ForAll, and integrate the Spline."
+                    )
                 known, error = translator.findings.quadratures, integrator.error
                 if error > max(tols.GAP, known.get(name, 0.0)) and not ledger.is_displacing():
                     _logger.warning("The quadrature of '%s' may be off by %.1g of its value.", name, error)
                 known[name] = max(known.get(name, 0.0), error)
         return operand
+
+
+def _kinks_in_variables(translator: Translator, operand: Linear) -> bool:
+    """Quadrature would have to find such a kink anew at each step of a local solve, which takes seconds."""
+    nodes = ancestors(node for form in operand.values() for node in form)
+    tests = (inner for node in nodes if node.op in KINKS + JUMPS for inner in node.args[0])
+    return any(node.op == "input" and node not in translator.siblings for node in ancestors(tests))

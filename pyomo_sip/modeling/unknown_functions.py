@@ -12,15 +12,17 @@ from pyomo.core.base.block import Block, BlockData, IndexedBlock
 from pyomo.core.base.component import ModelComponentFactory
 from pyomo.core.base.global_set import UnindexedComponent_index
 from pyomo.core.expr.numeric_expr import LinearExpression, MonomialTermExpression
+from pyomo.core.expr.numvalue import is_potentially_variable
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.domains.base import held
 from pyomo_sip.errors import SipError, UnsupportedError, brief, translating
-from pyomo_sip.modeling.calculus import as_points
+from pyomo_sip.modeling.calculus import as_points, at
 from pyomo_sip.modeling.complex_numbers import is_array
 from pyomo_sip.modeling.expansions import Expansion, PolynomialExpansion, SplineExpansion
 from pyomo_sip.modeling.index import Index, IndexData, split_arguments
+from pyomo_sip.modeling.moving import covering
 from pyomo_sip.modeling.ndarrays import expression_array
 from pyomo_sip.modeling.nodes import Call, leaves
 from pyomo_sip.modeling.reading.resolve import ModelReader
@@ -43,6 +45,8 @@ class FunctionData(BlockData):
             raise SipError(f"'{self.name}' is not constructed. Add it to the model before calling it.")
         points = as_points(arguments, parent.indices, f"The function '{self.name}'")
         rows, unknowns = points.reshape(-1, points.shape[-1]), list(self.coefficients.values())
+        if points.dtype == object and any(map(is_potentially_variable, leaves(points.flat))):
+            return at(self(*parent.indices), parent.indices, points[..., 0] if _on_line(parent) else points)
         if points.dtype == object:
             pairs = [zip(self._expansion.expressions(row), unknowns, strict=True) for row in rows]
         else:
@@ -63,10 +67,7 @@ class FunctionData(BlockData):
         values = [coefficient.value for coefficient in self.coefficients.values()]
         if None in values:
             raise SipError(f"The function '{self.name}' has no value yet. Solve a model that uses it.")
-        indices = self.parent_component().indices
-        return self._expansion.callable(
-            np.array(values, float), len(indices) == 1 and not indices[0].is_indexed()
-        )
+        return self._expansion.callable(np.array(values, float), _on_line(self.parent_component()))
 
     def _no_number(self, *others: Any) -> Any:
         raise SipError(f"The function '{self.name}' is no number. Call it, as in m.f(m.t) or m.f(0.5).")
@@ -100,11 +101,16 @@ class _UnknownFunction(Block):
     def _hull(self) -> Array:
         """The bounds (2, d) of the box around the domain, as that is when the first member is made."""
         reader = ModelReader(loose=self.degree <= 1 and self._KIND == Polynomial._KIND)
-        return np.hstack([reader.geometry([index]).hull for index in self.indices])
+        indices = list(map(covering, self.indices))
+        return np.hstack([reader.geometry([index]).hull for index in indices])
 
     def _expansion_for(self, key: tuple[Any, ...]) -> Expansion:
         """That of one member."""
         raise NotImplementedError
+
+
+def _on_line(function: Any) -> bool:
+    return len(function.indices) == 1 and not function.indices[0].is_indexed()
 
 
 def _fill(block: FunctionData, *key: Any) -> None:

@@ -24,6 +24,7 @@ from pyomo_sip.modeling.calculus import whole_indices
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index, IndexData
 from pyomo_sip.modeling.measure import Atoms, Measure, integral
+from pyomo_sip.modeling.moving import require_still
 from pyomo_sip.modeling.nodes import leaves
 from pyomo_sip.modeling.reading.resolve import ModelReader
 from pyomo_sip.robust.losses import Loss
@@ -42,6 +43,7 @@ class Ambiguity(ABC):
                 f"{subject} takes a whole Index, or a list of different ones, not {brief(index)}. Write "
                 "m.t = sip.Index(domain), and pass m.t."
             )
+        require_still(self.indices, subject, "Bound the expression by a variable in a ForAll instead.")
 
     @property
     def name(self) -> str:

@@ -48,11 +48,13 @@ def write_counterpart(model: Any) -> None:
     absolute value. The Block `counterpart` gets their `rows`, their `objective` and the `helpers` of these.
     """
     compiled = compile_model(model)
+    compiled.require_convex(f"So it has no conic counterpart. {_REMEDY}.")
     for measure in compiled.measures:
         raise SipError(f"The measure '{measure.name}' has no finite counterpart. {_REMEDY}.")
     sources = (source.component for source in compiled.finite + compiled.families if not source.is_bound)
     owners = [owner for owner in (compiled.objective, *sources) if owner is not None]
-    replaced = {id(owner): owner for owner in owners if compiled.is_helper(owner) or _is_replaced(owner)}
+    added = (owner for owner in owners if compiled.is_helper(owner) or compiled.is_guard(owner))
+    replaced = {id(owner): owner for owner in (*added, *filter(_is_replaced, owners))}
     with np.errstate(all="ignore"):
         program, written = _selected(compiled, set(replaced))
         finite = _finite(program)

@@ -8,6 +8,7 @@ from pyomo.core.expr.visitor import replace_expressions
 
 from pyomo_sip.convex.norms import Abs, Max
 from pyomo_sip.convex.terms import is_affine_in_index, terms_of
+from pyomo_sip.errors import NotConvexError
 from pyomo_sip.functions import ONE, Form
 from pyomo_sip.interface.worst_cases import WorstCaseNode
 from pyomo_sip.interface.writer import total
@@ -31,7 +32,10 @@ class Loss:
         whole, splitter = Loss([expression], False), Splitter()
         if any(isinstance(e, WorstCaseNode) for e in subexpressions(expression)):
             return whole
-        pending, pieces = [splitter.linear(expression)], list[Linear]()
+        try:
+            pending, pieces = [splitter.linear(expression)], list[Linear]()
+        except NotConvexError:
+            return whole
         while pending:
             linear = pending.pop()
             if len(pending) + len(pieces) >= _MAX_PIECES or (choices := _choices(splitter, linear)) is None:

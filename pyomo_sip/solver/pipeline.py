@@ -8,10 +8,12 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.certify.obstruction import forced_zeros
 from pyomo_sip.errors import NotFiniteError
 from pyomo_sip.exchange import Context
+from pyomo_sip.nonlinear.problem import NonlinearProgram
 from pyomo_sip.outer import Method
 from pyomo_sip.outer.convex import successive_lifts
 from pyomo_sip.outer.density import refine_cells
 from pyomo_sip.outer.integer import outer_approximation
+from pyomo_sip.outer.nonlinear import local_then_global
 from pyomo_sip.outer.robust import cuts_or_counterparts, robust_rows
 from pyomo_sip.program import Outcome, Task, unbounded
 from pyomo_sip.program.editing import without_cost
@@ -87,6 +89,12 @@ def solve(task: Task, context: Context) -> Outcome:
     with np.errstate(all="ignore"), context.control.interruptible():
         return _pipeline(task, context).unless_crossed()
     return Outcome(limit=context.control.limit)
+
+
+def solve_nonconvex(program: NonlinearProgram, context: Context, sign: float) -> Outcome:
+    """A nonconvex program has a road of its own, since no rewrite or dual bound holds for it."""
+    with np.errstate(all="ignore"):
+        return local_then_global(program, context, sign)
 
 
 def _exchange(task: Task, context: Context) -> Outcome:
