@@ -8,7 +8,7 @@ setup: .venv/installed
 
 .venv/installed: setup.cfg pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[smoothing,plot,cluster,dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[global,smoothing,plot,cluster,dev]"
 	touch $@
 
 demo: setup
@@ -26,6 +26,7 @@ planted: setup
 	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 10000
 	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 3000 --families convex near_misses
 	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 1200 --families robust
+	PYTHONPATH=tests $(ONE_THREAD) $(BIN)/python -m planted.judge --seed $(SEED) --count 1000 --families nonconvex
 
 studies: setup
 	set -e; for study in case_studies/*.py; do echo "== $$study"; $(BIN)/python $$study; done

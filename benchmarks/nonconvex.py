@@ -2,8 +2,8 @@
 
 SLSQP gets 2,001 points, NumPy functions, its own differences, and one start, which is the first of ours. A
 for-all equality becomes two inequalities for it, and a disc its rim. Our time runs from a built model to the
-result, and includes seven starts and the proof. Each violation is measured on 2,000,001 points. Each figure is
-the least CPU time of five rounds, in which the contestants take turns.
+result, and includes seven starts and the proof. Each violation is measured on 2,000,001 points. Each figure
+is the least CPU time of five rounds, in which the contestants take turns.
 """
 
 import math
@@ -16,7 +16,9 @@ from scipy import optimize
 
 import pyomo_sip as sip
 
-PUBLISHED = runpy.run_path(str(Path(__file__).parents[1] / "tests/nonlinear/published_problems.py"))["PUBLISHED"]
+PUBLISHED = runpy.run_path(str(Path(__file__).parents[1] / "tests/nonlinear/published_problems.py"))[
+    "PUBLISHED"
+]
 GRID, CHECK = 2001, 2_000_001
 
 
@@ -57,7 +59,10 @@ def main():
         for results in zip(*rounds, strict=True):
             seconds.append(min(spent for spent, _ in results))
             x = results[0][1]
-            excess, violation = problem.cost(np, x) - problem.value, max(0.0, -slacks(problem, CHECK)(x).min())
+            excess, violation = (
+                problem.cost(np, x) - problem.value,
+                max(0.0, -slacks(problem, CHECK)(x).min()),
+            )
             line += f"{1000 * seconds[-1]:8.1f}{excess:10.0e}{violation:11.0e}"
         ratios.append(seconds[0] / seconds[1])
         print(f"{line}{ratios[-1]:8.1f}", flush=True)

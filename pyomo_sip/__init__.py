@@ -1,4 +1,4 @@
-"""Semi-infinite convex programming inside Pyomo: constraints for every t, and measures as unknowns."""
+"""Semi-infinite programming inside Pyomo: constraints for every t, and measures as unknowns."""
 
 from pyomo_sip import _released  # noqa: F401
 from pyomo_sip.domains.base import Domain
@@ -7,11 +7,11 @@ from pyomo_sip.domains.shapes import Ball, Box, Budget, Ellipsoid, Interval, Poi
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.array_exchange import Exchange
 from pyomo_sip.interface import plugins as _plugins  # noqa: F401
-from pyomo_sip.interface.dualizing import dual_component, dualize, primal_component
 from pyomo_sip.interface.plots import plot_atoms, plot_bracket, plot_function, plot_slack
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
 from pyomo_sip.interface.verifying import check_duality, verify
+from pyomo_sip.interface.writing.dualizing import dual_component, dualize, primal_component
 from pyomo_sip.modeling.calculus import at, derivative
 from pyomo_sip.modeling.complex_numbers import Complex, cis
 from pyomo_sip.modeling.forall import ForAll

@@ -13,6 +13,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo.core.expr.relational_expr import EqualityExpression, RangedExpression
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.calculus import ledger
 from pyomo_sip.cones import NONNEGATIVE, ZERO
@@ -353,7 +354,10 @@ class _NonlinearCompiler(_Compiler):
         return False  # A nonlinear master samples every row.
 
     def _add_side(self, source: Source, row: Row) -> None:
-        self._add(source, row)
+        """A domain often shrinks to a point at some value of another index, and rounding may then empty
+        it."""
+        is_guard = any(row.owner.parent_block() is block for block in self.moving.guards)
+        self._add(source, row._replace(error=tols.NOISE) if is_guard else row)
 
     def _column(self, measure: Any) -> Column:
         raise SipError(f"{self.cause} A model with a measure, such as '{measure.name}', must be convex.")

@@ -38,8 +38,8 @@ class MovingDomains:
         for index in reader.owners.values():
             if not any(index is own for own in chart.indices):
                 raise UnsupportedError(
-                    f"ranges over a domain that moves with the index '{index.name}', but not over that index. "
-                    "List both in the ForAll."
+                    f"ranges over a domain that moves with the index '{index.name}', but not over that "
+                    "index. List both in the ForAll."
                 )
         positions = [translator.position(variable, translator.variables) for variable in reader.variables]
         nodes = map(reader.folder.node, range(len(positions)))

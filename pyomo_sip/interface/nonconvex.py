@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from pyomo_sip.backends import scip
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled
-from pyomo_sip.nonlinear import scip_model
 from pyomo_sip.nonlinear.problem import MAX_VARIABLES, NonlinearProgram
 
 
@@ -22,8 +22,8 @@ def _remedy(compiled: Compiled, program: NonlinearProgram, backend: str) -> str 
         )
     if (count := len(program.variables)) > MAX_VARIABLES:
         return (
-            f"Such a model may have {MAX_VARIABLES} variables, counting one for each maximum or absolute value "
-            f"in a sum; this one has {count}."
+            f"Such a model may have {MAX_VARIABLES} variables, counting one for each maximum or absolute "
+            f"value in a sum; this one has {count}."
         )
     for j in np.flatnonzero(program.lower > program.upper):
         return f"It has no point to start from, since the bounds of '{compiled.variables[j].name}' cross."
@@ -34,12 +34,13 @@ def _remedy(compiled: Compiled, program: NonlinearProgram, backend: str) -> str 
                 "Pass backend='scip', or fix the variable."
             )
         return None
-    if not scip_model.is_installed():
+    if not scip.is_installed():
         return "A global solve needs pyscipopt. Install the extra `global`: pip install '.[global]'."
     nonlinear = np.concatenate([group.nonlinear for group in program.groups])
     for j in np.sort(nonlinear[np.isinf(program.upper - program.lower)[nonlinear]]):
         return (
             f"A global solve needs both bounds on each variable in a nonlinear term, and "
-            f"'{compiled.variables[j].name}' lacks one. Give it bounds, or leave `backend` out for a local solve."
+            f"'{compiled.variables[j].name}' lacks one. Give it bounds, or leave `backend` out for a "
+            "local solve."
         )
     return None

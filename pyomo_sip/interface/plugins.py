@@ -22,10 +22,10 @@ from pyomo.contrib.solver.common.util import NoOptimalSolutionError, NoSolutionE
 from pyomo.opt import SolverResults
 
 from pyomo_sip.errors import SipError
-from pyomo_sip.interface.discretizing import discretize
-from pyomo_sip.interface.dualizing import dualize
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
+from pyomo_sip.interface.writing.discretizing import discretize
+from pyomo_sip.interface.writing.dualizing import dualize
 
 _OPTIONS = ("method", "backend", "tol", "prove", "points", "max_rounds", "executor")
 _CONDITIONS = {

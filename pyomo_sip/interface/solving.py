@@ -15,6 +15,7 @@ from pyomo.common.collections import ComponentMap
 
 from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
+from pyomo_sip.backends import scip
 from pyomo_sip.convex.norms import is_polyhedral
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.errors import SipError
@@ -26,7 +27,6 @@ from pyomo_sip.interface.nonconvex import require_solvable
 from pyomo_sip.interface.quadratures import with_quadrature
 from pyomo_sip.interface.result import Readout, Result, Status
 from pyomo_sip.interface.violations import Violations
-from pyomo_sip.nonlinear import scip_model
 from pyomo_sip.nonlinear.problem import LocalOutcome
 from pyomo_sip.program import Outcome, Task
 from pyomo_sip.solver import pipeline
@@ -124,7 +124,7 @@ def _checked_backend(compiled: Compiled, backend: str) -> str:
         try:
             backends.create(backend)
         except SipError:
-            if backend != "scip" or not scip_model.is_installed():
+            if backend != "scip" or not scip.is_installed():
                 raise
             return "auto"  # It asks for a global optimum, which a convex model gets anyway.
     return backend

@@ -20,7 +20,7 @@ from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.worst_cases import Supremum, Worst
 from pyomo_sip.nonlinear.freezing import Freezer
 from pyomo_sip.nonlinear.problem import NonlinearProgram
-from pyomo_sip.program import Minima, Point, Program, editing
+from pyomo_sip.program import Family, Minima, Point, Program, editing
 from pyomo_sip.program.assembly import assemble
 from pyomo_sip.program.statement import Row, Statement
 from pyomo_sip.rewrites.patches import patched
@@ -212,7 +212,7 @@ def _frozen(
     """The rows of a nonconvex model at x, and the worst points of its for-alls."""
     freezer = Freezer(nonlinear)
     objective, *forms = map(freezer.plain(x), nonlinear.forms)
-    slacks, families, worst = [], [], {}
+    slacks, families, worst = [], list[Family](), {}
     for row, form in zip(nonlinear.statement.rows, forms, strict=True):
         defined = math.isfinite(sum(form.values()))
         if row.is_family:

@@ -87,8 +87,9 @@ def require_bound_only(program: NonlinearProgram, level: int, block: Any, suprem
         )
         if row.owner.parent_block() is not block and (gains or node in ancestors(own.form.keys() - {node})):
             raise SipError(
-                f"'{brief(supremum)}' stands in {row.name} where a greater value may be a gain. In a model that "
-                "is not convex, a worst case may only be minimised or bounded from above, as a term of a sum."
+                f"'{brief(supremum)}' stands in {row.name} where a greater value may be a gain. In a "
+                "model that is not convex, a worst case may only be minimised or bounded from above, as "
+                "a term of a sum."
             )
 
 

@@ -46,7 +46,8 @@ def derivative(expr: Any, index: Any, order: int = 1) -> Any:
 def at(expr: Any, index: Any, point: Any) -> Any:
     """The expression with an Index, a list of them or one coordinate set to a point.
 
-    A point may hold Params, indices and variables. An array of points gives an array, as does an array of expressions.
+    A point may hold Params, indices and variables. An array of points gives an array, as does an array of
+    expressions.
     """
     indices = whole_indices(index)
     if not indices and not isinstance(index, IndexData):

@@ -90,7 +90,8 @@ def require_still(indices: Sequence[Index], subject: str, remedy: str) -> None:
     for index in indices:
         for leaf in _free_drivers(index.domain):
             raise SipError(
-                f"{subject} needs a fixed domain, but that of '{index.name}' moves with '{leaf.name}'. {remedy}"
+                f"{subject} needs a fixed domain, but that of '{index.name}' moves with '{leaf.name}'. "
+                f"{remedy}"
             )
 
 
@@ -108,9 +109,9 @@ def _motion(domain: Any, index: Index) -> _Motion:
         in_conditions = isinstance(domain, Region) and id(leaf) in map(id, leaves(domain._relations))
         part = "a Region whose conditions hold" if in_conditions else f"a {type(domain).__name__} that holds"
         raise SipError(
-            f"The domain of Index '{index.name}' is {part} the {kind} '{leaf.name}'. Only an Interval, a Box, "
-            "a Ball, an Ellipsoid or a Product of those may move. Use one of them, or write the points as "
-            "expressions in an Index on a fixed domain."
+            f"The domain of Index '{index.name}' is {part} the {kind} '{leaf.name}'. Only an Interval, a "
+            "Box, a Ball, an Ellipsoid or a Product of those may move. Use one of them, or write the "
+            "points as expressions in an Index on a fixed domain."
         )
     return _Motion(domain, list, domain._resolve(ModelReader()).hull.T.tolist(), [], 1)
 

@@ -116,7 +116,8 @@ def _reader(translator: Translator) -> ModelReader:
 
 
 def _covering(translator: Translator, node: Node) -> Any:
-    """The index of an input, or one whose fixed domain holds its moving one. The reader needs it kept alive."""
+    """The index of an input, or one whose fixed domain holds its moving one. The reader needs it kept
+    alive."""
     key = "covering", id(index := translator.owners[node])
     if key not in translator.memo:
         translator.memo[key] = covering(index)

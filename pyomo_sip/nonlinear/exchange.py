@@ -47,7 +47,8 @@ def _first_points(group: Formulas, context: Context) -> Array:
 
 
 class Worst(NamedTuple):
-    """The local `minima` of each for-all row at x, in the order of the groups, and the `oracle` of those rows.
+    """The local `minima` of each for-all row at x, in the order of the groups, and the `oracle` of those
+    rows.
 
     If a row is undefined somewhere, there are none, and `error` says where.
     """

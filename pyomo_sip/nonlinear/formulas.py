@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyomo_sip.arrays import EPS, Array, finite_or_zero
+from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Node, Summand, ancestors, enclose, span
 from pyomo_sip.functions.graph import renamed
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.functions.operations import KINKS
+from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.program.statement import Row
 
 
@@ -61,12 +61,13 @@ class Formulas:
     def constant(self) -> Array:
         """Marks the rows that hold no variable."""
         moving = dependents(self.basis.nodes, set(self.basis.inputs[: len(self.support)]))
-        return ~self.weights[:, [function in moving for function in self.basis.functions]].any(1)
+        return np.asarray(~self.weights[:, [f in moving for f in self.basis.functions]].any(1))
 
     @cached_property
     def affine(self) -> Array:
         """Marks the rows that are sums of inputs."""
-        return ~self.weights[:, [f is not ONE and f.op != "input" for f in self.basis.functions]].any(1)
+        curved = [f is not ONE and f.op != "input" for f in self.basis.functions]
+        return np.asarray(~self.weights[:, curved].any(1))
 
     @cached_property
     def may_kink(self) -> bool:
@@ -163,20 +164,19 @@ class Formulas:
             found[:, s:] = self.data.gradient(points, weights, lower, upper)
         return found
 
-    def rounding(self, x: Array, points: Array, jets: Jets) -> Array:
-        """(r, N): how far the true values may lie from those of the jets."""
-        least = 4 * EPS * jets.terms
+    def rounding(self, x: Array, points: Array, values: Array) -> Array:
+        """How far intervals reach from these values (r N,) of the rows; 0 where a black box allows none."""
         if not (self.data.enclosable and self.basis.enclosable):
-            return least
+            return np.zeros(len(values))
         data = self.data.jets(enclose(points), 0, 0)[1:, 0]
         arguments = Enclosure(self.arguments(x, data.lo.T), self.arguments(x, data.hi.T))
         found = self.weights @ self.basis.jets(arguments, 0, 0)[:, 0]
-        return np.maximum(least, (found - jets.values).magnitude())
+        return (found.reshape(-1) - values).magnitude()
 
 
 def dependents(nodes: Sequence[Node], inputs: set[Node]) -> set[Node]:
     """Those of the nodes, given after their arguments, that depend on one of the inputs or are one."""
-    found = set()
+    found = set[Node]()
     for node in nodes:
         if node in inputs or any(not found.isdisjoint(form) for form in node.args):
             found.add(node)

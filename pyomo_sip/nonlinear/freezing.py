@@ -1,7 +1,7 @@
 """Rows at given values of the variables. They are functions of the index alone, which the library's searches
 and proofs take as they take any other."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -94,6 +94,6 @@ def error_bound(form: Form, row: SmoothRow) -> float:
     return float((basis.weights([form]) @ slopes).magnitude().sum()) * (1 + (len(errors) + 1) * EPS)
 
 
-def without_errors(forms: Sequence[Form]) -> list[Form]:
-    errors = (node for node in ancestors(node for form in forms for node in form) if node.op == "error")
-    return list(map(Substitution(Graph(), dict.fromkeys(errors, {})), forms))
+def without_errors(form: Form) -> Form:
+    errors = (node for node in ancestors(form) if node.op == "error")
+    return Substitution(Graph(), {node: {} for node in errors})(form)

@@ -164,12 +164,20 @@ class LocalSolver:
                 if finding.cuts:
                     master.add(finding.cuts)
                 continue
-            multipliers = stationary(checked.sampled, checked.here, self._tol)
+            multipliers = self._multipliers(checked)
             near = (np.abs(checked.here.x - here.x) <= 10 * self._tol * here.units).all()
             self._offer(solution := Solution(checked, bool(multipliers or near), multipliers))
             if solution.stationary:
                 return True
         return False
+
+    def _multipliers(self, checked: Checked) -> Multipliers | None:
+        """If they can, they rest on the rows' minima alone, so that each contact is one atom."""
+        _, *minima = self.search.points(checked.worst)
+        contacts = Sampled(checked.sampled.program, [self.points[0], *minima])
+        here = contacts.at(checked.here.x, checked.here.units)
+        found = here and stationary(contacts, here, self._tol)
+        return found or stationary(checked.sampled, checked.here, self._tol)
 
     def _offer(self, solution: Solution) -> None:
         value = solution.checked.value

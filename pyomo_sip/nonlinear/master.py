@@ -41,7 +41,8 @@ class SampledMaster(ABC):
 class LocalMaster(SampledMaster):
     """Keeps the last point, `here`, and starts each solve from it.
 
-    `cut_short` says that the last solve stopped at the edge of its trust region, or while it was still gaining.
+    `cut_short` says that the last solve stopped at the edge of its trust region, or while it was still
+    gaining.
     """
 
     def __init__(self, sampled: Sampled, start: Linearized, control: Control) -> None:

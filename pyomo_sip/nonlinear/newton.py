@@ -180,7 +180,8 @@ class _Newton:
     def _differenced(
         self, group: Formulas, own: _Contacts, x: Array, mixes: Array, chosen: Array
     ) -> tuple[Array, Array]:
-        """The gradients (C, s + d) and Hessians of mix . rows at some contacts. Each step stays in the box."""
+        """The gradients (C, s + d) and Hessians of mix . rows at some contacts. Each step stays in the
+        box."""
         s, moving = len(group.support), bool((own.pieces[chosen] >= 0).any())
         centres = np.hstack([np.tile(x[group.support], (len(chosen), 1)), own.points[chosen]])
         steps, upper = np.zeros(centres.shape), np.full(centres.shape, np.inf)

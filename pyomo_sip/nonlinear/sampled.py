@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyomo_sip.arrays import Array
+from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.master import require_size
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.problem import NonlinearProgram
+
+_EVEN_POINTS = 33
 
 Points = Sequence[Array]
 """For each group of a program, points (N, d) of its scope. The finite rows have one, with no coordinates."""
@@ -31,6 +33,11 @@ class Linearized(NamedTuple):
         return np.abs(self.jacobian * self.units).max(1, initial=0.0)
 
     @property
+    def steerable(self) -> Array:
+        """Marks the entries that the variables move by more than rounding."""
+        return self.slopes > tols.NOISE * self.terms
+
+    @property
     def scales(self) -> Array:
         """What each entry is measured against."""
         return np.maximum(self.terms, self.slopes) + tols.TINY
@@ -49,7 +56,7 @@ class Sampled:
         require_size(sum(counts) * len(program.lower), "A nonconvex master is dense. Use fewer rows.")
         self._data = [group.data_at(own) for group, own in zip(program.groups, points, strict=True)]
         ends = np.cumsum([0, *counts]).tolist()
-        self.parts = [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+        self.parts = list(map(slice, ends, ends[1:]))
         self.group = np.repeat(np.arange(len(shapes)), counts)
         self.row, self.point = np.hstack([np.indices(shape).reshape(2, -1) for shape in shapes])
         self.equal = self.marked([group.equal for group in program.groups])
@@ -91,11 +98,19 @@ class Sampled:
                 terms = here.terms[part].reshape(len(group.rows), -1).max(1)
                 slopes = np.abs(here.jacobian[part]).reshape(len(group.rows), -1, len(x)).max(1)
                 natural = np.fmax(natural, np.where(slopes > 0, terms[:, None] / slopes, 0.0).max(0))
-        floor = tols.FINEST_UNIT * np.fmin(usual, np.abs(np.where(self.program.start, self.program.start, 1.0)))
+        floor = tols.FINEST_UNIT * np.fmin(
+            usual, np.abs(np.where(self.program.start, self.program.start, 1.0))
+        )
         least = np.where(natural > tols.SAFE_DIVISOR, np.clip(natural, floor, usual), usual)
         return here._replace(
             units=np.where(width > 0, np.minimum(np.maximum(np.abs(x), least), width), least)
         )
+
+    def rounding(self, here: Linearized) -> Array:
+        """How far the true value of each entry may lie from its float."""
+        triples = zip(self.program.groups, self.points, self.parts, strict=True)
+        found = [group.rounding(here.x, points, here.values[part]) for group, points, part in triples]
+        return np.maximum(np.concatenate(found), 4 * EPS * here.terms)
 
     def misses(self, here: Linearized) -> Array:
         """By how much each entry is violated; 0 where it holds."""
@@ -110,12 +125,15 @@ class Sampled:
         return np.maximum(here.scales, self.usual(here.scales))
 
     def usual(self, sizes: Array) -> Array:
-        """For each entry, the median of the sizes at all the points of its row."""
-        tables = (
-            sizes[part].reshape(len(g.rows), -1)
-            for g, part in zip(self.program.groups, self.parts, strict=True)
-        )
-        return self.marked([np.sort(t)[:, t.shape[1] // 2] if t.size else t[:, :0].sum(1) for t in tables])
+        """For each entry, the median of the sizes of its row.
+
+        It is taken at the first points, which are spread evenly. Later ones crowd where the row is tight.
+        """
+        medians = []
+        for group, part in zip(self.program.groups, self.parts, strict=True):
+            table = np.sort(sizes[part].reshape(len(group.rows), -1)[:, :_EVEN_POINTS])
+            medians.append(table[:, table.shape[1] // 2] if table.size else np.zeros(len(table)))
+        return self.marked(medians)
 
     def plus(self, points: Points) -> "Sampled":
         """With those of these points that are new, after its own."""
@@ -124,6 +142,15 @@ class Sampled:
             known = {point.tobytes(): point for point in (*old, *(new + 0.0))}
             joined.append(np.array(list(known.values())).reshape(len(known), old.shape[1]))
         return Sampled(self.program, joined)
+
+    def entries(self, g: int, r: int, points: Array) -> Array:
+        """Those of a row of a group at some of its points."""
+        numbers = {point.tobytes(): k for k, point in enumerate(self.points[g] + 0.0)}
+        chosen = np.array([numbers[point.tobytes()] for point in points + 0.0], np.intp)
+        return self.parts[g].start + r * len(self.points[g]) + chosen
+
+    def name(self, entry: int) -> str:
+        return self.program.groups[self.group[entry]].rows[self.row[entry]].row.name
 
     def undefined(self, x: Array) -> str:
         """Names a row that has no value at x, with the place."""

@@ -13,10 +13,11 @@ from pyomo_sip.nonlinear.sampled import Linearized, Sampled
 class Multipliers(NamedTuple):
     """The objective's gradient is about y @ jacobian + reduced.
 
-    `y` has a number for each entry, >= 0 on inequalities and 0 on the objective. A `reduced` cost is positive
-    only at a lower bound, and negative only at an upper one.
+    `y` has a number for each entry of `sampled`, >= 0 on inequalities and 0 on the objective. A `reduced`
+    cost is positive only at a lower bound, and negative only at an upper one.
     """
 
+    sampled: Sampled
     y: Array
     reduced: Array
 
@@ -36,7 +37,7 @@ def estimated(sampled: Sampled, here: Linearized, share: float) -> Multipliers:
     y, reduced = np.zeros(len(here.values)), np.zeros(len(here.x))
     y[tight], y[equal], reduced[below] = parts[0], parts[1] - parts[2], parts[3]
     reduced[above] -= parts[4]
-    return Multipliers(y, reduced)
+    return Multipliers(sampled, y, reduced)
 
 
 def nonnegative_fit(columns: Array, wanted: Array) -> Array:
@@ -66,7 +67,7 @@ def stationary(sampled: Sampled, here: Linearized, tol: float) -> Multipliers | 
     residuals = np.abs(mix @ here.jacobian - found.reduced) * here.units
     sizes = np.abs(mix) @ np.abs(here.jacobian) * here.units
     for j in np.flatnonzero(residuals > tol * sizes + tols.NOISE * sizes.max(initial=0.0)):
-        sizes[j] += _bend(sampled, here, mix, j)
+        sizes[j] += _bend(sampled, here, mix, int(j))
     if (residuals > tol * sizes + tols.NOISE * sizes.max(initial=0.0)).any():
         return None
     gaps = np.where(found.reduced > 0, here.x - program.lower, program.upper - here.x)

@@ -9,11 +9,17 @@ from pyomo_sip.exchange import Context
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.local import LocalSolver, Solution
 from pyomo_sip.nonlinear.problem import LocalOutcome, NonlinearProgram
-from pyomo_sip.nonlinear.relaxations import Relaxations
 from pyomo_sip.nonlinear.starts import given_start
 from pyomo_sip.nonlinear.stationarity import objective_scale
+from pyomo_sip.outer.relaxations import Relaxations
 from pyomo_sip.program import Bound, Point, Sample
 from pyomo_sip.program.statement import Row
+
+_RAN_OFF = "the objective kept improving as the variables ran off, so the model may be unbounded"
+_NOT_STATIONARY = (
+    "the point is feasible, but was not shown to meet the first-order conditions. The optimum may lie on a "
+    "kink or where a function ceases to be defined, or not be attained"
+)
 
 
 def local_then_global(program: NonlinearProgram, context: Context, sign: float) -> LocalOutcome:
@@ -57,8 +63,8 @@ def _bounded(local: LocalSolver, relaxations: Relaxations) -> LocalOutcome:
     outcome = _outcome(local, best if best and best.checked.value - lower <= allowed else local.lowest)
     if math.isfinite(outcome.upper):
         trouble = (
-            f"SCIP's bound stays {outcome.upper - lower:.1g} from the best point, and more samples do not help. "
-            "Pass a larger tol"
+            f"SCIP's bound stays {outcome.upper - lower:.1g} from the best point, and more samples do not "
+            "help. Pass a larger tol"
         )
     else:
         trouble = "SCIP's points could not be made feasible on the whole domains"
@@ -75,29 +81,18 @@ def _bounded(local: LocalSolver, relaxations: Relaxations) -> LocalOutcome:
 
 
 def _no_point(local: LocalSolver) -> str:
-    if local.ran_off:
-        return _RAN_OFF
     cause = f" In one, {local.trouble[0].lower()}{local.trouble[1:].rstrip('.')}." if local.trouble else ""
+    cause += f" In one, {_RAN_OFF}." * local.ran_off
     return (
         f"none of {local.starts} local searches found a feasible point, which does not show that there is "
         f"none.{cause} Give the variables better values to start from, or solve globally with backend='scip'"
     )
 
 
-_RAN_OFF = "the objective kept improving as the variables ran off, so the model may be unbounded"
-
-
 def _remark(local: LocalSolver) -> str:
     """Why a feasible point is not stationary; or what else there is to know of one that is."""
     if local.best is None:
-        return (
-            _RAN_OFF
-            if local.ran_off
-            else (
-                "the point is feasible, but was not shown to meet the first-order conditions. The optimum may lie "
-                "on a kink or where a function ceases to be defined, or not be attained"
-            )
-        )
+        return _RAN_OFF if local.ran_off else _NOT_STATIONARY
     assert local.lowest is not None
     best, lowest = local.best.checked, local.lowest.checked
     if local.ran_off:
@@ -110,7 +105,7 @@ def _remark(local: LocalSolver) -> str:
 def _multipliers(program: NonlinearProgram, solution: Solution) -> Point:
     """As a point of the dual of a program with the statement's rows."""
     assert solution.multipliers is not None
-    (y, reduced), sampled, rows = solution.multipliers, solution.checked.sampled, program.statement.rows
+    (sampled, y, reduced), rows = solution.multipliers, program.statement.rows
     atoms = {k: _no_atoms(row) for k, row in enumerate(rows)}
     for entry in np.flatnonzero(y).tolist():
         g = sampled.group[entry]

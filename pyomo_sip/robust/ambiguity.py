@@ -18,7 +18,7 @@ from pyomo_sip.domains.base import held
 from pyomo_sip.errors import SipError, brief, translating
 from pyomo_sip.interface.result import Result, Status
 from pyomo_sip.interface.solving import solve
-from pyomo_sip.interface.writer import in_cone, relation
+from pyomo_sip.interface.writing.writer import in_cone, relation
 from pyomo_sip.modeling import terms
 from pyomo_sip.modeling.calculus import whole_indices
 from pyomo_sip.modeling.forall import ForAll

@@ -22,7 +22,7 @@ from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Compiled
 from pyomo_sip.interface.compiler import compile_model
-from pyomo_sip.interface.writer import in_cone, relation, unscaled
+from pyomo_sip.interface.writing.writer import in_cone, relation, unscaled
 from pyomo_sip.lifting.for_alls import branches, varying_terms
 from pyomo_sip.lifting.lifter import Sampled, lift
 from pyomo_sip.lifting.units import first_guide

@@ -11,7 +11,7 @@ from pyomo_sip.convex.terms import is_affine_in_index, terms_of
 from pyomo_sip.errors import NotConvexError
 from pyomo_sip.functions import ONE, Form
 from pyomo_sip.interface.worst_cases import WorstCaseNode
-from pyomo_sip.interface.writer import total
+from pyomo_sip.interface.writing.writer import total
 from pyomo_sip.modeling.nodes import subexpressions
 from pyomo_sip.modeling.reading.splitting import Splitter
 from pyomo_sip.program.statement import Linear, summed, times

@@ -81,11 +81,11 @@ def test_a_black_box_with_a_jacobian_has_a_first_derivative():
     solved(least_bound(sip.Interval(-1, 1), lambda t: sip.derivative(wave(2 * t), t)), 2, proved=False)
 
 
-def test_a_derivative_of_a_term_in_the_unknowns_is_refused():
+def test_a_derivative_of_a_term_in_the_unknowns_has_no_dual():
     m = least_bound(sip.Interval(0, 1), lambda t: t)
     m.slope = sip.ForAll(m.t, expr=sip.derivative(pyo.exp(m.x * m.t), m.t) <= 1)
     with pytest.raises(sip.SipError, match=r"'slope'.*chain rule"):
-        sip.solve(m)
+        sip.dualize(m)
 
 
 def test_operators_follow_params_and_named_expressions():
@@ -144,7 +144,6 @@ def test_a_derivative_of_an_integral_over_a_measure():
         (lambda m: sip.derivative("t", m.t[0]), "number or an expression"),
         (lambda m: sip.at(m.t[0], m.x, 1), "'x' is no Index"),
         (lambda m: sip.at(m.t[0], m.t, [1, 2, 3]), "2 coordinates.*shape \\(3,\\)"),
-        (lambda m: sip.at(m.t[0], m.t, [m.x, 1]), "the unknown 'x'"),
         (lambda m: sip.at(m.t[0], m.t, [math.nan, 1]), "NaN"),
         (lambda m: sip.at(m.t[0], m.t, [1j, 1]), "real points"),
     ],

@@ -166,18 +166,18 @@ def test_a_convex_quadratic_with_cross_terms():
 @pytest.mark.parametrize(
     "build, message",
     [
-        (lambda f, t: abs(f - 1), "linear or quadratic"),
+        (lambda f, t: abs(f - 1), "kink or a jump that moves"),
         (lambda f, t: f**4, "linear or quadratic"),
         (lambda f, t: (t - 0.5) * f**2, "not convex"),
         (lambda f, t: -(f**2), "not convex"),
     ],
 )
-def test_any_other_integrand_in_the_unknowns_is_refused(build, message):
+def test_any_other_integrand_in_the_unknowns_has_no_dual(build, message):
     m = on()
     m.f = sip.Polynomial(m.t, degree=2)
     m.cost = pyo.Objective(expr=sip.integral(build(m.f(m.t), m.t), m.t))
     with pytest.raises(sip.SipError, match=f"'cost'.*{message}"):
-        sip.solve(m)
+        sip.dualize(m)
 
 
 def test_one_coordinate_is_no_measure():

@@ -276,7 +276,6 @@ def test_a_bad_basis_is_refused(make, message):
         (lambda m: m.f(1.001 * pyo.sin(2 * m.t)), "outside its domain"),
         (lambda m: sip.at(m.f(m.t), m.t, 3), "Spline at 3.0, outside its domain"),
         (lambda m: sip.integral(m.f(m.t + 0.5), m.t), "outside its domain"),
-        (lambda m: m.f(m.x), "the unknown 'x'"),
         (lambda m: m.f(0.1, 0.2), "1 coordinate"),
         (lambda m: m.f(math.nan), "NaN"),
         (lambda m: m.f(np.linspace(0, 1, 3)) - np.ones(4), "shapes"),

@@ -1,4 +1,4 @@
-"""What is not shown to be convex is refused, with the term and the rule that it broke."""
+"""What is not shown to be convex has no dual. It is refused with the term and the rule that it broke."""
 
 import math
 
@@ -62,7 +62,7 @@ def with_row(row):
 def test_a_near_miss_is_refused_with_its_term_and_rule(name):
     row, term, rule = NEAR_MISSES[name]
     with pytest.raises(sip.SipError, match=rf"Constraint 'rows\[0\]' is not convex.*'.*{term}.*' .*{rule}"):
-        sip.solve(with_row(row))
+        sip.dualize(with_row(row))
 
 
 def test_convexity_is_judged_afresh_when_a_bound_or_a_param_changes():
@@ -72,11 +72,12 @@ def test_convexity_is_judged_afresh_when_a_bound_or_a_param_changes():
     assert sip.solve(m).objective == pytest.approx(-2)
     m.weight = -1
     with pytest.raises(sip.SipError, match="Objective 'cost'"):
-        sip.solve(m)
+        sip.dualize(m)
     m.weight = 1
     m.x[0].setlb(-1e-9)
     with pytest.raises(sip.SipError, match=CROSSES):
-        sip.solve(m)
+        sip.dualize(m)
+    assert sip.solve(m).status == "local"
 
 
 def test_a_weight_whose_sign_is_only_searched_leaves_the_result_unproved():
@@ -114,7 +115,7 @@ def test_terms_may_not_nest_without_end():
         return found <= 1
 
     with pytest.raises(sip.SipError, match="more than 60 deep"):
-        sip.solve(with_row(tower))
+        sip.dualize(with_row(tower))
 
 
 @pytest.mark.parametrize(

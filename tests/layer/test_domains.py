@@ -328,10 +328,10 @@ def test_a_param_that_empties_a_domain_names_the_index():
         sip.solve(m)
 
 
-def test_a_variable_in_a_domain_is_refused():
+def test_a_variable_in_a_domain_that_cannot_move_is_refused():
     m = pyo.ConcreteModel()
     m.r = pyo.Var(initialize=1)
-    for domain in (sip.Interval(0, m.r), sip.Region(UNIT, lambda t: [t <= m.r])):
+    for domain in (sip.Points([0, m.r]), sip.Region(UNIT, lambda t: [t <= m.r])):
         m.del_component("part")
         m.part = supremum(domain, lambda t: t)
         with pytest.raises(sip.SipError, match="'r'"):

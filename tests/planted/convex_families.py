@@ -1,4 +1,4 @@
-"""Problems with convex terms, and near misses that are not convex and must be refused.
+"""Problems with convex terms, and near misses that are not convex and must not be taken for it.
 
 Data are written in d = x - x*. For convex f and g, a slack s >= 0 that vanishes at the contacts u_j, and
 w_j > 0, let c = -f'(0) - sum w_j g'(0, u_j). Then d = 0 minimises f(d) + c.d subject to

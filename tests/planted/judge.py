@@ -1,4 +1,4 @@
-"""Checks every claim that is made about planted problems. `make planted` runs 14,200 of them.
+"""Checks every claim that is made about planted problems. `make planted` runs 15,200 of them.
 
 python -m planted.judge --seed 1 --count 200        # a tally; status 1 on any of the FAULTS
 python -m planted.judge --seed 1 --only 287 --shrink  # one problem, with the fewest transforms
@@ -22,13 +22,20 @@ import numpy as np
 import pyomo.environ as pyo
 from planted.convex_families import CONVEX, NEAR_MISSES
 from planted.families import FAMILIES
+from planted.nonconvex_families import NONCONVEX
 from planted.problem import ROW_ALLOWANCE, TRANSFORMS, VALUE_ALLOWANCE, Problem
 from planted.robust_families import ROBUST
 
 import pyomo_sip as sip
 
-GROUPS = {"linear": FAMILIES, "convex": CONVEX, "near_misses": NEAR_MISSES, "robust": ROBUST}
-EVERY_FAMILY = FAMILIES | CONVEX | NEAR_MISSES | ROBUST
+GROUPS = {
+    "linear": FAMILIES,
+    "convex": CONVEX,
+    "near_misses": NEAR_MISSES,
+    "robust": ROBUST,
+    "nonconvex": NONCONVEX,
+}
+EVERY_FAMILY = FAMILIES | CONVEX | NEAR_MISSES | ROBUST | NONCONVEX
 # "refused" is a SipError for a sound model, or one for a near miss that does not name the component.
 FAULTS = ["false", "crash", "refused", "timeout"]
 # "missed" is a narrow spike in a result that says that it rests on a search.
@@ -43,8 +50,12 @@ def build(family, key, transforms):
 
 def false_claims(P, result):
     status, minimizing = result.status, "flip" not in P.transforms
-    if P.status == "refused":
+    far_side = result.lower if minimizing else result.upper
+    if math.isfinite(far_side) and (P.local or P.status == "refused" or status == "local"):
         yield f"{status} in [{result.lower!r}, {result.upper!r}], but it is not convex"
+    if P.local and status in ("infeasible", "unbounded"):
+        yield f"{status}, which a local solve cannot know"
+    if P.status == "refused":
         return
     if status in ("optimal", "infeasible", "unbounded") and status != P.status:
         yield f"{status}, but it is {P.status}"
@@ -75,6 +86,9 @@ def judge(family, key, transforms, time_limit):
     P = build(family, key, transforms)
     record, start = {"notes": " ".join(P.notes)}, time.process_time()
     try:
+        if P.status == "refused":  # Only what is recognised as convex has a dual, and gets a bracket.
+            sip.dualize(P.m)
+            return record | {"verdict": "false", "why": "it has a dual, but is not convex", "cpu": 0.0}
         result = sip.solve(P.m, time_limit=time_limit, **P.options)
     except sip.SipError as error:
         named = any(f"'{name}'" in str(error) for name in P.culprits)
@@ -94,7 +108,7 @@ def judge(family, key, transforms, time_limit):
     if claims := list(false_claims(P, result)):
         excused = family == "spike" and not result.proved
         return record | {"verdict": "missed" if excused else "false", "why": "; ".join(claims)}
-    if result.status == P.status:
+    if result.status == P.status or (result.status == "local" and (P.local or P.out_of_reach)):
         return record | {"verdict": "right", "why": ""}
     verdict = "timeout" if result.status == "limit" and "time limit" in result.message else "unresolved"
     return record | {

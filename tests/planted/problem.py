@@ -102,6 +102,8 @@ class Problem:
         self.offset = (
             0  # The largest shift of a variable. The objective's terms grow with it, and so does tol.
         )
+        self.local = False  # Whether it is not convex, and is solved locally.
+        self.out_of_reach = False  # Whether SCIP's bound may be turned down.
         self.culprits = set()  # If the status is "refused", the error must name one of these components.
         self.shift = self.draw("shift").choice([1000.0, -1000.0, 7.3, 1e5]) if "shift" in transforms else 0.0
         self.stretch = self.draw("stretch").choice([1e-6, 1e-3, 1e3, 1e6]) if "stretch" in transforms else 1.0

@@ -7,6 +7,7 @@ import pytest
 from planted.convex_families import CONVEX, NEAR_MISSES
 from planted.families import FAMILIES
 from planted.judge import build, drawn, false_claims, judge
+from planted.nonconvex_families import NONCONVEX
 from planted.robust_families import ROBUST
 
 import pyomo_sip as sip
@@ -71,3 +72,16 @@ def test_the_judge_sees_a_wrong_objective_or_a_claim_about_a_near_miss():
     assert "not convex" in next(false_claims(build("indefinite", "judged", []), result))
     list(problem.m.component_data_objects(pyo.Var))[-1].value -= 1e-6
     assert "violates" in next(false_claims(problem, result))
+
+
+@pytest.mark.parametrize("family", NONCONVEX)
+def test_nothing_false_is_claimed_of_two_basins(family):
+    records = [judge(*drawn(family, number, [family]), 60) for number in range(2)]
+    assert [record["verdict"] for record in records] == ["right"] * 2, records
+
+
+def test_the_judge_sees_a_local_solve_that_claims_the_far_side():
+    problem = build("local_wells", "judged", [])
+    result = sip.solve(problem.m)
+    assert list(false_claims(problem, result)) == []
+    assert "not convex" in next(false_claims(problem, replace(result, lower=problem.value - 1)))

@@ -170,3 +170,20 @@ def test_the_wasserstein_portfolio_is_that_of_the_linear_program_and_does_better
         assert run["result"].proved
         assert run["result"].objective == pytest.approx(run["value"], rel=1e-7)
     assert sum(run["true"] for run in guarded) < sum(run["true"] for run in fitted)
+
+
+def test_the_best_rational_approximation_has_the_known_error_and_alternates(study):
+    quotient, quartic = study("rational_approximation").values()
+    result = quotient["result"]
+    assert (result.status, result.proved, result.lower) == ("local", True, -np.inf)
+    assert result.objective == pytest.approx(8.68999107506e-5, rel=1e-9)
+    assert quotient["errors"] == pytest.approx(result.objective * (-1) ** np.arange(1, 7), rel=1e-8)
+    assert quartic["result"].objective == pytest.approx(5.4667e-4, rel=1e-4)
+
+
+def test_the_largest_disc_in_the_container_is_the_one_of_geometry(study):
+    disc, ellipse = study("design_centring").values()
+    assert (disc["local"].status, disc["local"].proved, disc["local"].upper) == ("local", True, np.inf)
+    assert disc["local"].objective == pytest.approx(disc["value"], rel=1e-10)
+    assert_brackets(disc["global"], disc["value"])
+    assert ellipse["local"].objective == pytest.approx(3.484, abs=5e-4)  # As Stein and Still print it.

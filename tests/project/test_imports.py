@@ -18,9 +18,9 @@ ROOT = Path(__file__).parents[2]
 LAYER, SMOOTHING = ROOT / "pyomo_sip", ROOT / "models" / "optimal_smoothing"
 # Each package's folders and top-level files. An import may only point further down its list.
 _ORDERS = {
-    LAYER: "__init__ _released robust interface modeling duality solver outer lifting calculus convex "
-    "certify exchange counterparts rewrites search backends program domains cones functions arrays "
-    "tolerances errors",
+    LAYER: "__init__ _released robust interface modeling duality solver outer nonlinear lifting "
+    "calculus convex certify exchange counterparts rewrites search backends program domains cones "
+    "functions arrays tolerances errors",
     SMOOTHING: "cli __init__ fitting scheme paper masses classifier modules exported checks "
     "tolerances errors",
 }
@@ -121,13 +121,13 @@ def test_smoothing_imports_no_solver():
 
 def test_only_the_edges_of_the_layer_know_pyomo():
     knowing = {file if folder(file) == "backends" else folder(file) for file, _ in uses_of("pyomo", LAYER)}
-    assert knowing == {"modeling", "interface", "robust", "backends/pyomo.py"}
+    assert knowing == {"modeling", "interface", "robust", "backends/pyomo.py", "backends/scip.py"}
 
 
 def test_importing_the_layer_loads_no_extra():
     script = "import sys, pyomo_sip; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    extras = {"torch", "tqdm", "matplotlib", "distributed", "optimal_smoothing"}
+    extras = {"torch", "tqdm", "matplotlib", "distributed", "pyscipopt", "optimal_smoothing"}
     assert set(loaded.split()) & {"pyomo", *extras} == {"pyomo"}
 
 

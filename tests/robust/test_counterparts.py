@@ -229,6 +229,6 @@ def test_a_square_bounds_squares_only_if_its_base_has_a_sign():
     m.cone = pyo.Constraint(expr=(m.x[1] - 3) ** 2 + 4 * m.x[2] ** 2 <= m.x[0] ** 2)
     m.cost, m.far = pyo.Objective(expr=m.x[0]), pyo.Constraint(expr=m.x[1] + m.x[2] == 0)
     with pytest.raises(sip.SipError, match="'cone' is not convex"):
-        sip.solve(m)
+        sip.dualize(m)
     m.x[0].setlb(0)
     solved(m, 6 / math.sqrt(5))

@@ -68,7 +68,9 @@ def test_with_integers_and_within_other_terms():
 def test_a_worst_case_is_convex_only():
     m = new(sip.Interval(0, 1), bounds=(0, 1))
     m.gain = pyo.Objective(expr=sip.worst_case(m.x[0] * m.t, m.t), sense=pyo.maximize)
-    with pytest.raises(sip.SipError, match=r"'gain' is not convex.*worst_case\(t\*x\[0\], t\)' is convex"):
+    with pytest.raises(
+        sip.SipError, match=r"worst_case\(t\*x\[0\], t\)' stands in objective 'gain'.*minimised"
+    ):
         sip.solve(m)
 
 

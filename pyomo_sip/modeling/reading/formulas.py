@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from pyomo_sip.convex.elementary import Pow
+from pyomo_sip.convex.identities import UNIT
+from pyomo_sip.convex.terms import ConvexTerm
 from pyomo_sip.errors import NotConvexError
 from pyomo_sip.functions import ONE, Form
 from pyomo_sip.modeling.nodes import Operation
@@ -22,7 +25,8 @@ class FormulaReader(Splitter):
         try:
             return super()._split(e)
         except NotConvexError:
-            return {ONE: super()._apply(e)}
+            # As a first power it counts as holding unknowns, so that a maximum around it stays a term.
+            return {ConvexTerm(Pow(1.0), [{ONE: super()._apply(e)}], e): UNIT}
 
     def _leaf(self, e: Any) -> Form:
         if getattr(e, "is_variable_type", bool)() and not e.fixed:

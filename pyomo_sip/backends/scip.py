@@ -11,6 +11,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from pyomo.common.tee import redirect_fd
 
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.errors import SipError
@@ -73,8 +74,6 @@ class ScipModel:
         self._model = model = self._scip.Model()
         model.hideOutput()
         model.setParam("numerics/feastol", tols.GLOBAL_FEASIBILITY)
-        # Either would ask its LP solver for a tolerance that this refuses, aloud. No bound rests on them.
-        model.setParams({"constraints/nonlinear/tightenlpfeastol": False, "lp/checkprimfeas": False})
         box = np.where(np.abs(box) < tols.GLOBAL_RANGE, box, np.copysign(np.inf, [[-1.0], [1.0]]))
         self._variables = [
             model.addVar(vtype="I" if whole else "C", lb=_end(lower), ub=_end(upper))
@@ -111,7 +110,8 @@ class ScipModel:
             if value < tols.GLOBAL_RANGE:
                 model.setParam(f"limits/{name}", value)
         try:
-            model.optimize()
+            with redirect_fd(2, synchronize=False):  # Its LP solver complains there, whatever it is told.
+                model.optimize()
         except Exception as error:  # It has no error class of its own.
             raise OutOfReachError(f"it failed with {str(error)!r}") from error
         bound = model.getDualbound() - 3 * tols.GLOBAL_FEASIBILITY

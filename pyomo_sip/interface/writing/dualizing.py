@@ -15,7 +15,7 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.interface.compiled import Source
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.conic_form import ConicForm, conic_form
-from pyomo_sip.interface.writer import Writer, in_cone, relation, tidy, total, unscaled
+from pyomo_sip.interface.writing.writer import Writer, in_cone, relation, tidy, total, unscaled
 from pyomo_sip.modeling.forall import ForAll
 from pyomo_sip.modeling.index import Index
 from pyomo_sip.modeling.measure import integral, measure_for

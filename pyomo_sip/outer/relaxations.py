@@ -1,18 +1,18 @@
-"""The global solve. Each master relaxes the model, so its bound is one on the true value. Its point is a start
-for the local method, which gives the checked points that the bounds must meet."""
+"""The global solve. Each master relaxes the model, so its bound is one on the true value. Its point is a
+start for the local method, which gives the checked points that the bounds must meet."""
 
 import itertools
 import math
 
 import numpy as np
 
+from pyomo_sip.backends.scip import OutOfReachError
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.exchange import NonlinearExchange, Trial
+from pyomo_sip.nonlinear.global_master import GlobalMaster
 from pyomo_sip.nonlinear.local import LocalSolver
 from pyomo_sip.nonlinear.master import LocalMaster
 from pyomo_sip.nonlinear.sampled import Points, Sampled
-from pyomo_sip.nonlinear.scip import GlobalMaster
-from pyomo_sip.nonlinear.scip_model import OutOfReachError
 from pyomo_sip.nonlinear.starts import given_start
 from pyomo_sip.nonlinear.stationarity import objective_scale
 

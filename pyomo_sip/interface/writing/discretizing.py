@@ -17,7 +17,7 @@ from pyomo_sip.functions import ancestors
 from pyomo_sip.interface.compiled import Compiled, Place, Source
 from pyomo_sip.interface.compiler import compile_model
 from pyomo_sip.interface.worst_cases import adopt
-from pyomo_sip.interface.writer import TermWriter, formula_at, in_cone, relation, unscaled
+from pyomo_sip.interface.writing.writer import TermWriter, formula_at, in_cone, relation, unscaled
 from pyomo_sip.modeling.nodes import Operation, subexpressions
 from pyomo_sip.program import Family, Sample
 from pyomo_sip.program.statement import Statement

@@ -11,12 +11,12 @@ import numpy as np
 
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.base import Answer
+from pyomo_sip.backends.scip import ScipModel, Spelling
 from pyomo_sip.exchange import Control
-from pyomo_sip.functions import ONE, Form, Graph, constant, scale
+from pyomo_sip.functions import ONE, Form, Graph, constant
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.master import SampledMaster
 from pyomo_sip.nonlinear.sampled import Linearized, Sampled
-from pyomo_sip.nonlinear.scip_model import ScipModel, Spelling
 from pyomo_sip.nonlinear.stationarity import objective_scale
 
 _STATUSES: dict[str, Any] = {
@@ -54,11 +54,16 @@ class GlobalMaster(SampledMaster):
         self.changed, program = False, self.sampled.program
         least = tols.SMALL_SHARE * np.minimum(program.upper - program.lower, 1.0)
         units = np.where(program.integer, 1.0, _UNIT / reciprocal(np.maximum(self.guide.units, least)))
-        model = ScipModel(np.array([program.lower, program.upper]) / units, program.integer)
+        box = np.array([program.lower, program.upper])
+        # SCIP multiplies squares out, which loses the digits of a narrow range far from 0.
+        origin = np.where(
+            np.abs(box).min(0) > box[1] - box[0], np.where(program.integer, np.floor(box[0]), box[0]), 0.0
+        )
+        model = ScipModel((box - origin) / units, program.integer)
         usual = float(reciprocal(np.array(objective_scale(self.sampled, self.guide))))
         tolerance = self.gap * usual / self._tolerances_in_gap  # in the units in which all is near 1
         finer = max(float(reciprocal(np.array(tolerance / tols.GLOBAL_FEASIBILITY))), 1.0)
-        (objective, name), *rows = self._forms(model, units)
+        (objective, name), *rows = self._forms(model, origin, units)
         here = self.sampled.at(self.guide.x, units)
         factors = reciprocal(self.sampled.row_scales(here)) if here else np.ones(len(self.sampled.group))
         for k, (form, row_name) in enumerate(rows, 1):
@@ -77,14 +82,19 @@ class GlobalMaster(SampledMaster):
             return Answer(status)
         bound = found.bound / cost + offset
         bound -= tols.ROUNDING * abs(offset)
-        x = self.guide.x if found.x is None else np.clip(found.x * units, program.lower, program.upper)
+        x = (
+            self.guide.x
+            if found.x is None
+            else np.clip(origin + found.x * units, program.lower, program.upper)
+        )
         x = np.where(program.integer, x.round(), x)
         return Answer(status, x, np.zeros(0), bound=bound if bound > self.floor + self.gap else -math.inf)
 
-    def _forms(self, model: ScipModel, units: Array) -> Iterator[tuple[Form, str]]:
+    def _forms(self, model: ScipModel, origin: Array, units: Array) -> Iterator[tuple[Form, str]]:
         """Each entry as a form of the model's inputs, with the name of its row."""
         program, graph = self.sampled.program, Graph()
-        scaled = (scale({node: 1.0}, unit) for node, unit in zip(model.inputs, units.tolist(), strict=True))
+        triples = zip(model.inputs, units.tolist(), origin.tolist(), strict=True)
+        scaled = ({node: unit} | constant(start) for node, unit, start in triples)
         variables = dict(zip(program.variables, scaled, strict=True))
         for group, points in zip(program.groups, self.sampled.points, strict=True):
             places = (dict(zip(group.scope.inputs, map(constant, p), strict=True)) for p in points.tolist())

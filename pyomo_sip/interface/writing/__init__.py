@@ -1,0 +1,1 @@
+"""From a compiled model back to Pyomo: its grid, its dual, and the expressions in them."""

@@ -1,0 +1,116 @@
+"""Global solves: when the bracket closes, and when SCIP is not believed."""
+
+import math
+from dataclasses import replace
+
+import pyomo.environ as pyo
+import pytest
+from nonlinear.nonconvex_models import FREE, POSITIVE, hyperbola, model
+from pyomo.environ import atan, cosh, exp, sin, tan, tanh
+
+import pyomo_sip as sip
+from pyomo_sip import backends
+from pyomo_sip.backends import scip
+from pyomo_sip.nonlinear.global_master import GlobalMaster
+
+
+def optimal(m, value, **options):
+    result = sip.solve(m, backend="scip", **options)
+    assert (result.status, result.proved) == ("optimal", True), result
+    assert result.lower <= value <= result.upper + 1e-14
+    assert result.upper - result.lower <= options.get("tol", 1e-9) * max(abs(value), 1)
+    return result
+
+
+def test_the_default_tolerance_is_reached_with_duals_and_in_silence(capfd):
+    m = hyperbola()
+    assert optimal(m, 8**0.5).dual(m.all[0]).masses == pytest.approx([0.5**0.5])
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_well_that_the_local_solve_misses_is_found():
+    m = model([(-100, 100)], lambda x: 1 - exp(-1e4 * (x[0] - 37) ** 2))
+    assert sip.solve(m, load_solutions=False).objective == 1
+    optimal(m, 0, tol=1e-6)
+
+
+def test_variables_may_be_integer():
+    m = model([(1, 9), (0, 9)], sum, lambda x, t: x[0] * x[1] >= 10 * sin(3 * t))
+    m.x[0].domain = pyo.Integers
+    optimal(m, 19 / 3)
+    assert m.x[0].value == 3
+
+
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [(tan, math.atan(0.5)), (tanh, math.atanh(0.5)), (lambda x: cosh(x) / 3, math.acosh(1.5))],
+)
+def test_functions_that_scip_lacks_are_spelled_out(function, value):
+    optimal(model([(0, 1.2)], sum, lambda x, t: function(x[0]) >= t / 2), value, tol=1e-6)
+
+
+def test_an_infeasible_relaxation_shows_the_model_infeasible():
+    result = sip.solve(model([(-3, 3)], sum, lambda x, t: sin(x[0] * (1 + 9 * t)) >= 0.9), backend="scip")
+    assert (result.status, result.objective, result.certificate) == ("infeasible", None, None)
+
+
+def test_a_faint_coefficient_does_not_make_the_model_infeasible():
+    m = model([POSITIVE, (0, 1e13)], lambda x: x[0], lambda x, t: 1e-12 * x[1] + sin(x[0]) >= 5 + t)
+    optimal(m, 0, tol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("row", "why"),
+    [
+        (lambda x, t: exp(20 * x[0]) >= 1 + t, "may reach"),
+        (lambda x, t: sin(x[0]) / (x[0] - 4) <= -t / 4, "has no bound"),
+        (lambda x, t: atan(x[0]) >= t, "atan, which SCIP lacks"),
+    ],
+)
+def test_out_of_scips_reach_the_status_stays_local(row, why):
+    result = sip.solve(model([POSITIVE], sum, row), backend="scip")
+    assert (result.status, result.lower) == ("local", -math.inf)
+    assert why in result.message
+
+
+def test_a_bound_that_a_checked_point_beats_is_dropped(monkeypatch):
+    solve = GlobalMaster.solve
+    monkeypatch.setattr(GlobalMaster, "solve", lambda *arguments: replace(solve(*arguments), bound=3.0))
+    result = sip.solve(hyperbola(), backend="scip")
+    assert (result.status, result.lower) == ("local", -math.inf)
+    assert "a checked point is better" in result.message
+
+
+def test_only_a_variable_in_a_nonlinear_term_needs_bounds():
+    m = model([POSITIVE, FREE], lambda x: x[1], lambda x, t: (1 + t) * x[1] >= sin(x[0]))
+    optimal(m, -0.5, tol=1e-6)
+    m.x[0].setub(None)
+    with pytest.raises(sip.SipError, match=r"'x\[0\]' lacks one. Give it bounds"):
+        sip.solve(m, backend="scip")
+
+
+def linear():
+    return model([FREE], sum, lambda x, t: x[0] >= t - t**2)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr(scip, "is_installed", lambda: False)
+    with pytest.raises(sip.SipError, match=r"not convex.*extra `global`"):
+        sip.solve(hyperbola(), backend="scip")
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_linear_model_still_reaches_pyomos_solver_of_that_name(monkeypatch, installed):
+    """HiGHS stands in for SCIP's executable."""
+    asked, factory = [], pyo.SolverFactory
+    monkeypatch.setattr(scip, "is_installed", lambda: installed)
+    monkeypatch.setattr(
+        backends.pyomo.pyo, "SolverFactory", lambda name: asked.append(name) or factory("highs")
+    )
+    optimal(linear(), 0.25)
+    assert len(asked) > 1
+    assert set(asked) == {"scip"}
+
+
+def test_with_the_extra_alone_a_linear_model_is_solved_too():
+    optimal(linear(), 0.25)
