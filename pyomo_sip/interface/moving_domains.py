@@ -8,13 +8,13 @@ from pyomo_sip.functions import span
 from pyomo_sip.interface.compiled import Placement
 from pyomo_sip.interface.worst_cases import new_block
 from pyomo_sip.modeling.index import Index
-from pyomo_sip.modeling.moving import Atlas, Chart, nonempty
+from pyomo_sip.modeling.moving import Atlas, MovingChart, nonempty
 from pyomo_sip.modeling.reading.formulas import FormulaReader
 from pyomo_sip.modeling.reading.splitting import Splitter
 
 
 class Moved(NamedTuple):
-    chart: Chart
+    chart: MovingChart
     placement: Placement
 
 
@@ -31,7 +31,7 @@ class MovingDomains:
             self._known[key] = chart and Moved(chart, self._placement(chart))
         return self._known[key]
 
-    def _placement(self, chart: Chart) -> Placement:
+    def _placement(self, chart: MovingChart) -> Placement:
         """It has a reader of its own, since a coordinate that no row uses need not be linear."""
         reader, translator = FormulaReader(), self._translator
         inputs, forms = reader.inputs(chart.indices), list(map(reader.function, chart.coordinates))

@@ -22,7 +22,7 @@ from pyomo_sip.modeling.nodes import leaves
 from pyomo_sip.modeling.reading.resolve import ModelReader
 
 
-class _Motion(NamedTuple):
+class _Movement(NamedTuple):
     """`place` takes the coordinates on the `fixed` domain to those on the moving one.
 
     That lies in the box with these `sides`, and is empty if one of the `widths` is negative. `stretch` is the
@@ -36,11 +36,11 @@ class _Motion(NamedTuple):
     stretch: Any
 
 
-class Chart(NamedTuple):
+class MovingChart(NamedTuple):
     """Some indices in terms of `indices` whose domains are fixed.
 
     `coordinates` has an expression for each of theirs, and `changes` has those that differ, by id. `stretch`
-    is as in a `_Motion`.
+    is as in a `_Movement`.
     """
 
     indices: tuple[Index, ...]
@@ -95,7 +95,7 @@ def require_still(indices: Sequence[Index], subject: str, remedy: str) -> None:
             )
 
 
-def _motion(domain: Any, index: Index) -> _Motion:
+def _movement(domain: Any, index: Index) -> _Movement:
     if isinstance(domain, Box):
         return _of_box(domain)
     if isinstance(domain, Ball):
@@ -103,7 +103,7 @@ def _motion(domain: Any, index: Index) -> _Motion:
     if isinstance(domain, Ellipsoid):
         return _of_ellipsoid(domain)
     if isinstance(domain, Product):
-        return _joined([_motion(member, index) for member in domain.members])
+        return _joined([_movement(member, index) for member in domain.members])
     for leaf in _free_drivers(domain):
         kind = "index" if isinstance(leaf, IndexData) else "variable"
         in_conditions = isinstance(domain, Region) and id(leaf) in map(id, leaves(domain._relations))
@@ -113,35 +113,35 @@ def _motion(domain: Any, index: Index) -> _Motion:
             "Box, a Ball, an Ellipsoid or a Product of those may move. Use one of them, or write the "
             "points as expressions in an Index on a fixed domain."
         )
-    return _Motion(domain, list, domain._resolve(ModelReader()).hull.T.tolist(), [], 1)
+    return _Movement(domain, list, domain._resolve(ModelReader()).hull.T.tolist(), [], 1)
 
 
 def _is_missing(end: Any) -> bool:
     return isinstance(end, float) and math.isinf(end)
 
 
-def _of_side(lo: Any, hi: Any) -> _Motion:
+def _of_side(lo: Any, hi: Any) -> _Movement:
     sides = [(lo, hi)]
     if not _drivers([lo, hi]):
-        return _Motion(Interval(lo, hi), list, sides, [], 1)
+        return _Movement(Interval(lo, hi), list, sides, [], 1)
     if _is_missing(hi):
-        return _Motion(Interval(0, None), lambda s: [lo + s[0]], sides, [], 1)
+        return _Movement(Interval(0, None), lambda s: [lo + s[0]], sides, [], 1)
     if _is_missing(lo):
-        return _Motion(Interval(None, 0), lambda s: [hi + s[0]], sides, [], 1)
+        return _Movement(Interval(None, 0), lambda s: [hi + s[0]], sides, [], 1)
     # Unlike lo + s (hi - lo), this gives both ends without rounding.
-    return _Motion(Interval(0, 1), lambda s: [(1 - s[0]) * lo + s[0] * hi], sides, [hi - lo], hi - lo)
+    return _Movement(Interval(0, 1), lambda s: [(1 - s[0]) * lo + s[0] * hi], sides, [hi - lo], hi - lo)
 
 
-def _of_box(box: Box) -> _Motion:
+def _of_box(box: Box) -> _Movement:
     parts = [_of_side(lo, hi) for lo, hi in box.sides]
     if box.scalar:
         return parts[0]
     return _joined(parts)._replace(fixed=Box([vars(part.fixed)["sides"][0] for part in parts]))
 
 
-def _of_ball(ball: Ball) -> _Motion:
+def _of_ball(ball: Ball) -> _Movement:
     center, radius = ball.center.tolist(), ball.radius.item()
-    return _Motion(
+    return _Movement(
         Ball([0.0] * ball.dimension, 1.0, ball.norm),
         lambda v: [c + radius * own for c, own in zip(center, v, strict=True)],
         [(c - radius, c + radius) for c in center],
@@ -150,9 +150,9 @@ def _of_ball(ball: Ball) -> _Motion:
     )
 
 
-def _of_ellipsoid(ellipsoid: Ellipsoid) -> _Motion:
+def _of_ellipsoid(ellipsoid: Ellipsoid) -> _Movement:
     rows = list(zip(ellipsoid.center.tolist(), ellipsoid.matrix.tolist(), strict=True))
-    return _Motion(
+    return _Movement(
         Ball([0.0] * ellipsoid.matrix.shape[1], 1.0),
         lambda v: [c + sum(a * own for a, own in zip(row, v, strict=True)) for c, row in rows],
         [(c - sum(map(abs, row)), c + sum(map(abs, row))) for c, row in rows],
@@ -165,12 +165,12 @@ def _product(factors: Sequence[Any]) -> Any:
     return None if any(factor is None for factor in factors) else math.prod(factors)
 
 
-def _joined(parts: Sequence[_Motion]) -> _Motion:
+def _joined(parts: Sequence[_Movement]) -> _Movement:
     def place(coordinates: list[Any]) -> list[Any]:
         rest = iter(coordinates)
         return [u for part in parts for u in part.place([next(rest) for _ in range(part.fixed.dimension)])]
 
-    return _Motion(
+    return _Movement(
         Product(*(part.fixed for part in parts)),
         place,
         [side for part in parts for side in part.sides],
@@ -191,19 +191,19 @@ class Atlas:
 
     def __init__(self, is_moving: Callable[[Index], bool] = moves) -> None:
         self._is_moving = is_moving
-        self._known: dict[int, tuple[Index, _Motion] | None] = {}
+        self._known: dict[int, tuple[Index, _Movement] | None] = {}
 
-    def _stand_in(self, index: Index) -> tuple[Index, _Motion] | None:
+    def _stand_in(self, index: Index) -> tuple[Index, _Movement] | None:
         if id(index) not in self._known:
             self._known[id(index)] = None
             if self._is_moving(index):
-                motion = _motion(index.domain, index)
-                stand_in = _loose_index(motion.fixed, f"unit_{index.local_name}")
+                movement = _movement(index.domain, index)
+                stand_in = _loose_index(movement.fixed, f"unit_{index.local_name}")
                 stand_in.stands_for = (index,)
-                self._known[id(index)] = stand_in, motion
+                self._known[id(index)] = stand_in, movement
         return self._known[id(index)]
 
-    def chart(self, indices: Sequence[Index]) -> Chart | None:
+    def chart(self, indices: Sequence[Index]) -> MovingChart | None:
         """None if none of them moves."""
         if not any(map(self._stand_in, indices)):
             return None
@@ -216,7 +216,7 @@ class Atlas:
         for index in indices:
             fixed.append(found[0] if (found := self._stand_in(index)) else index)
         coordinates = [changes.get(id(own), own) for index in indices for own in index]
-        return Chart(tuple(fixed), coordinates, changes, _product(stretches))
+        return MovingChart(tuple(fixed), coordinates, changes, _product(stretches))
 
 
 def _depends_on(index: Index) -> list[Index]:
@@ -227,7 +227,7 @@ def _depends_on(index: Index) -> list[Index]:
 
 def nonempty(index: Index) -> Any:
     """A constraint that keeps a moving domain from being empty."""
-    widths, others = _motion(index.domain, index).widths, _depends_on(index)
+    widths, others = _movement(index.domain, index).widths, _depends_on(index)
     rows = dict(enumerate(InequalityExpression((0, width), False) for width in widths))
     sets, rule = ([], rows[0]) if len(rows) == 1 else ([range(len(rows))], rows)
     return ForAll(others, *sets, rule=rule) if others else pyo.Constraint(*sets, rule=rule)
@@ -244,7 +244,7 @@ def covering(index: Index) -> Index:
             ranges[id(coordinate)].construct()
     sides = [
         [compute_bounds_on_expr(substituted(end, ranges))[k] for k, end in enumerate(side)]
-        for side in _motion(index.domain, index).sides
+        for side in _movement(index.domain, index).sides
     ]
     return _loose_index(Box(sides) if index.is_indexed() else Interval(*sides[0]), index.name)
 

@@ -19,7 +19,7 @@ from pyomo_sip.nonlinear.formulas import Formulas
 from pyomo_sip.nonlinear.freezing import Freezer
 from pyomo_sip.nonlinear.master import SampledMaster
 from pyomo_sip.nonlinear.problem import NonlinearProgram
-from pyomo_sip.nonlinear.sampled import Linearized, Points, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, Points, SampledProgram
 from pyomo_sip.program import Minima, Sample
 
 _FIRST_COUNTS = {1: 33, 2: 81, 3: 125, 4: 125}
@@ -46,7 +46,7 @@ def _first_points(group: Formulas, context: Context) -> Array:
     return np.unique(points + 0.0, axis=0) if geometry.dimension else points
 
 
-class Worst(NamedTuple):
+class RowMinima(NamedTuple):
     """The local `minima` of each for-all row at x, in the order of the groups, and the `oracle` of those
     rows.
 
@@ -86,7 +86,7 @@ class RowSearch:
                 old = self._narrow.get(i, (points[:0], widths[:0]))
                 self._narrow[i] = np.vstack([old[0], points[inside]]), np.vstack([old[1], widths[inside]])
 
-    def search(self, x: Array, hints: Points = ()) -> Worst:
+    def search(self, x: Array, hints: Points = ()) -> RowMinima:
         """Each row's searches also start from the `hints` of its group."""
         try:
             frozen = self.freezer.plain(x)
@@ -94,11 +94,11 @@ class RowSearch:
             for i, narrow in self._narrow.items():
                 oracle.searchers[i].learn(*narrow)
             starts = [Sample(hints[g], hints[g]) for g, _ in self.places] if hints else []
-            return Worst(x, oracle.search(NO_POINT, starts), oracle)
+            return RowMinima(x, oracle.search(NO_POINT, starts), oracle)
         except SipError as error:
-            return Worst(x, [], error=error)
+            return RowMinima(x, [], error=error)
 
-    def points(self, worst: Worst, chosen: Sequence[Any] | None = None) -> Points:
+    def points(self, worst: RowMinima, chosen: Sequence[Any] | None = None) -> Points:
         """By group: the places of all the minima or of the `chosen` ones, or that of an error."""
         found = [[np.zeros((0, group.scope.geometry.dimension))] for group in self.program.groups]
         for i, minima in enumerate(worst.minima):
@@ -111,21 +111,21 @@ class RowSearch:
                     own.append(place)
         return [np.concatenate(own) for own in found]
 
-    def cuts(self, worst: Worst) -> Points:
+    def cuts(self, worst: RowMinima) -> Points:
         """The places of the violated minima."""
         most = 1 if self.context.settings.method == "cutting_plane" else None
         return self.points(worst, [np.flatnonzero(minima.margins < 0)[:most] for minima in worst.minima])
 
 
-class Trial(NamedTuple):
+class Iterate(NamedTuple):
     """A master's point, what the oracle says of it, and the master's `bound` if it has one.
 
     `here` linearises the `sampled` program, which has the master's points and the oracle's. It is None if a
     row is undefined somewhere.
     """
 
-    worst: Worst
-    sampled: Sampled
+    worst: RowMinima
+    sampled: SampledProgram
     here: Linearized | None
     bound: float
 
@@ -134,7 +134,7 @@ class Trial(NamedTuple):
         return self.sampled.violation(self.here) if self.here else np.inf
 
 
-class NonlinearExchange(Loop[Trial]):
+class NonlinearExchange(Loop[Iterate]):
     def __init__(self, master: SampledMaster, search: RowSearch) -> None:
         self.master, self._search, self._control = master, search, search.context.control
         self._begin(master)
@@ -144,7 +144,7 @@ class NonlinearExchange(Loop[Trial]):
         self._control.rounds += not self._control.limit
         return self.master.solve(self._control.seconds)
 
-    def _examine(self, answer: Answer) -> Trial:
+    def _examine(self, answer: Answer) -> Iterate:
         assert answer.x is not None
         self._worst = worst = self._search.search(answer.x, self._hints)
         sampled = self.master.sampled.plus(self._search.points(worst))
@@ -155,7 +155,7 @@ class NonlinearExchange(Loop[Trial]):
                 own[np.unique(sampled.point[part][tight[part]])][-len(answer.x) - 2 :]
                 for own, part in zip(sampled.points, sampled.parts, strict=True)
             ]
-        return Trial(worst, sampled, here, answer.bound)
+        return Iterate(worst, sampled, here, answer.bound)
 
     def _extend(self, answer: Answer) -> None:
         self.master.add(self._search.cuts(self._worst))

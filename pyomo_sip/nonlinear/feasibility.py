@@ -15,10 +15,10 @@ from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.functions import ONE, SUM_ERROR, Form
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import RowSearch, Worst
+from pyomo_sip.nonlinear.exchange import RowMinima, RowSearch
 from pyomo_sip.nonlinear.freezing import error_bound, has_errors, without_errors
 from pyomo_sip.nonlinear.restoration import allowances, with_margins, with_round_numbers
-from pyomo_sip.nonlinear.sampled import Linearized, Points, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, Points, SampledProgram
 from pyomo_sip.nonlinear.stationarity import estimated
 from pyomo_sip.program import Minima
 from pyomo_sip.search.proof import Verdict, WorkBudget
@@ -40,15 +40,15 @@ class Checked:
     `value` bounds the objective there, with the price of what its equalities miss.
     """
 
-    sampled: Sampled
+    sampled: SampledProgram
     here: Linearized
-    worst: Worst
+    worst: RowMinima
     oracle: Oracle
     value: float
     proved: bool = False
 
 
-class Finding(NamedTuple):
+class Inspection(NamedTuple):
     """A `checked` point if there is one. If not, `cuts` that may help, and the `trouble` if it is known."""
 
     checked: Checked | None
@@ -56,7 +56,7 @@ class Finding(NamedTuple):
     trouble: str = ""
 
 
-def check(search: RowSearch, sampled: Sampled, here: Linearized, tol: float) -> Finding:
+def check(search: RowSearch, sampled: SampledProgram, here: Linearized, tol: float) -> Inspection:
     """Move a point into its rows, and prove it there. Wider margins may move it by about `tol` of a unit."""
     checker = _Checker(search, sampled, here.units)
     best = checker.restored(here.x, _MARGINS[0])
@@ -65,7 +65,7 @@ def check(search: RowSearch, sampled: Sampled, here: Linearized, tol: float) -> 
         x = with_round_numbers(sampled, here)
         best = checker.searched(x) or checker.restored(x, 0.0)
     if best is None:
-        return Finding(None, checker.sampled.points, checker.trouble)
+        return Inspection(None, checker.sampled.points, checker.trouble)
     wider = (checker.restored(best.here.x, roundings) for roundings in margins)
     whole = search.context.budget() if search.context.settings.prove else WorkBudget(0.0, 0.0)
     for attempt, found in enumerate(itertools.chain([best], wider)):
@@ -75,15 +75,15 @@ def check(search: RowSearch, sampled: Sampled, here: Linearized, tol: float) -> 
         try:
             verdict = _proof(search, found, brief if attempt < len(margins) else whole)
         except SipError as error:
-            return Finding(None, search.points(Worst(here.x, [], error=error)), str(error))
+            return Inspection(None, search.points(RowMinima(here.x, [], error=error)), str(error))
         if verdict.proved:
-            return Finding(replace(found, proved=True))
+            return Inspection(replace(found, proved=True))
         if verdict.violated:
             search.learn(verdict.suspects, verdict.widths)
-            return Finding(None, search.cuts(search.search(found.here.x)))
+            return Inspection(None, search.cuts(search.search(found.here.x)))
         if whole.spent or not (len(verdict.suspects) or verdict.stuck or brief.spent):
             break
-    return Finding(None, trouble=doubt) if (doubt := _doubt(best)) else Finding(best)
+    return Inspection(None, trouble=doubt) if (doubt := _doubt(best)) else Inspection(best)
 
 
 def _doubt(found: Checked) -> str:
@@ -101,7 +101,7 @@ def _doubt(found: Checked) -> str:
 class _Checker:
     """`sampled` grows by the minima that it finds, and `trouble` says why the last point failed."""
 
-    def __init__(self, search: RowSearch, sampled: Sampled, units: Array) -> None:
+    def __init__(self, search: RowSearch, sampled: SampledProgram, units: Array) -> None:
         self._search, self.sampled, self._units, self.trouble = search, sampled, units, ""
 
     def restored(self, x: Array, roundings: float) -> Checked | None:
@@ -143,7 +143,7 @@ class _Checker:
         )
         return Checked(sampled, here, worst, worst.oracle, math.nextafter(value, math.inf))
 
-    def _misses(self, here: Linearized, worst: Worst) -> Array:
+    def _misses(self, here: Linearized, worst: RowMinima) -> Array:
         """By how much each entry is missed: with exact constants for the finite rows and at the minima, and
         beyond the rounding of floats elsewhere."""
         sampled, frozen = self.sampled, self._search.freezer.plain(here.x)

@@ -16,7 +16,7 @@ from pyomo_sip.exchange import Control
 from pyomo_sip.functions import ONE, Form, Graph, constant
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.master import SampledMaster
-from pyomo_sip.nonlinear.sampled import Linearized, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.stationarity import objective_scale
 
 _STATUSES: dict[str, Any] = {
@@ -39,7 +39,7 @@ class GlobalMaster(SampledMaster):
     value below `floor`, which keeps it bounded.
     """
 
-    def __init__(self, sampled: Sampled, guide: Linearized, control: Control) -> None:
+    def __init__(self, sampled: SampledProgram, guide: Linearized, control: Control) -> None:
         super().__init__(sampled, control)
         self.guide, self.gap, self.enough, self.floor = guide, math.inf, math.inf, -math.inf
         self._tolerances_in_gap = _TOLERANCES_IN_GAP[0]

@@ -12,12 +12,12 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import NonlinearExchange, RowSearch, Trial, first_points
+from pyomo_sip.nonlinear.exchange import Iterate, NonlinearExchange, RowSearch, first_points
 from pyomo_sip.nonlinear.feasibility import Checked, check
 from pyomo_sip.nonlinear.master import LocalMaster, same_end
 from pyomo_sip.nonlinear.newton import polish
 from pyomo_sip.nonlinear.problem import NonlinearProgram
-from pyomo_sip.nonlinear.sampled import Linearized, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.starts import given_start, off_zero, seeded_starts
 from pyomo_sip.nonlinear.stationarity import Multipliers, objective_scale, stationary
 
@@ -61,7 +61,7 @@ class LocalSolver:
 
     def solve(self, program: NonlinearProgram) -> None:
         """From the given start, and from seeded ones. The program may have tighter bounds than our own."""
-        sampled, centre = Sampled(program, self.points), given_start(program)
+        sampled, centre = SampledProgram(program, self.points), given_start(program)
         first = sampled.near(centre)
         units = first.units if first else np.maximum(np.abs(centre), 1.0)
         first = sampled.near(off_zero(program, centre, units)) or first
@@ -79,7 +79,7 @@ class LocalSolver:
                 break
             self._from(sampled, [start])
 
-    def _from(self, sampled: Sampled, starts: Iterable[Linearized]) -> None:
+    def _from(self, sampled: SampledProgram, starts: Iterable[Linearized]) -> None:
         """The masters on the first samples are cheap, and tell which starts are worth following."""
         ends, control = list[_Start](), self.context.control
         kept = control.seconds / 2  # for following them
@@ -126,17 +126,17 @@ class LocalSolver:
                 master.retreat()
             master.changed |= master.cut_short
         if trial and trial.here and (self.lowest is None or trial.here.values[0] < self.lowest.checked.value):
-            finding = check(self.search, trial.sampled, trial.here, self._tol)
-            self.trouble = finding.trouble or self.trouble
-            if finding.checked:
-                self._offer(Solution(finding.checked))
+            inspection = check(self.search, trial.sampled, trial.here, self._tol)
+            self.trouble = inspection.trouble or self.trouble
+            if inspection.checked:
+                self._offer(Solution(inspection.checked))
 
     @property
     def _tol(self) -> float:
         """To which the first-order conditions must hold."""
         return max(self.context.settings.tol, tols.GAP)
 
-    def _finish(self, trial: Trial, master: LocalMaster, impatient: bool) -> bool:
+    def _finish(self, trial: Iterate, master: LocalMaster, impatient: bool) -> bool:
         """Try to turn a master's point into a stationary one. If that fails, the master may get new cuts.
 
         Newton's method starts from the master's contacts. But a narrow violation that moves with the
@@ -158,11 +158,11 @@ class LocalSolver:
                 or not stationary(sampled, here, self._tol)
             ):
                 continue
-            finding = check(self.search, sampled, here, self._tol)
-            if (checked := finding.checked) is None:
-                self.trouble = finding.trouble or self.trouble
-                if finding.cuts:
-                    master.add(finding.cuts)
+            inspection = check(self.search, sampled, here, self._tol)
+            if (checked := inspection.checked) is None:
+                self.trouble = inspection.trouble or self.trouble
+                if inspection.cuts:
+                    master.add(inspection.cuts)
                 continue
             multipliers = self._multipliers(checked)
             near = (np.abs(checked.here.x - here.x) <= 10 * self._tol * here.units).all()
@@ -174,7 +174,7 @@ class LocalSolver:
     def _multipliers(self, checked: Checked) -> Multipliers | None:
         """If they can, they rest on the rows' minima alone, so that each contact is one atom."""
         _, *minima = self.search.points(checked.worst)
-        contacts = Sampled(checked.sampled.program, [self.points[0], *minima])
+        contacts = SampledProgram(checked.sampled.program, [self.points[0], *minima])
         here = contacts.at(checked.here.x, checked.here.units)
         found = here and stationary(contacts, here, self._tol)
         return found or stationary(checked.sampled, checked.here, self._tol)

@@ -10,7 +10,7 @@ from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.base import Answer
 from pyomo_sip.exchange import Control
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.sampled import Linearized, Points, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, Points, SampledProgram
 
 _PASSES = 4
 _ITERATIONS = 100
@@ -25,7 +25,7 @@ class _StopError(Exception):
 class SampledMaster(ABC):
     """A finite nonlinear program that grows. `changed` says that there is something new to solve."""
 
-    def __init__(self, sampled: Sampled, control: Control) -> None:
+    def __init__(self, sampled: SampledProgram, control: Control) -> None:
         self.sampled, self._control, self.changed = sampled, control, True
 
     def add(self, points: Points) -> None:
@@ -45,7 +45,7 @@ class LocalMaster(SampledMaster):
     gaining.
     """
 
-    def __init__(self, sampled: Sampled, start: Linearized, control: Control) -> None:
+    def __init__(self, sampled: SampledProgram, start: Linearized, control: Control) -> None:
         super().__init__(sampled, control)
         self.here, self.cut_short, self.accuracy = start, False, tols.ROUGH_MASTER
         self._earlier = [start.x]
@@ -102,7 +102,7 @@ class _Run:
     """One run from a start. It works on z = (x - start) / units of the free variables, and on entries whose
     slopes are near 1."""
 
-    def __init__(self, sampled: Sampled, start: Linearized, box: Array, control: Control) -> None:
+    def __init__(self, sampled: SampledProgram, start: Linearized, box: Array, control: Control) -> None:
         self._sampled, self._start, self._box, self._control = sampled, start, box, control
         self._free = np.flatnonzero(box[1] > box[0])
         self._units = start.units[self._free]

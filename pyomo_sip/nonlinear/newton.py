@@ -15,9 +15,9 @@ from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange import Control
 from pyomo_sip.functions import hessians
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import RowSearch, Trial
+from pyomo_sip.nonlinear.exchange import Iterate, RowSearch
 from pyomo_sip.nonlinear.formulas import Formulas
-from pyomo_sip.nonlinear.sampled import Linearized, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.stationarity import estimated
 
 _STEPS = 80
@@ -25,10 +25,10 @@ _MOVING_DIMENSION = 200  # In more dimensions a contact's Hessian costs more tha
 _STENCIL_ENTRIES = 2_000_000
 
 
-class Polished(NamedTuple):
+class NewtonEnd(NamedTuple):
     """A point, and the program sampled at its contacts."""
 
-    sampled: Sampled
+    sampled: SampledProgram
     here: Linearized
 
 
@@ -51,7 +51,7 @@ class _Slide(NamedTuple):
     holds: Array
 
 
-def polish(trial: Trial, search: RowSearch, master: Sampled, moving: bool) -> Polished | None:
+def polish(trial: Iterate, search: RowSearch, master: SampledProgram, moving: bool) -> NewtonEnd | None:
     """From the point of a master. If `moving`, each of its tight samples gives way to the nearest minimum."""
     assert trial.here is not None
     if (start := master.at(trial.here.x, trial.here.units)) is None:
@@ -69,7 +69,7 @@ def polish(trial: Trial, search: RowSearch, master: Sampled, moving: bool) -> Po
     return _Newton(master, contacts, start.units, free).run(x, search.context.control)
 
 
-def _at_minima(contacts: _Contacts, g: int, trial: Trial, search: RowSearch) -> _Contacts:
+def _at_minima(contacts: _Contacts, g: int, trial: Iterate, search: RowSearch) -> _Contacts:
     """The multiplier of each contact goes to the nearest local minimum of its row."""
     totals: dict[tuple[int, int], float] = {}
     for r, c in np.argwhere(contacts.active).tolist():
@@ -88,18 +88,18 @@ def _at_minima(contacts: _Contacts, g: int, trial: Trial, search: RowSearch) -> 
 
 
 class _Newton:
-    def __init__(self, master: Sampled, contacts: list[_Contacts], units: Array, free: Array) -> None:
+    def __init__(self, master: SampledProgram, contacts: list[_Contacts], units: Array, free: Array) -> None:
         self._program, self._contacts, self._units, self._free = master.program, contacts, units, free
 
-    def run(self, x: Array, control: Control) -> Polished | None:
+    def run(self, x: Array, control: Control) -> NewtonEnd | None:
         """Where the constraints are degenerate it converges only linearly, and so gets many steps."""
         sizes, done = [np.inf], False
         for count in range(_STEPS + 1):
-            sampled = Sampled(self._program, [own.points for own in self._contacts])
+            sampled = SampledProgram(self._program, [own.points for own in self._contacts])
             if (here := sampled.at(x, self._units)) is None or control.seconds <= 0:
                 return None
             if done or count == _STEPS:
-                return Polished(sampled, here)
+                return NewtonEnd(sampled, here)
             change = self._step(sampled, here)
             sizes.append(float(np.abs(change / self._units).max(initial=0.0)))
             if not sizes[-1] <= 1.0:
@@ -111,7 +111,7 @@ class _Newton:
             done = quadratic or stuck or sizes[-1] <= tols.NEWTON_END
         return None
 
-    def _step(self, sampled: Sampled, here: Linearized) -> Array:
+    def _step(self, sampled: SampledProgram, here: Linearized) -> Array:
         """The change of x. The contacts and the multipliers take their step too."""
         hessian, jacobian = np.zeros((len(here.x), len(here.x))), here.jacobian.copy()
         slides: list[dict[int, _Slide]] = []

@@ -9,13 +9,13 @@ import numpy as np
 
 from pyomo_sip.arrays import EPS, Array, finite_or_zero, reciprocal
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.sampled import Linearized, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.stationarity import nonnegative_fit
 
 _STEPS = 6
 
 
-def allowances(sampled: Sampled, here: Linearized) -> Array:
+def allowances(sampled: SampledProgram, here: Linearized) -> Array:
     """By how much each entry may be missed."""
     groups = sampled.program.groups
     weights = sampled.marked([np.abs(group.weights).sum(1) for group in groups])
@@ -33,7 +33,7 @@ def allowances(sampled: Sampled, here: Linearized) -> Array:
     return np.minimum(shares * sizes, most)
 
 
-def with_margins(sampled: Sampled, here: Linearized, roundings: float) -> Linearized | None:
+def with_margins(sampled: SampledProgram, here: Linearized, roundings: float) -> Linearized | None:
     """A nearby point at which each entry without an allowance has a margin of so many times its rounding.
 
     It takes Gauss-Newton steps, and is None if one of them does not exist.
@@ -58,7 +58,7 @@ def with_margins(sampled: Sampled, here: Linearized, roundings: float) -> Linear
     return here
 
 
-def _shortest_step(sampled: Sampled, here: Linearized, lacking: Array, free: Array) -> Array | None:
+def _shortest_step(sampled: SampledProgram, here: Linearized, lacking: Array, free: Array) -> Array | None:
     """The shortest step of the `free` variables, in units, that gives each entry what it lacks and stays
     within the bounds.
 
@@ -89,7 +89,7 @@ def _shortest_step(sampled: Sampled, here: Linearized, lacking: Array, free: Arr
     return whole
 
 
-def with_round_numbers(sampled: Sampled, here: Linearized) -> Array:
+def with_round_numbers(sampled: SampledProgram, here: Linearized) -> Array:
     """The point with each variable that is all but a short decimal at that decimal."""
     digits = -np.floor(np.log10(tols.FIRST_DIFFERENCE * here.units)).astype(int)
     rounded = np.array(list(map(round, here.x.tolist(), digits.tolist()))) + 0.0

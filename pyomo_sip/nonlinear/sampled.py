@@ -43,7 +43,7 @@ class Linearized(NamedTuple):
         return np.maximum(self.terms, self.slopes) + tols.TINY
 
 
-class Sampled:
+class SampledProgram:
     """Entry 0 is the objective, and each other entry is one row at one point.
 
     The arrays `group`, `row` and `point` say which, and `equal` and `unequal` mark the two kinds of rows.
@@ -135,13 +135,13 @@ class Sampled:
             medians.append(table[:, table.shape[1] // 2] if table.size else np.zeros(len(table)))
         return self.marked(medians)
 
-    def plus(self, points: Points) -> "Sampled":
+    def plus(self, points: Points) -> "SampledProgram":
         """With those of these points that are new, after its own."""
         joined = []
         for old, new in zip(self.points, points, strict=True):
             known = {point.tobytes(): point for point in (*old, *(new + 0.0))}
             joined.append(np.array(list(known.values())).reshape(len(known), old.shape[1]))
-        return Sampled(self.program, joined)
+        return SampledProgram(self.program, joined)
 
     def entries(self, g: int, r: int, points: Array) -> Array:
         """Those of a row of a group at some of its points."""

@@ -7,7 +7,7 @@ from scipy import optimize
 
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.sampled import Linearized, Sampled
+from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 
 
 class Multipliers(NamedTuple):
@@ -17,12 +17,12 @@ class Multipliers(NamedTuple):
     cost is positive only at a lower bound, and negative only at an upper one.
     """
 
-    sampled: Sampled
+    sampled: SampledProgram
     y: Array
     reduced: Array
 
 
-def estimated(sampled: Sampled, here: Linearized, share: float) -> Multipliers:
+def estimated(sampled: SampledProgram, here: Linearized, share: float) -> Multipliers:
     """By least squares, for the rows and bounds that are tight to this share of their scales."""
     program, reach = sampled.program, share * here.units
     tight = np.flatnonzero(sampled.unequal & (here.values <= share * here.scales))
@@ -51,12 +51,12 @@ def nonnegative_fit(columns: Array, wanted: Array) -> Array:
     return np.zeros(columns.shape[1])
 
 
-def objective_scale(sampled: Sampled, here: Linearized) -> float:
+def objective_scale(sampled: SampledProgram, here: Linearized) -> float:
     """The objective's terms without its constant, or its change per unit if that is more."""
     return float(max(here.terms[0] - abs(sampled.program.groups[0].weights[0, 0]), here.slopes[0]))
 
 
-def stationary(sampled: Sampled, here: Linearized, tol: float) -> Multipliers | None:
+def stationary(sampled: SampledProgram, here: Linearized, tol: float) -> Multipliers | None:
     """Multipliers with which the point meets the first-order conditions to `tol`, if it does.
 
     Each slope of the Lagrangian must be that share of the slopes which cancel in it. And the slacks, at the
@@ -78,7 +78,7 @@ def stationary(sampled: Sampled, here: Linearized, tol: float) -> Multipliers | 
     return found
 
 
-def _on_kink(sampled: Sampled, here: Linearized, mix: Array, sizes: Array) -> bool:
+def _on_kink(sampled: SampledProgram, here: Linearized, mix: Array, sizes: Array) -> bool:
     """Whether a slope of the Lagrangian jumps here. Its value on the kink then says nothing."""
     if not any(group.may_kink for group in sampled.program.groups):
         return False
@@ -92,7 +92,7 @@ def _on_kink(sampled: Sampled, here: Linearized, mix: Array, sizes: Array) -> bo
     return bool((jump > 0.5 * change + tols.SIGNIFICANT * sizes.max()).any())
 
 
-def _bend(sampled: Sampled, here: Linearized, mix: Array, j: int) -> float:
+def _bend(sampled: SampledProgram, here: Linearized, mix: Array, j: int) -> float:
     """The Lagrangian's curvature in one variable, if its slope points to a minimum from both sides; else 0.
 
     At the bottom of a single term such as (x - 1) ** 4 nothing cancels, and this is the slope's only scale.

@@ -8,11 +8,11 @@ import numpy as np
 
 from pyomo_sip.backends.scip import OutOfReachError
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import NonlinearExchange, Trial
+from pyomo_sip.nonlinear.exchange import Iterate, NonlinearExchange
 from pyomo_sip.nonlinear.global_master import GlobalMaster
 from pyomo_sip.nonlinear.local import LocalSolver
 from pyomo_sip.nonlinear.master import LocalMaster
-from pyomo_sip.nonlinear.sampled import Points, Sampled
+from pyomo_sip.nonlinear.sampled import Points, SampledProgram
 from pyomo_sip.nonlinear.starts import given_start
 from pyomo_sip.nonlinear.stationarity import objective_scale
 
@@ -49,7 +49,9 @@ class Relaxations:
         program, checked = self._local.program, self._local.lowest.checked
         step = np.minimum((program.upper - program.lower) / 2, np.maximum(np.abs(checked.here.x), 1.0))
         x = checked.here.x + np.where(checked.here.x + step <= program.upper, step, -step)
-        alone = Sampled(program, [points[: int(g == 0)] for g, points in enumerate(self._local.points)])
+        alone = SampledProgram(
+            program, [points[: int(g == 0)] for g, points in enumerate(self._local.points)]
+        )
         beside = alone.at(x, step)
         return objective_scale(alone, beside) if beside else 0.0
 
@@ -64,7 +66,7 @@ class Relaxations:
     def _exchange(self) -> None:
         local = self._local
         few = [own[:: -(-len(own) // _FIRST_COUNT)] for own in local.points]
-        sampled = Sampled(local.program, few).plus(self._contacts())
+        sampled = SampledProgram(local.program, few).plus(self._contacts())
         known = local.lowest.checked.here.x if local.lowest else local.last
         if (guide := sampled.near(given_start(local.program) if known is None else known)) is None:
             return
@@ -102,9 +104,9 @@ class Relaxations:
         tight = (np.flatnonzero(own.margins <= tols.NEARLY_TIGHT * own.scales) for own in worst.minima)
         return self._local.search.points(worst, [own[: len(worst.x) + 1] for own in tight])
 
-    def _descend(self, trial: Trial) -> None:
+    def _descend(self, trial: Iterate) -> None:
         local = self._local
-        sampled = Sampled(local.program.with_integers_at(trial.worst.x), local.points)
+        sampled = SampledProgram(local.program.with_integers_at(trial.worst.x), local.points)
         sampled = sampled.plus(trial.sampled.points)
         if start := sampled.near(trial.worst.x):
             local.follow(LocalMaster(sampled, start, self._control))
