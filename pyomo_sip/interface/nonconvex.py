@@ -25,8 +25,10 @@ def _remedy(compiled: Compiled, program: NonlinearProgram, backend: str) -> str 
             f"Such a model may have {MAX_VARIABLES} variables, counting one for each maximum or absolute "
             f"value in a sum; this one has {count}."
         )
-    for j in np.flatnonzero(program.lower > program.upper):
-        return f"It has no point to start from, since the bounds of '{compiled.variables[j].name}' cross."
+    for j in np.flatnonzero(np.where(program.integer, np.ceil(program.lower), program.lower) > program.upper):
+        return (
+            f"It has no point to start from, since the bounds of '{compiled.variables[j].name}' admit none."
+        )
     if backend == "auto":
         for j in np.flatnonzero(program.integer):
             return (

@@ -117,7 +117,7 @@ class RowSearch:
         return self.points(worst, [np.flatnonzero(minima.margins < 0)[:most] for minima in worst.minima])
 
 
-class Iterate(NamedTuple):
+class Proposal(NamedTuple):
     """A master's point, what the oracle says of it, and the master's `bound` if it has one.
 
     `here` linearises the `sampled` program, which has the master's points and the oracle's. It is None if a
@@ -134,7 +134,7 @@ class Iterate(NamedTuple):
         return self.sampled.violation(self.here) if self.here else np.inf
 
 
-class NonlinearExchange(Loop[Iterate]):
+class NonlinearExchange(Loop[Proposal]):
     def __init__(self, master: SampledMaster, search: RowSearch) -> None:
         self.master, self._search, self._control = master, search, search.context.control
         self._begin(master)
@@ -144,7 +144,7 @@ class NonlinearExchange(Loop[Iterate]):
         self._control.rounds += not self._control.limit
         return self.master.solve(self._control.seconds)
 
-    def _examine(self, answer: Answer) -> Iterate:
+    def _examine(self, answer: Answer) -> Proposal:
         assert answer.x is not None
         self._worst = worst = self._search.search(answer.x, self._hints)
         sampled = self.master.sampled.plus(self._search.points(worst))
@@ -155,7 +155,7 @@ class NonlinearExchange(Loop[Iterate]):
                 own[np.unique(sampled.point[part][tight[part]])][-len(answer.x) - 2 :]
                 for own, part in zip(sampled.points, sampled.parts, strict=True)
             ]
-        return Iterate(worst, sampled, here, answer.bound)
+        return Proposal(worst, sampled, here, answer.bound)
 
     def _extend(self, answer: Answer) -> None:
         self.master.add(self._search.cuts(self._worst))

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import Iterate, NonlinearExchange, RowSearch, first_points
+from pyomo_sip.nonlinear.exchange import NonlinearExchange, Proposal, RowSearch, first_points
 from pyomo_sip.nonlinear.feasibility import Checked, check
 from pyomo_sip.nonlinear.master import LocalMaster, same_end
 from pyomo_sip.nonlinear.newton import polish
@@ -24,7 +23,7 @@ from pyomo_sip.nonlinear.stationarity import Multipliers, objective_scale, stati
 _MORE_SEEDED = 18  # More starts are tried while none has led to a feasible point.
 _MOST_DRAWN = 400  # Of these, all but a few may be points at which a row has no value.
 _ROUNDS = 60
-_PATIENCE = 4
+_PATIENCE = 4  # Every so many rounds, Newton's method is tried however large the violation is.
 _SETBACKS = 6  # Rounds in which a row turns out to be undefined between the samples.
 
 
@@ -36,13 +35,6 @@ class Solution:
     checked: Checked
     stationary: bool = False
     multipliers: Multipliers | None = None
-
-
-class _Start(NamedTuple):
-    """A master that has been solved once, on the first samples."""
-
-    value: float
-    master: LocalMaster
 
 
 class LocalSolver:
@@ -81,82 +73,84 @@ class LocalSolver:
 
     def _from(self, sampled: SampledProgram, starts: Iterable[Linearized]) -> None:
         """The masters on the first samples are cheap, and tell which starts are worth following."""
-        ends, control = list[_Start](), self.context.control
+        masters, control = list[LocalMaster](), self.context.control
         kept = control.seconds / 2  # for following them
         for start in starts:
-            if ends and (control.seconds < kept or control.limit):
+            if masters and (control.seconds < kept or control.limit):
                 break
             self.starts += 1
             master = LocalMaster(sampled, start, control)
-            answer, end = master.solve(control.seconds), master.here
-            self.last = end.x if self.last is None else self.last
-            if answer.x is not None and not any(same_end(end, other.master.here) for other in ends):
-                ends.append(_Start(float(end.values[0]), master))
-        for value, master in sorted(ends, key=lambda end: (end.master.cut_short, end.value)):
-            if (self._may_improve(value, master) or master.cut_short) and not (
-                master.cut_short and self.ran_off
-            ):
+            is_feasible = master.solve(control.seconds).x is not None
+            self.last = master.here.x if self.last is None else self.last
+            if is_feasible and not any(same_end(master.here, other.here) for other in masters):
+                masters.append(master)
+        for master in sorted(masters, key=lambda master: (master.cut_short, master.here.values[0])):
+            if self._may_improve(master):
                 self.follow(master)
 
-    def _may_improve(self, value: float, master: LocalMaster) -> bool:
-        """More samples only raise the value of a master."""
-        gain = tols.MASTER_MISS * objective_scale(master.sampled, master.here)
-        return self.best is None or value < self.best.checked.value - gain
+    def _may_improve(self, master: LocalMaster) -> bool:
+        """More samples only raise the value of a master that has settled. One start that runs off is
+        enough."""
+        if master.cut_short:
+            return not self.ran_off
+        gain = 0.1 * self._tol * objective_scale(master.sampled, master.here)
+        return self.best is None or master.here.values[0] < self.best.checked.value - gain
 
     def follow(self, master: LocalMaster) -> None:
         """Run the exchange method until it gives a stationary point, or shows that it will give no better."""
-        control, setbacks, trial = self.context.control, 0, None
+        control, setbacks, proposal = self.context.control, 0, None
         far = tols.RUNAWAY * np.maximum(np.abs(given_start(self.program)), 1.0)
-        master.changed, rounds = True, _ROUNDS + 2 * len(far)
-        for count, trial in enumerate(itertools.islice(NonlinearExchange(master, self.search), rounds), 1):
-            self.last, value = trial.worst.x, float(master.here.values[0])
-            upper = self.lowest.checked.value if self.lowest else math.inf
-            control.record(self.sign, value, -math.inf, upper, trial.violation)
-            if trial.here is None:
-                self.trouble, setbacks = str(trial.worst.error or self.trouble), setbacks + 1
-            elif not master.cut_short and (
-                not self._may_improve(value, master) or self._finish(trial, master, count % _PATIENCE == 0)
-            ):
+        master.changed = True
+        rounds = itertools.islice(NonlinearExchange(master, self.search), _ROUNDS + 2 * len(far))
+        for count, proposal in enumerate(rounds, 1):
+            self.last = proposal.worst.x
+            control.record(self.sign, master.here.values[0], -math.inf, self.upper, proposal.violation)
+            if not self._may_improve(master):
                 return
-            if runs_off := bool((np.abs(trial.worst.x) > far).any()):
-                self.ran_off = self.ran_off or trial.violation <= tols.MASTER_MISS
+            if proposal.here is None:
+                self.trouble, setbacks = str(proposal.worst.error or self.trouble), setbacks + 1
+            elif not master.cut_short and self._finish(proposal, master, count % _PATIENCE == 0):
+                return
+            runs_off = (np.abs(self.last) > far).any()
+            self.ran_off |= bool(runs_off and proposal.violation <= tols.MASTER_MISS)
             if runs_off or setbacks > _SETBACKS or control.limit or self.context.settings.method == "grid":
                 break
-            if trial.here is None or (master.cut_short and trial.violation > tols.PROMISING):
+            if proposal.here is None or (master.cut_short and proposal.violation > tols.PROMISING):
                 master.retreat()
             master.changed |= master.cut_short
-        if trial and trial.here and (self.lowest is None or trial.here.values[0] < self.lowest.checked.value):
-            inspection = check(self.search, trial.sampled, trial.here, self._tol)
+        if proposal and proposal.here and proposal.here.values[0] < self.upper:
+            # The last point is not stationary, but it may still be made feasible.
+            inspection = check(self.search, proposal.sampled, proposal.here, self._tol)
             self.trouble = inspection.trouble or self.trouble
             if inspection.checked:
                 self._offer(Solution(inspection.checked))
+
+    @property
+    def upper(self) -> float:
+        return self.lowest.checked.value if self.lowest else math.inf
 
     @property
     def _tol(self) -> float:
         """To which the first-order conditions must hold."""
         return max(self.context.settings.tol, tols.GAP)
 
-    def _finish(self, trial: Iterate, master: LocalMaster, impatient: bool) -> bool:
+    def _finish(self, proposal: Proposal, master: LocalMaster, impatient: bool) -> bool:
         """Try to turn a master's point into a stationary one. If that fails, the master may get new cuts.
 
         Newton's method starts from the master's contacts. But a narrow violation that moves with the
         variables slips between all samples, so now and then it starts from the oracle's points as well.
         """
         attempts = []
-        if self.context.settings.method != "grid" and (impatient or trial.violation <= tols.PROMISING):
-            attempts.append((trial.sampled if impatient else master.sampled, True))
-        if trial.violation <= tols.SIGNIFICANT:
+        if self.context.settings.method != "grid" and (impatient or proposal.violation <= tols.PROMISING):
+            attempts.append((proposal.sampled if impatient else master.sampled, True))
+        if proposal.violation <= tols.SIGNIFICANT:
             attempts.append((master.sampled, False))
         for rows, moving in attempts:
-            if (polished := polish(trial, self.search, rows, moving)) is None:
+            if (polished := polish(proposal, self.search, rows, moving)) is None:
                 continue
-            sampled = trial.sampled.plus(polished.sampled.points)
+            sampled = proposal.sampled.plus(polished.sampled.points)
             here = sampled.near(polished.here.x)
-            if (
-                here is None
-                or sampled.violation(here) > self._tol
-                or not stationary(sampled, here, self._tol)
-            ):
+            if not (here and sampled.violation(here) <= self._tol and stationary(sampled, here, self._tol)):
                 continue
             inspection = check(self.search, sampled, here, self._tol)
             if (checked := inspection.checked) is None:
@@ -181,7 +175,7 @@ class LocalSolver:
 
     def _offer(self, solution: Solution) -> None:
         value = solution.checked.value
-        if self.lowest is None or value < self.lowest.checked.value:
+        if value < self.upper:
             self.lowest = solution
         if solution.stationary and (self.best is None or value < self.best.checked.value):
             self.best = solution

@@ -1,5 +1,6 @@
 """The local master: SciPy's SLSQP on a sampled program, in units that suit its start."""
 
+import contextlib
 import warnings
 from abc import ABC, abstractmethod
 
@@ -11,6 +12,7 @@ from pyomo_sip.backends.base import Answer
 from pyomo_sip.exchange import Control
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.sampled import Linearized, Points, SampledProgram
+from pyomo_sip.nonlinear.stationarity import objective_scale
 
 _PASSES = 4
 _ITERATIONS = 100
@@ -74,10 +76,10 @@ class LocalMaster(SampledMaster):
                 break
         self.here, self.accuracy = here, tols.FINE_MASTER
         edge = np.abs(here.x - box) <= tols.SIGNIFICANT * reach
-        trusted = (edge & (box != [program.lower, program.upper])).any()
+        on_edge = (edge & (box != [program.lower, program.upper])).any()
         feasible = self.sampled.violation(here) <= tols.MASTER_MISS
-        self.cut_short = bool(trusted or (feasible and not settled))
-        return Answer("optimal", here.x, np.zeros(0)) if feasible or trusted else Answer("failed")
+        self.cut_short = bool(on_edge or (feasible and not settled))
+        return Answer("optimal", here.x, np.zeros(0)) if feasible or on_edge else Answer("failed")
 
     def _defined_start(self) -> Linearized | None:
         """The last point. If a new sample has no value there, one on the way back to an earlier point."""
@@ -110,9 +112,7 @@ class _Run:
         # A row that all but vanishes at a point may be rounding there, and is not scaled up.
         sizes = np.maximum(start.slopes, tols.SMALL_SHARE * np.abs(start.values) * sampled.unequal)
         sizes = np.maximum(sizes, tols.ROW_FLOOR * sampled.usual(sizes))
-        sizes[0] = max(
-            sizes[0], tols.ROW_FLOOR * (start.terms[0] - abs(sampled.program.groups[0].weights[0, 0]))
-        )
+        sizes[0] = max(sizes[0], tols.ROW_FLOOR * objective_scale(sampled, start))
         self._factors = reciprocal(sizes)
         self._origin = np.zeros(len(self._free))
         self._last: tuple[bytes, Linearized | None] = self._origin.tobytes(), start
@@ -187,17 +187,8 @@ class _Run:
         def slopes(z: Array) -> Array:
             return self._slopes(z, entries) * (equal | (self._values(z, entries) < 0))[:, None]
 
-        try:
+        stops = {"xtol": tols.NOISE, "gtol": tols.NOISE, "ftol": tols.SIZE_FLOOR, "max_nfev": _ITERATIONS}
+        with contextlib.suppress(_StopError):
             if len(self._free):
-                options = {
-                    "xtol": tols.NOISE,
-                    "gtol": tols.NOISE,
-                    "ftol": tols.SIZE_FLOOR,
-                    "method": "dogbox",
-                }
-                optimize.least_squares(
-                    violations, self._origin, slopes, self._bounds, max_nfev=_ITERATIONS, **options
-                )
-        except _StopError:
-            pass
+                optimize.least_squares(violations, self._origin, slopes, self._bounds, "dogbox", **stops)
         return self._sampled.near(self._reached.x) or self._reached

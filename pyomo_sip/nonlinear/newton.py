@@ -15,7 +15,7 @@ from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange import Control
 from pyomo_sip.functions import hessians
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import Iterate, RowSearch
+from pyomo_sip.nonlinear.exchange import Proposal, RowSearch
 from pyomo_sip.nonlinear.formulas import Formulas
 from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.stationarity import estimated
@@ -51,10 +51,10 @@ class _Slide(NamedTuple):
     holds: Array
 
 
-def polish(trial: Iterate, search: RowSearch, master: SampledProgram, moving: bool) -> NewtonEnd | None:
+def polish(proposal: Proposal, search: RowSearch, master: SampledProgram, moving: bool) -> NewtonEnd | None:
     """From the point of a master. If `moving`, each of its tight samples gives way to the nearest minimum."""
-    assert trial.here is not None
-    if (start := master.at(trial.here.x, trial.here.units)) is None:
+    assert proposal.here is not None
+    if (start := master.at(proposal.here.x, proposal.here.units)) is None:
         return None
     guess, contacts = estimated(master, start, tols.NEARLY_TIGHT if moving else tols.SIGNIFICANT), []
     for g, (group, part) in enumerate(zip(master.program.groups, master.parts, strict=True)):
@@ -62,25 +62,27 @@ def polish(trial: Iterate, search: RowSearch, master: SampledProgram, moving: bo
         active = (y != 0) | group.equal[:, None]
         kept = np.flatnonzero(active.any(0) | (g == 0))
         own = _Contacts(master.points[g][kept], np.full(len(kept), -1), y[:, kept], active[:, kept])
-        contacts.append(_at_minima(own, g, trial, search) if moving and g and not group.equal.any() else own)
+        contacts.append(
+            _at_minima(own, g, proposal, search) if moving and g and not group.equal.any() else own
+        )
     program = master.program
     x = np.where(guess.reduced > 0, program.lower, np.where(guess.reduced < 0, program.upper, start.x))
     free = (guess.reduced == 0) & (program.upper > program.lower)
     return _Newton(master, contacts, start.units, free).run(x, search.context.control)
 
 
-def _at_minima(contacts: _Contacts, g: int, trial: Iterate, search: RowSearch) -> _Contacts:
+def _at_minima(contacts: _Contacts, g: int, proposal: Proposal, search: RowSearch) -> _Contacts:
     """The multiplier of each contact goes to the nearest local minimum of its row."""
     totals: dict[tuple[int, int], float] = {}
     for r, c in np.argwhere(contacts.active).tolist():
-        places = trial.worst.minima[search.places.index((g, r))].points
-        spread = np.ptp(np.vstack([places, trial.sampled.points[g]]), axis=0)
+        places = proposal.worst.minima[search.places.index((g, r))].points
+        spread = np.ptp(np.vstack([places, proposal.sampled.points[g]]), axis=0)
         k = int(np.abs((places - contacts.points[c]) * reciprocal(spread)).sum(1).argmin())
         totals[r, k] = totals.get((r, k), 0.0) + contacts.y[r, c]
     points, pieces = np.zeros((len(totals), contacts.points.shape[1])), np.full(len(totals), -1)
     y = np.zeros((len(contacts.y), len(totals)))
     for c, ((r, k), total) in enumerate(totals.items()):
-        minima = trial.worst.minima[search.places.index((g, r))]
+        minima = proposal.worst.minima[search.places.index((g, r))]
         points[c], y[r, c] = minima.points[k], total
         if minima.smooth[k] and len(points[c]) <= _MOVING_DIMENSION:
             pieces[c] = minima.pieces[k]

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyomo_sip.arrays import Array
 from pyomo_sip.exchange import Context
+from pyomo_sip.functions import ONE
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.local import LocalSolver, Solution
 from pyomo_sip.nonlinear.problem import LocalOutcome, NonlinearProgram
@@ -125,6 +127,6 @@ def _no_atoms(row: Row) -> Sample:
     return Sample(np.zeros((0, row.scope.geometry.dimension)), np.zeros((0, 1)))
 
 
-def _of_bound(row: Row, reduced: np.ndarray) -> float:
-    ((j, sign),) = ((key, form[None]) for key, form in row.entries[0].items() if key is not None)
+def _of_bound(row: Row, reduced: Array) -> float:
+    ((j, sign),) = ((key, form[ONE]) for key, form in row.entries[0].items() if key is not ONE)
     return max(sign * reduced[j], 0.0)

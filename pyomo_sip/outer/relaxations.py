@@ -8,7 +8,7 @@ import numpy as np
 
 from pyomo_sip.backends.scip import OutOfReachError
 from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import Iterate, NonlinearExchange
+from pyomo_sip.nonlinear.exchange import NonlinearExchange, Proposal
 from pyomo_sip.nonlinear.global_master import GlobalMaster
 from pyomo_sip.nonlinear.local import LocalSolver
 from pyomo_sip.nonlinear.master import LocalMaster
@@ -21,16 +21,25 @@ _ROUNDS = 200
 
 
 class Relaxations:
-    """`lower` is the best bound so far, and is infinite once a master is infeasible. `disbelief` says why
-    there is none, if SCIP cannot be believed on this model."""
+    """Goes on from a local solve, and adds to its points."""
 
     def __init__(self, local: LocalSolver) -> None:
         self._local, self._control = local, local.context.control
-        self.lower, self.disbelief = -math.inf, ""
+        self._bound, self._refusal = -math.inf, ""
 
     @property
-    def upper(self) -> float:
-        return self._local.lowest.checked.value if self._local.lowest else math.inf
+    def _is_beaten(self) -> bool:
+        return self._bound > self._local.upper + self.allowed
+
+    @property
+    def lower(self) -> float:
+        """The best bound that is believed. It is infinite once a master is infeasible."""
+        return -math.inf if self._is_beaten else self._bound
+
+    @property
+    def disbelief(self) -> str:
+        """Why SCIP is not believed on this model, if it is not."""
+        return "a checked point is better than it allows" if self._is_beaten else self._refusal
 
     @property
     def allowed(self) -> float:
@@ -59,9 +68,7 @@ class Relaxations:
         try:
             self._exchange()
         except OutOfReachError as error:
-            self.disbelief = str(error)
-        if self.lower > self.upper + self.allowed:
-            self.lower, self.disbelief = -math.inf, "a checked point is better than it allows"
+            self._refusal = str(error)
 
     def _exchange(self) -> None:
         local = self._local
@@ -73,25 +80,25 @@ class Relaxations:
         master = GlobalMaster(sampled, guide, self._control)
         exchange = NonlinearExchange(master, local.search)
         self._aim(master)
-        for trial in itertools.islice(exchange, 0 if self._control.limit else _ROUNDS):
-            self.lower, before = max(self.lower, trial.bound), self.upper
-            if self.upper - self.lower > self.allowed and not self._control.limit:
-                self._descend(trial)
-            self._control.record(local.sign, trial.bound, self.lower, self.upper, trial.violation)
-            if self.upper - self.lower <= self.allowed or self._control.limit or local.ran_off:
+        for proposal in itertools.islice(exchange, 0 if self._control.limit else _ROUNDS):
+            self._bound, before = max(self._bound, proposal.bound), local.upper
+            if local.upper - self._bound > self.allowed and not self._control.limit:
+                self._descend(proposal)
+            self._control.record(local.sign, proposal.bound, self._bound, local.upper, proposal.violation)
+            if local.upper - self._bound <= self.allowed or self._control.limit or local.ran_off:
                 return
             master.add(self._contacts())
-            master.changed |= self.upper < before - self.allowed
-            if trial.violation <= tols.VISIBLE:
+            master.changed |= local.upper < before - self.allowed
+            if proposal.violation <= tols.VISIBLE:
                 master.sharpen()
             self._aim(master)
         if exchange.status == "infeasible":
-            self.lower = math.inf
+            self._bound = math.inf
 
     def _aim(self, master: GlobalMaster) -> None:
         if lowest := self._local.lowest:
             master.guide, master.gap = lowest.checked.here, 0.3 * self.allowed
-            master.enough = self.upper - 0.8 * self.allowed
+            master.enough = self._local.upper - 0.8 * self.allowed
         else:
             master.gap = tols.SMALL_SHARE * master.guide.scales[0]
         master.floor = master.guide.values[0] - max(master.guide.scales[0], self.allowed) / tols.SMALL_SHARE
@@ -104,9 +111,9 @@ class Relaxations:
         tight = (np.flatnonzero(own.margins <= tols.NEARLY_TIGHT * own.scales) for own in worst.minima)
         return self._local.search.points(worst, [own[: len(worst.x) + 1] for own in tight])
 
-    def _descend(self, trial: Iterate) -> None:
+    def _descend(self, proposal: Proposal) -> None:
         local = self._local
-        sampled = SampledProgram(local.program.with_integers_at(trial.worst.x), local.points)
-        sampled = sampled.plus(trial.sampled.points)
-        if start := sampled.near(trial.worst.x):
+        sampled = SampledProgram(local.program.with_integers_at(proposal.worst.x), local.points)
+        sampled = sampled.plus(proposal.sampled.points)
+        if start := sampled.near(proposal.worst.x):
             local.follow(LocalMaster(sampled, start, self._control))
