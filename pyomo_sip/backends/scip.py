@@ -15,7 +15,7 @@ from pyomo.common.tee import redirect_fd
 
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.errors import SipError
-from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Node, Summand, ancestors, constant, scale
+from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Node, Summand, ancestors, constant, scale, span
 from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.program.substitution import Substitution
 
@@ -148,13 +148,27 @@ class ScipModel:
         basis = Basis(nodes, self.inputs)
         magnitudes = basis.jets(self._box, 0, 0)[:, 0, 0].magnitude().tolist() if nodes else []
         for node in nodes:
+            self._require_no_pole(node, name)
             magnitude, size = magnitudes[basis.position[node]], 1
             for argument in node.args:
                 self._require_in_range(argument, magnitude, name)
                 size += sum(self._known[inner].size for inner in argument) * (1 + (node.op == "relu"))
             if size > _MAX_TREE:
                 raise OutOfReachError(f"{name} repeats its parts too often. Give inner ones variables")
-            self._known[node] = _Written(self._expression(node), magnitude, size)
+            self._known[node] = _Written(self._expression(node, magnitude), magnitude, size)
+
+    def _nears_zero(self, argument: Form) -> bool:
+        basis, weights = span([argument], self.inputs)
+        ends = weights @ basis.jets(self._box, 0, 0)[:, 0]
+        return bool(max(ends.lo.item(), -ends.hi.item()) < tols.GLOBAL_CLEARANCE)
+
+    def _require_no_pole(self, node: Node, name: str) -> None:
+        """SCIP keeps the argument of a logarithm or a reciprocal 1e-9 from 0, and so cuts off points."""
+        if node.may_have_pole and self._nears_zero(node.args[0]):
+            raise OutOfReachError(
+                f"{name} has a logarithm or a quotient whose argument may come within "
+                f"{tols.GLOBAL_CLEARANCE:g} of 0, where SCIP can be wrong. Tighten the bounds, or rescale"
+            )
 
     def _require_in_range(self, argument: Form, magnitude: float, name: str) -> None:
         """For an argument of a node with this magnitude."""
@@ -174,9 +188,19 @@ class ScipModel:
                 "bounds, or rescale"
             )
 
-    def _expression(self, node: Node) -> Any:
+    def _expression(self, node: Node, magnitude: float) -> Any:
         # A general expression keeps its shape, where a polynomial would be multiplied out and lose digits.
         args = [self._scip.scip.buildGenExprObj(self._sum(form)) for form in node.args]
+        power = {"sqrt": 0.5, "pow": node.param}.get(node.op, 1.0)
+        if (
+            0 < power < 1
+            and [n and n.op for n in node.args[0]] != ["input"]
+            and self._nears_zero(node.args[0])
+        ):
+            # SCIP takes a range of 1e-9 for a point, and would step over a cusp. The inverse has none.
+            root = self._model.addVar(lb=0.0, ub=magnitude)
+            self._model.addCons(self._scip.scip.buildGenExprObj(root) ** (1 / power) - args[0] == 0)
+            return root
         match node.op:
             case "mul":
                 return args[0] * args[1]

@@ -11,7 +11,7 @@ from pyomo.core.expr.numvalue import is_potentially_variable
 from pyomo_sip.errors import SipError, brief
 from pyomo_sip.modeling.complex_numbers import is_complex, scalar
 from pyomo_sip.modeling.index import Index, IndexData
-from pyomo_sip.modeling.moving import Atlas, may_move, substituted
+from pyomo_sip.modeling.moving import Atlas, may_move
 from pyomo_sip.modeling.ndarrays import as_objects, broadcast, entrywise, expression_array
 from pyomo_sip.modeling.nodes import leaves
 from pyomo_sip.modeling.operators import Differentiation, Evaluation, Integration
@@ -76,7 +76,8 @@ def over_indices(expr: Any, indices: Sequence[Index]) -> Any:
     def of_one(entry: Any) -> Any:
         if chart is None:
             return Integration(scalar(entry), coordinates).node()
-        operand = chart.stretch * substituted(scalar(entry), chart.changes)
+        originals = tuple(coordinate for index in indices for coordinate in index)
+        operand = chart.stretch * Evaluation(scalar(entry), originals, tuple(chart.coordinates)).node()
         return Integration(operand, coordinates, chart.indices).node()
 
     return entrywise(of_one, expr)

@@ -20,6 +20,7 @@ from pyomo_sip.modeling.calculus import over_indices, whole_indices
 from pyomo_sip.modeling.index import IndexData, split_arguments, starts_construction
 from pyomo_sip.modeling.ndarrays import entrywise
 from pyomo_sip.modeling.nodes import IntegralNode, TotalVariation, leaves
+from pyomo_sip.modeling.operators import evaluated_after
 from pyomo_sip.modeling.reading.resolve import evaluate
 from pyomo_sip.modeling.terms import listed
 from pyomo_sip.program import Density
@@ -184,6 +185,9 @@ class Integral(IntegralNode):
 
     def create_node_with_local_data(self, args: Any, classtype: Any = None) -> Any:
         changes = {id(old): new for old, new in zip(self.args[1:], args[1:], strict=True) if new is not old}
+        own = list(chain(*self.args[0].parent_component().indices))
+        if args[0] is self.args[0] and (after := evaluated_after(self, changes, own)) is not None:
+            return after
         if args[0] is not self.args[0]:
             old, new = (chain(*measure.parent_component().indices) for measure in (self.args[0], args[0]))
             changes.update({id(a): b for a, b in zip(old, new, strict=True) if a is not b})
@@ -223,8 +227,8 @@ def integral(expr: Any, measure: Any) -> Any:
     For a Measure, `expr` holds no unknown. If that is cone-valued, `expr` is a list or a symmetric matrix,
     and the product is the inner one.
 
-    For an Index, or a list of them, it is over the domain, by length, area or volume. `expr` is then linear
-    in measures, and linear or quadratic in variables.
+    For an Index, or a list of them, it is over the domain, by length, area or volume. In a convex model
+    `expr` is then linear in measures, and linear or quadratic in variables.
     """
     if (indices := whole_indices(measure)) and not isinstance(expr, MeasureData):
         return over_indices(expr, indices)

@@ -82,8 +82,15 @@ def moves(index: Index) -> bool:
 
 def may_move(index: Index) -> bool:
     """Whether it moves, or will once its variables are freed."""
-    domain = index.domain
-    return moves(index) or (isinstance(domain, (Box, Ball)) and bool(_drivers(_held(domain))))
+    return moves(index) or _can_move(index.domain)
+
+
+def _can_move(domain: Any) -> bool:
+    """Whether it holds a variable, and is of a kind whose volume is known as it moves."""
+    if isinstance(domain, Product):
+        holding = [member for member in domain.members if _drivers(_held(member))]
+        return bool(holding) and all(map(_can_move, holding))
+    return isinstance(domain, (Box, Ball)) and bool(_drivers(_held(domain)))
 
 
 def require_still(indices: Sequence[Index], subject: str, remedy: str) -> None:
@@ -117,7 +124,7 @@ def _movement(domain: Any, index: Index) -> _Movement:
 
 
 def _is_missing(end: Any) -> bool:
-    return isinstance(end, float) and math.isinf(end)
+    return not _drivers([end]) and math.isinf(pyo.value(end, exception=False) or 0.0)
 
 
 def _of_side(lo: Any, hi: Any) -> _Movement:

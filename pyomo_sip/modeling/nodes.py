@@ -243,7 +243,7 @@ class Operation(_Expression):
 
     def create_node_with_local_data(self, args: Any, classtype: Any = None) -> Any:
         changes = {id(old): new for old, new in zip(self.args, args, strict=True) if new is not old}
-        return self.detail.replaced(changes).node()
+        return self.detail.changed(self, changes)
 
     def _compute_polynomial_degree(self, values: Any) -> int | None:
         return polynomial_degree(self.detail.operand)

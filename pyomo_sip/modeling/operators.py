@@ -62,6 +62,11 @@ class Operator(ABC):
         has_unknowns = any(map(is_potentially_variable, [self.operand, *free]))
         return (Operation if has_unknowns else OperationOnData)(free, self)
 
+    def changed(self, node: Operation, changes: dict[int, Any]) -> Any:
+        """Its node, with other expressions for some free leaves, by id."""
+        after = evaluated_after(node, changes, self.coordinates)
+        return self.replaced(changes).node() if after is None else after
+
     def replaced(self, changes: dict[int, Any]) -> Self:
         """With other expressions for some free leaves, by id."""
         inner = {key: new for key, new in changes.items() if key not in map(id, self.coordinates)}
@@ -87,6 +92,22 @@ class Operator(ABC):
 
     def _inputs(self, translator: Translator) -> tuple[Node, ...]:
         return tuple(translator.nodes_of(c.parent_component())[c.index() or 0] for c in self.coordinates)
+
+
+def evaluated_after(node: Any, changes: dict[int, Any], own: Sequence[IndexData]) -> Any:
+    """For a node that acts on its `own` coordinates: the node at the changed values of other ones, if those
+    values hold one of its own; else None.
+
+    The derivative of s in t is 0, also at s = t / 2. Put in first, that value would be differentiated too.
+    """
+    acted_on = set(map(id, own))
+    indices = {id(leaf): leaf for leaf in node.args if isinstance(leaf, IndexData) and id(leaf) in changes}
+    values = (changes[key] for key in indices.keys() - acted_on)
+    if acted_on.isdisjoint(map(id, leaves(values))):
+        return None
+    if rest := {key: new for key, new in changes.items() if key not in indices}:
+        node = node.create_node_with_local_data([rest.get(id(leaf), leaf) for leaf in node.args])
+    return Evaluation(node, tuple(indices.values()), tuple(changes[key] for key in indices)).node()
 
 
 class _Evaluator(Translator):

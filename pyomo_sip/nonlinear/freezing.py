@@ -4,12 +4,26 @@ and proofs take as they take any other."""
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.calculus.restriction import Strict
-from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Graph, Node, ancestors, constant, enclose
+from pyomo_sip.functions import (
+    ONE,
+    RANGES,
+    Basis,
+    Enclosure,
+    Form,
+    Graph,
+    Node,
+    ancestors,
+    constant,
+    enclose,
+    scale,
+)
+from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.formulas import SmoothRow, dependents
 from pyomo_sip.nonlinear.problem import NonlinearProgram
 from pyomo_sip.program import Program
@@ -19,6 +33,22 @@ from pyomo_sip.program.substitution import Substitution
 
 _EXACT = ("input", "mul", "abs", "relu", "where")
 _EXACT_POWER = 64
+
+
+class _Freezing(Strict):
+    """A factor of 0 does not hide a function of the index that may be undefined, as y = 0 would in y / (x +
+    t).
+
+    The factor becomes so small that no margin feels it, and the searches for poles and holes see the
+    function.
+    """
+
+    def _node(self, node: Node) -> Any:
+        if node.op == "mul" and not all(factors := list(map(self._form, node.args))):
+            other = factors[0] or factors[1]
+            if any(inner.may_have_pole or _has_range(inner) for inner in ancestors(other)):
+                return scale(other, tols.TINY)
+        return super()._node(node)
 
 
 class Freezer:
@@ -31,7 +61,7 @@ class Freezer:
 
     def plain(self, x: Array) -> Substitution:
         """Functions of the variables alone become floats. The helpers may be left out of x."""
-        return Strict(self._empty.graph, self._numbers(x))
+        return _Freezing(self._empty.graph, self._numbers(x))
 
     def _numbers(self, x: Array) -> dict[Node, Form]:
         return dict(zip(self._program.variables, map(constant, x.tolist()), strict=False))
@@ -69,7 +99,11 @@ class Freezer:
         for node, centre, radius in zip(self.inexact.functions[1:], centres, radii, strict=True):
             assert node is not None
             values[node] = constant(centre) | ({Node("error"): radius} if radius else {})
-        return Strict(self._empty.graph, values)
+        return _Freezing(self._empty.graph, values)
+
+
+def _has_range(node: Node) -> bool:
+    return node.op in RANGES or (node.op == "pow" and not node.param.is_integer())
 
 
 def _is_exact(node: Node) -> bool:

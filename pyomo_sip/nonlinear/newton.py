@@ -100,7 +100,7 @@ class _Newton:
             sampled = SampledProgram(self._program, [own.points for own in self._contacts])
             if (here := sampled.at(x, self._units)) is None or control.seconds <= 0:
                 return None
-            if done or count == _STEPS:
+            if done:
                 return NewtonEnd(sampled, here)
             change = self._step(sampled, here)
             sizes.append(float(np.abs(change / self._units).max(initial=0.0)))
@@ -110,7 +110,10 @@ class _Newton:
             self._free = self._free & (x == target)
             quadratic = sizes[-1] <= min(tols.NEWTON_CONVERGED, tols.SMALL_SHARE * sizes[-2]) and count > 0
             stuck = len(sizes) > 4 and sizes[-1] >= min(sizes[-4:-1])
-            done = quadratic or stuck or sizes[-1] <= tols.NEWTON_END
+            done = quadratic or stuck or sizes[-1] <= tols.NEWTON_END or count == _STEPS - 1
+            if done and count > 4 and not quadratic:  # A variable that keeps shrinking by a share tends to 0.
+                shrinking = (-change / x > 0.01) & (np.abs(x) <= tols.SMALL_SHARE * self._units)
+                x = np.clip(np.where(shrinking, 0.0, x), self._program.lower, self._program.upper)
         return None
 
     def _step(self, sampled: SampledProgram, here: Linearized) -> Array:
@@ -149,7 +152,11 @@ class _Newton:
         normals = normals * factors[:, None]
         system = np.block([[cost * hessian, -normals.T], [normals, np.zeros((len(normals), len(normals)))]])
         wanted = -np.append(cost * gradient, factors * values[active])
-        found = linalg.lstsq(system, wanted, tols.NOISE, lapack_driver="gelsy")[0] if len(wanted) else wanted
+        even = reciprocal(np.sqrt(np.abs(system).max(1, initial=0.0)))  # Else a gentle variable is cut off.
+        system, wanted = system * even * even[:, None], wanted * even
+        found = (
+            even * linalg.lstsq(system, wanted, tols.NOISE, lapack_driver="gelsy")[0] if len(even) else even
+        )
         change, y = np.zeros(len(free)), np.zeros(len(values))
         change[free], y[active] = found[: len(units)] * units, found[len(units) :] * factors / cost
         return change, y

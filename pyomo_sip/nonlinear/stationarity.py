@@ -66,10 +66,14 @@ def stationary(sampled: SampledProgram, here: Linearized, tol: float) -> Multipl
     mix = np.append(1.0, -found.y[1:])
     residuals = np.abs(mix @ here.jacobian - found.reduced) * here.units
     sizes = np.abs(mix) @ np.abs(here.jacobian) * here.units
-    for j in np.flatnonzero(residuals > tol * sizes + tols.NOISE * sizes.max(initial=0.0)):
-        sizes[j] += _bend(sampled, here, mix, int(j))
-    if (residuals > tol * sizes + tols.NOISE * sizes.max(initial=0.0)).any():
-        return None
+    # Least squares leave a share of the largest slope in each variable that a tight row holds.
+    noise = tols.NOISE * sizes.max(initial=0.0) * here.jacobian[found.y != 0].any(0)
+    if (residuals > tol * sizes + noise).any():
+        # Floats cannot place the point any better. Beside a pole, that would excuse any slope.
+        noise += np.minimum(_across(sampled, here, mix, tols.ROUNDING), tols.SIGNIFICANT * sizes.max())
+    for j in np.flatnonzero(residuals > tol * sizes + noise).tolist():
+        if residuals[j] > tol * (sizes[j] + _bend(sampled, here, mix, j)) + noise[j]:
+            return None
     gaps = np.where(found.reduced > 0, here.x - program.lower, program.upper - here.x)
     slack = np.abs(found.y * here.values).sum() + np.abs(found.reduced * gaps)[found.reduced != 0].sum()
     rounding = tols.SOLVE_NOISE * np.abs(found.y) @ here.terms
@@ -78,17 +82,22 @@ def stationary(sampled: SampledProgram, here: Linearized, tol: float) -> Multipl
     return found
 
 
+def _across(sampled: SampledProgram, here: Linearized, mix: Array, share: float) -> Array:
+    """How much the slopes in the Lagrangian change from one side of the point to the other, at this share of
+    a unit. A variable on its bound stays there."""
+    program, way = sampled.program, np.cos(np.arange(len(here.x)))  # No kink is likely to run this way.
+    inside = np.minimum(here.x - program.lower, program.upper - here.x) > tols.GAP * here.units
+    a, b = (
+        sampled.at(here.x + step * way * here.units * inside, here.units) or here for step in (share, -share)
+    )
+    return np.abs(mix) @ np.abs(a.jacobian - b.jacobian) * here.units
+
+
 def _on_kink(sampled: SampledProgram, here: Linearized, mix: Array, sizes: Array) -> bool:
     """Whether a slope of the Lagrangian jumps here. Its value on the kink then says nothing."""
     if not any(group.may_kink for group in sampled.program.groups):
         return False
-    program, way = sampled.program, np.cos(np.arange(len(here.x)))  # No kink is likely to run this way.
-    inside = np.minimum(here.x - program.lower, program.upper - here.x) > tols.GAP * here.units
-    near, far = (
-        [sampled.at(here.x + sign * step * way * here.units * inside, here.units) or here for sign in (1, -1)]
-        for step in (tols.GAP, tols.FIRST_DIFFERENCE)
-    )
-    jump, change = (np.abs(mix) @ np.abs(a.jacobian - b.jacobian) * here.units for a, b in (near, far))
+    jump, change = (_across(sampled, here, mix, share) for share in (tols.GAP, tols.FIRST_DIFFERENCE))
     return bool((jump > 0.5 * change + tols.SIGNIFICANT * sizes.max()).any())
 
 

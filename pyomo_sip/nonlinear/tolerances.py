@@ -15,3 +15,4 @@ LEAST_CONSTANT = 1e-9  # Of an equality's weights: a constant that is no residue
 GLOBAL_RANGE = 1e15  # Absolute: from here SCIP treats a value as huge, and from 1e20 as infinite.
 GLOBAL_FEASIBILITY = 1e-9  # Absolute: what SCIP may miss a row by. It supports nothing smaller.
 GLOBAL_FAINT = 1e-8  # Absolute: SCIP may take a number of a tenth of this for 0.
+GLOBAL_CLEARANCE = 1e-6  # Absolute: so far from a pole, 1e-9 is a small change of an argument.

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyomo.environ as pyo
 import pytest
 from nonlinear.nonconvex_models import FREE, POSITIVE, hyperbola, model
-from pyomo.environ import atan, cosh, exp, sin, tan, tanh
+from pyomo.environ import atan, cosh, exp, log, sin, tan, tanh
 
 import pyomo_sip as sip
 from pyomo_sip import backends
@@ -63,7 +63,11 @@ def test_a_faint_coefficient_does_not_make_the_model_infeasible():
     ("row", "why"),
     [
         (lambda x, t: exp(20 * x[0]) >= 1 + t, "may reach"),
-        (lambda x, t: sin(x[0]) / (x[0] - 4) <= -t / 4, "has no bound"),
+        (lambda x, t: sin(x[0]) / (x[0] - 4) <= -t / 4, "within 1e-06 of 0"),
+        (
+            lambda x, t: (x[0] - 0.7) ** 2 + 0.03 * log((x[0] - 0.123) ** 2 + 1e-12) <= 1 - t / 2,
+            "within 1e-06 of 0",
+        ),
         (lambda x, t: atan(x[0]) >= t, "atan, which SCIP lacks"),
     ],
 )
@@ -71,6 +75,15 @@ def test_out_of_scips_reach_the_status_stays_local(row, why):
     result = sip.solve(model([POSITIVE], sum, row), backend="scip")
     assert (result.status, result.lower) == ("local", -math.inf)
     assert why in result.message
+
+
+@pytest.mark.parametrize("power", [0.02, 0.5])
+def test_the_bound_does_not_step_over_a_cusp(power):
+    def wells(x):
+        return sip.minimum(10 * abs(x[0] + 0.5) ** power - 1e-5, (x[0] - 0.7) ** 2) + 1
+
+    result = sip.solve(model([(-1, 1)], wells, start=[0.7]), backend="scip", tol=1e-6, max_rounds=20)
+    assert 0 < result.lower <= 1 - 1e-5 <= result.upper
 
 
 def test_a_bound_that_a_checked_point_beats_is_dropped(monkeypatch):

@@ -206,6 +206,19 @@ def test_a_pole_is_kept_out_of_the_domain():
     local(m, 1.001)
 
 
+def test_a_numerator_of_0_does_not_hide_a_pole():
+    m = model([(-0.7123, 2), (0, 1)], lambda x: x[0] + 5 * x[1], lambda x, t: x[1] / (x[0] + t) <= 1)
+    result = sip.solve(m, max_rounds=10)
+    assert result.upper == math.inf or m.x[0].value > 0
+
+
+def test_a_variable_far_from_0_does_not_hide_the_slope_of_another():
+    m = model(
+        [FREE] * 2, lambda x: sin(x[0] - 1e9) + x[1] ** 2, lambda x, t: x[0] >= 1e9 + t, start=[1e9 + 1.3, 0]
+    )
+    assert sip.solve(m, max_rounds=10).status != "local" or abs(m.x[1].value) < 1e-5
+
+
 def test_digits_that_a_function_of_the_variables_loses_prove_nothing():
     """In floats the row holds at x = 0. In truth exp(1e-20) exceeds 1."""
     m = model(
@@ -308,9 +321,9 @@ def test_what_needs_a_cone_refuses_and_names_the_term(call):
         call(hyperbola())
 
 
-def with_integer():
+def with_integer(lower=0, upper=5):
     m = hyperbola()
-    m.x[0].domain = pyo.Integers
+    m.x[0].domain, m.x[0].bounds = pyo.Integers, (lower, upper)
     return m
 
 
@@ -335,6 +348,7 @@ def with_measure():
         ),
         (lambda: model([BOX], lambda x: sin(math.nan * x[0])), {}, "'cost'.*NaN"),
         (with_integer, {}, r"'x\[0\]' is integer.*backend='scip'"),
+        (lambda: with_integer(0.2, 0.8), {"backend": "scip"}, r"bounds of 'x\[0\]' admit none"),
         (with_measure, {}, "measure, such as 'mu', must be convex"),
         (hyperbola, {"backend": "highs"}, "not convex.*Leave `backend` out"),
         (lambda: model([BOX] * 1001, lambda x: sin(sum(x))), {}, "1000 variables.*has 1001"),

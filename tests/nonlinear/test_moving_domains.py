@@ -225,3 +225,35 @@ def test_a_for_all_must_list_the_index_that_its_domain_moves_with():
     m.alone = sip.ForAll(m.s, expr=m.x >= m.s)
     with pytest.raises(sip.SipError, match=r"'alone'.*moves with the index 't'"):
         sip.solve(m)
+
+
+@pytest.mark.parametrize(
+    ("operation", "greatest"),
+    [
+        (lambda m: sip.derivative(m.s * m.t**2, m.t), 0.5),
+        (lambda m: sip.derivative(m.s, m.t), 0),
+        (lambda m: sip.at(m.s * m.t, m.t, 0.5), 0.5),
+        (lambda m: sip.integral(m.s * m.t, m.t), 0.5),
+    ],
+)
+def test_an_operation_on_the_outer_index_leaves_the_inner_one_where_it_is(operation, greatest):
+    m = triangle()
+    m.above.set_value(m.x >= operation(m))
+    optimal(m, greatest)
+
+
+def test_so_does_an_integral_over_a_measure_on_it():
+    m = triangle()
+    m.mu = sip.Measure(m.t)
+    m.moments = pyo.Constraint([0, 1], rule=lambda m, k: sip.integral(m.t**k, m.mu) == 0.5**k)
+    m.above.set_value(m.x >= sip.integral(m.s, m.mu))
+    optimal(m, 1)
+    assert pyo.value(sip.integral(sip.derivative(m.s * m.t**2, m.t), [m.t, m.s])) == pytest.approx(1 / 12)
+
+
+def test_an_integral_over_a_moving_domain_follows_a_named_expression():
+    m = triangle()
+    m.height = pyo.Expression(expr=m.s)
+    volume = sip.integral(m.height, [m.t, m.s])
+    m.height.set_value(3 * m.s)
+    assert pyo.value(volume) == pytest.approx(1 / 2)
