@@ -14,6 +14,7 @@ MAX_GRID = 2_000_000
 MESH_DIMENSION = 4
 FAR = 10.0 ** np.array([8, 9, 10, 12, 14, 16, 20, 24, 32, 48, 64, 100, 150, 200, 300])
 """Distances at which an unbounded side is probed, beyond its regular samples."""
+_ANGLES = np.linspace(0, 1, 257)
 
 
 def spread(lower: float, upper: float, shares: Array) -> Array:
@@ -29,13 +30,20 @@ def spread(lower: float, upper: float, shares: Array) -> Array:
 
 
 def axis(lower: float, upper: float, count: int, crowding: float = 0.0) -> Array:
-    """`count` increasing points of a side. A `crowding` of 1 gives Chebyshev's nodes, and 0 even steps."""
+    """`count` increasing points of a side. The share `crowding` of their density is that of Chebyshev's
+    nodes, and the rest is even. So they resolve a polynomial's ripples near the ends at any degree."""
     if lower == upper or count == 1:
         return spread(lower, upper, np.array([0.5]))
     shares = np.arange(count) / (count - 1)
     if crowding and np.isfinite(upper - lower):
-        shares += crowding * (np.sin(np.pi / 2 * shares) ** 2 - shares)
+        below = crowding * _ANGLES + (1 - crowding) * _chebyshev(_ANGLES)
+        shares = _chebyshev(np.interp(shares, below, _ANGLES))
     return spread(lower, upper, shares)
+
+
+def _chebyshev(angles: Array) -> Array:
+    """Chebyshev's nodes on [0, 1], for angles in half turns. The ends and the middle are exact."""
+    return (1 + np.sin(np.pi * (angles - 0.5))) / 2
 
 
 def mesh(axes: Sequence[Array]) -> Array:
