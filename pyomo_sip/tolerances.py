@@ -96,12 +96,14 @@ INDEPENDENT = 1e-8  # Of a Gram matrix's trace: with eigenvalues above it, colum
 WEAK_DIRECTION = 1e-3  # Of the largest singular value: a smaller one makes the mixing worth while.
 LOST_DIRECTION = 1e-11  # Of the same: a spectrum that fades through here into rounding hides directions.
 
-# Back ends. All are absolute, in a master whose entries are near 1.
+# Back ends. Those without a unit are absolute, in a master whose entries are near 1.
 SIMPLEX_FEASIBILITY = 1e-10  # The least that HiGHS accepts.
 SIMPLEX_FALLBACK = 1e-7  # HiGHS's default, for a master on which the tight setting fails.
 SIMPLEX_NOISE = 1e-11  # The violation at which rounds on a simplex method stop gaining.
 INTERIOR_POINT_NOISE = 1e-8  # The same for an interior-point method; Clarabel's default tolerance.
 INTERIOR_POINT_ATTEMPTS = ((1e-13, 1e-11), (1e-10, 1e-8), (1e-8, 1e-8))  # Tolerance and regularisation.
+FACE_GAP = 1e-4  # Of the objective's terms: from this gap on, an interior point may tell the tight rows.
+FADED_WEIGHT = 1e-7  # Of the weights that make up a basis: a lighter row does not turn an interior step.
 IDLE_BOUND = 1e6  # A row with so large a right side spoils an interior-point method's start.
 LARGEST_BOUND = 1e19  # From ten times this, HiGHS reads a bound as infinite.
 LARGEST_ENTRY = 5e14  # From twice this, it refuses an entry.

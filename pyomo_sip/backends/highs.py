@@ -86,6 +86,18 @@ class Highs(Backend):
         rows = np.flatnonzero(dropped).astype(np.int32)
         self._require(self._model.deleteRows(len(rows), rows), "to delete rows")
 
+    def start_from(self, tight: Array, at_bounds: Array) -> None:
+        """A guess at the optimal basis, which HiGHS mends if it is none. `tight` marks some of the first
+        rows, and `at_bounds` (2, columns) the variables at their lower and upper bounds."""
+        basis, kinds = highspy.HighsBasis(), highspy.HighsBasisStatus
+        at_end = np.append(tight, np.zeros(self._model.getNumRow() - len(tight), bool))
+        basis.row_status = [kinds.kLower if marked else kinds.kBasic for marked in at_end.tolist()]
+        basis.col_status = [
+            kinds.kLower if low else kinds.kUpper if high else kinds.kBasic for low, high in at_bounds.T
+        ]
+        basis.alien = basis.valid = True
+        self._model.setBasis(basis)  # If it is refused, the solve merely starts cold.
+
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
         model = self._model
         if integer is not None:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer
@@ -63,7 +64,8 @@ class DomainExchange(Loop[Candidate]):
         self._start(Samples(rows, self.dual.first_cuts(seeds.columns if seeds else None, method == "grid")))
 
     def _start(self, samples: Samples) -> None:
-        backend, floor = self.context.settings.backend, self.context.settings.row_floor
+        settings = self.context.settings
+        backend, floor = backends.create(settings.backend, settings.automatic), settings.row_floor
         self._finite = Discretization(self.program, backend, samples, guide=self._guide, row_floor=floor)
         self.scaling, self._backend = self._finite.scaling, self._finite.master.backend
         self._first, self._ages, self._dropped_at = len(self._finite.rows.owner), np.zeros(0, int), -math.inf
