@@ -1,29 +1,35 @@
 """A program on finitely many points of its domains, as a master; and the master's answers, as points."""
 
 import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pyomo_sip import backends
-from pyomo_sip.arrays import Array, Matrix, dense, stack, widen
+from pyomo_sip.arrays import Array, Matrix, stack, transposed
 from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import NONNEGATIVE, Cone
 from pyomo_sip.exchange.master import Master, require_size
 from pyomo_sip.exchange.scaling import Draft, choose_scaling
 from pyomo_sip.program import Point, Program, Sample, Samples
+from pyomo_sip.program.tables import Table, stacked
 from pyomo_sip.rewrites.bounds import Bounded
 
 
 @dataclass(frozen=True)
 class Cuts:
-    """A sample of one family, as the rows `block @ x >= rhs` without the measures' part."""
+    """A sample of one family, as the rows `table @ x >= rhs` without the measures' part."""
 
     family: int
     sample: Sample
-    block: Matrix
+    table: Table
     rhs: Array
+
+
+def _owners(batch: Sequence[Cuts]) -> Array:
+    return np.repeat(np.array([cuts.family for cuts in batch], int), [len(cuts.rhs) for cuts in batch])
 
 
 class _Axis:
@@ -52,25 +58,37 @@ class _Axis:
     def cuts(self, i: int, lines: Sample) -> Cuts:
         family = self.program.rows[i]
         table = family.at(lines)
-        return Cuts(i, lines, widen(table[:-1].T, family.support, len(self.program.cost)), -table[-1])
+        return Cuts(i, lines, Table(table[:-1].T, family.support), -table[-1])
 
-    def append(self, batch: list[Cuts], other: "_Axis") -> Matrix:
-        """Record the cuts. Returns their coefficients on the variables, and then on the other axis' atoms."""
-        block = stack([cuts.block for cuts in batch])
-        owner = np.repeat([cuts.family for cuts in batch], [len(cuts.rhs) for cuts in batch])
-        coupling = np.zeros((len(owner), len(other.owner)))
-        for i, sample in ((cuts.family, cuts.sample) for cuts in batch):
-            self.samples[i] += sample
-            for j, atoms in enumerate(other.samples if i in self.program.coupled else ()):
-                coupling[np.ix_(owner == i, other.owner == j)] = self.program.coupling(i, sample, j, atoms)
-        self.owner = np.concatenate([self.owner, owner])
-        return stack([block, coupling], axis=1) if len(other.owner) else block
+    def block(self, batch: Sequence[Cuts], atoms: Sequence[Sample], owner: Array) -> Matrix:
+        """The cuts' coefficients on the variables, and then on each measure's `atoms`, in the order in which
+        `owner` lists their measures."""
+        program, tables = self.program, []
+        for cuts in batch:
+            blocks, columns = [cuts.table.block], [cuts.table.columns]
+            for j in range(len(atoms)) if cuts.family in program.coupled else ():
+                if (cuts.family, j) in program.kernels:
+                    blocks.append(program.coupling(cuts.family, cuts.sample, j, atoms[j]))
+                    columns.append(len(program.cost) + np.flatnonzero(owner == j))
+            order = np.argsort(joined := np.concatenate(columns)) if len(blocks) > 1 else None
+            tables.append(cuts.table if order is None else Table(np.hstack(blocks)[:, order], joined[order]))
+        return stacked(tables, len(program.cost) + len(owner))
+
+    def record(self, batch: Sequence[Cuts]) -> None:
+        for cuts in batch:
+            self.samples[cuts.family] += cuts.sample
+        self.owner = np.append(self.owner, _owners(batch))
+
+    def by_family(self, values: Array) -> Iterator[Array]:
+        """A value for each of the master's sampled rows, as one array for each family."""
+        ordered, start = values[np.argsort(self.owner, kind="stable")], 0
+        for sample in self.samples:
+            yield ordered[start : (start := start + len(sample))]
 
     def measures(self, amounts: Array) -> tuple[Sample, ...]:
         """Each family's measure, from the multipliers of the sampled rows."""
-        found, start, order = [], 0, np.argsort(self.owner, kind="stable")
-        for i, (family, sample) in enumerate(zip(self.program.rows, self.samples, strict=True)):
-            mine, start = amounts[order[start : start + len(sample)]], start + len(sample)
+        found, parts = [], zip(self.program.rows, self.samples, self.by_family(amounts), strict=True)
+        for i, (family, sample, mine) in enumerate(parts):
             live = mine != 0 if family.cone.equality or self.whole_cone(i) else mine > 0
             measure = Sample(sample.points[live], sample.masses[live] * mine[live, None])
             # A basic solution uses no row twice, and in many dimensions sorting the points is dear.
@@ -120,13 +138,17 @@ class Discretization:
         return cuts, [self.columns.cuts(j, lines) for j, lines in enumerate(new.columns) if len(lines)]
 
     def _finite_rows(self, atoms: list[Cuts]) -> Matrix:
-        return stack([self._bounded.program.matrix, *(-dense(part.block).T for part in atoms)], axis=1)
+        matrix = self._bounded.program.matrix
+        if not atoms:
+            return matrix
+        return stack([matrix, -transposed(stacked([part.table for part in atoms], matrix.shape[0]))], axis=1)
 
     def _draft(self, cuts: list[Cuts], atoms: list[Cuts]) -> Draft:
-        program, blocks = self._bounded.program, [self._finite_rows(atoms)]
-        for part in cuts:
-            kernels = [program.coupling(part.family, part.sample, a.family, a.sample) for a in atoms]
-            blocks.append(stack([part.block, *kernels], axis=1) if atoms else part.block)
+        program, places = self._bounded.program, [family.empty for family in self.program.columns]
+        for part in atoms:
+            places[part.family] = part.sample
+        finite = [self._finite_rows(atoms)] if len(program.rhs) or not cuts else []
+        blocks = finite + ([self.rows.block(cuts, places, _owners(atoms))] if cuts else [])
         tight = [np.full(len(part.rhs), not program.rows[part.family].cone.inequality) for part in cuts]
         free = [np.full(len(part.rhs), not program.columns[part.family].cone.inequality) for part in atoms]
         steps = [(self.rows.whole_cone(part.family) or NONNEGATIVE).size for part in cuts]
@@ -160,22 +182,26 @@ class Discretization:
             batch = list(group)
             counts, rhs = {p.family: len(p.rhs) for p in batch}, np.concatenate([p.rhs for p in batch])
             equal = np.repeat([self.program.rows[i].cone.equality for i in counts], list(counts.values()))
-            self.master.add_rows(self.rows.append(batch, self.columns), rhs, equal, counts, cone)
+            block = self.rows.block(batch, self.columns.samples, self.columns.owner)
+            self.master.add_rows(block, rhs, equal, counts, cone)
+            self.rows.record(batch)
 
     def _add_columns(self, atoms: list[Cuts], first: bool = False) -> None:
         """An atom is minus a row of the dual. The `first` ones come before there are any rows."""
-        for part in atoms:
-            block, cone = -self.columns.append([part], self.rows), self.program.columns[part.family].cone
+        for cone, group in itertools.groupby(atoms, lambda part: self.program.columns[part.family].cone):
+            batch = list(group)
+            counts, cost = {p.family: len(p.rhs) for p in batch}, -np.concatenate([p.rhs for p in batch])
+            block = -self.columns.block(batch, self.rows.samples, self.rows.owner)
             # A back end without cones gets a mass as nonnegative amounts of the cone's cuts.
             masses = cone.dual if cone.linear or self.columns.conic else NONNEGATIVE
-            block, counts = block[:, :0] if first else block, {part.family: len(part.rhs)}
-            self.master.add_columns(-part.rhs, block, counts, masses)
+            self.master.add_columns(cost, block[:, :0] if first else block, counts, masses)
+            self.columns.record(batch)
 
     def drop(self, dropped: Array) -> None:
         """Remove the marked sampled rows."""
         axis = self.rows
-        for i in set(axis.owner[dropped].tolist()):
-            axis.samples[i] = axis.samples[i][~dropped[axis.owner == i]]
+        parts = zip(axis.samples, axis.by_family(dropped), strict=True)
+        axis.samples = [sample[~gone] if gone.any() else sample for sample, gone in parts]
         axis.owner = axis.owner[~dropped]
         self.master.drop_rows(np.append(np.zeros(len(axis.program.rhs), bool), dropped))
 
