@@ -5,7 +5,8 @@ With contact points t_k of mass m_k, and rows F(t) = a(t) . x - b(t), the condit
     F(t_k) = 0,    F is stationary at t_k within its piece,    cost = sum m_k a(t_k) + (active finite rows).
 
 Without kernels the steps in t_k can be eliminated, and without cones the active rows can be chosen once. That
-leaves one symmetric system in x and the multipliers, which is smaller than the one in `semismooth.py`.
+leaves one symmetric system in x and the multipliers, which is smaller than the one in `semismooth.py`. Where
+each row holds few of many variables, the system is sparse, and keeps the steps in t_k as unknowns.
 """
 
 import functools
@@ -16,17 +17,29 @@ import numpy as np
 from scipy import sparse
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.arrays import Array, Matrix, dense, largest, matrix, reciprocal, scaled, solved, stack, widen
+from pyomo_sip.arrays import (
+    DENSE_ENTRIES,
+    Array,
+    Matrix,
+    dense,
+    largest,
+    matrix,
+    reciprocal,
+    scaled,
+    solved,
+    stack,
+)
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate
 from pyomo_sip.exchange.oracle import Group, Oracle
 from pyomo_sip.exchange.scaling import Scaling
-from pyomo_sip.program import Point, Program, Sample
+from pyomo_sip.program import Point, Sample
+from pyomo_sip.program.tables import Table, stacked
 from pyomo_sip.search.tangent import tangent
 
-MAX_SIZE = 1400
-_STEPS = 14
+_STEPS, _RELEASES = 14, 3
+_FILL_IN = 20  # About how many entries the factors of a sparse system have for each of its own.
 
 
 class _Expansion(NamedTuple):
@@ -61,24 +74,24 @@ class _Batch:
         return self.piece >= 0 and self.group.searcher.scans[self.piece] is None
 
 
-def is_banded(program: Program) -> bool:
-    """Whether the for-alls are all short patches of splines on a line. The system is then sparse."""
-    return all(
-        f.basis.splines and f.geometry.dimension == 1 and len(f.support) <= MAX_SIZE // 2
-        for f in program.rows
+def _saddle(left: Matrix, right: Matrix, rows: Matrix) -> Matrix:
+    """[[left' right, rows'], [rows, 0]], and a small diagonal. That picks the shortest step where the
+    optimum, or its multipliers, are not unique.
+
+    In a sparse system right @ x has unknowns of its own, which come last, since one wide row would fill the
+    product.
+    """
+    (count, n), stored = rows.shape, left.size + rows.size
+    # More rows than variables are dependent, and the multipliers then move by rounding over the diagonal.
+    diagonal = np.repeat(
+        [tols.NEWTON_DAMPING, -(tols.NEWTON_DAMPING if count > n else tols.RIDGE)], [n, count]
     )
-
-
-def _saddle(curvature: Matrix, rows: Matrix) -> Matrix:
-    """[[curvature, rows'], [rows, 0]], and a small diagonal. That picks the shortest step where the optimum,
-    or its multipliers, are not unique."""
-    count, n = rows.shape
-    diagonal = np.repeat([tols.NEWTON_DAMPING, -tols.RIDGE], [n, count])
-    if n + count > MAX_SIZE:
-        system = sparse.block_array([[sparse.csr_array(curvature), rows.T], [rows, None]])
-        return system + sparse.diags_array(diagonal)
+    if (n + count) ** 2 > max(DENSE_ENTRIES, _FILL_IN * stored):
+        left, right, rows = map(sparse.csr_array, (left, right, rows))
+        system = sparse.block_array([[None, rows.T, left.T], [rows, None, None], [right, None, None]])
+        return system + sparse.diags_array(np.append(diagonal, np.full(left.shape[0], -1.0)))
     system = np.zeros((n + count,) * 2)
-    system[:n, :n], system[n:, :n] = dense(curvature), dense(rows)
+    system[:n, :n], system[n:, :n] = dense(left.T @ right), dense(rows)
     system[:n, n:] = system[n:, :n].T
     system.flat[:: len(system) + 1] += diagonal
     return system
@@ -113,6 +126,7 @@ class LinearNewton:
         self.multipliers = np.concatenate([*masses, self._finite_multipliers])
         signed = [self.program.rows[i].cone.equality for batch in self.batches for i in batch.family.tolist()]
         self.signed = np.array([*signed, *self.program.equal[self.active], *[False] * len(self.pinned)], bool)
+        self._released = np.zeros(len(self.signed), bool)
 
     def _choose_finite_rows(self, candidate: Candidate, work: float) -> None:
         """A row or a sign constraint is active where its multiplier outweighs its slack."""
@@ -179,11 +193,6 @@ class LinearNewton:
         batch.points = found[:, -1]
         return (found[:, -1:] - found[:, :-1]) / h
 
-    def _scaled(self, blocks: list[Matrix]) -> Matrix:
-        """Blocks of rows as one matrix, in the master's variables."""
-        large = len(self.x) > MAX_SIZE // 2
-        return self.scaling.columns(stack(list(map(sparse.csr_array, blocks)) if large else blocks))
-
     def step(self) -> float:
         """Returns the step's relative length, or NaN if it failed."""
         n, scaling, start = len(self.x), self.scaling, 0
@@ -191,28 +200,29 @@ class LinearNewton:
         rows, values, left, right = [], [], [], []  # The curvature is left' right.
         for batch, (a, slopes, value, gradient, inverse) in zip(self.batches, models, strict=True):
             settle = (inverse @ gradient[:, :, None])[:, :, 0]
-            rows.append(widen(a - (settle[:, None] @ slopes)[:, 0], batch.columns, n))
+            rows.append(Table(a - (settle[:, None] @ slopes)[:, 0], batch.columns))
             values.append(value - (settle * gradient).sum(1))
             masses = np.abs(self.multipliers[start : start + len(a), None, None])
-            left.append(widen(slopes.reshape(gradient.size, -1), batch.columns, n))
-            right.append(widen((masses * inverse @ slopes).reshape(gradient.size, -1), batch.columns, n))
+            left.append(Table(slopes.reshape(gradient.size, len(batch.columns)), batch.columns))
+            right.append(Table((masses * inverse @ slopes).reshape(left[-1].block.shape), batch.columns))
             start += len(a)
-        curvature, block = (
-            self._scaled(left).T @ self._scaled(right),
-            self._scaled(rows + [self._finite] * bool(len(self._finite_rhs))),
-        )
+        block = scaling.columns(stack([stacked(rows, n), *[self._finite] * bool(len(self._finite_rhs))]))
         values.append(self._finite @ self.x - self._finite_rhs)
         self._sizes = largest(block[: self.contacts], 1)
         factors, cost = reciprocal(largest(block, 1)), scaling.columns(self.program.cost[None])[0]
         unit = float(reciprocal(np.abs(cost).max()))
         size = max(np.abs(self.x / scaling.units).max(), 1.0)
-        system = _saddle(unit * size * curvature, scaled(block, factors))
-        wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
+        factors[self._released] = 0.0
+        bends = (scaling.columns(stacked(side, n)) for side in (left, right))
+        system = _saddle(unit * size * next(bends), next(bends), scaled(block, factors))
+        wanted = np.zeros(system.shape[0])
+        wanted[:n], own = unit * (self.multipliers @ block - cost), slice(n, n + len(factors))
+        wanted[own] = -np.concatenate(values) * factors / size
         if (found := solved(system, wanted)) is None:
             return np.nan
         change = scaling.values(found[:n] * size)
         self.x += change
-        self.multipliers = self.multipliers - found[n:] * factors / unit
+        self.multipliers = self.multipliers - found[own] * factors / unit
         length = float(np.abs(found[:n]).max())
         for batch, model in zip(self.batches, models, strict=True):
             if batch.smooth.any() and not batch.exact:
@@ -227,19 +237,30 @@ class LinearNewton:
         return length
 
     def converges(self) -> bool:
-        """Take steps until they are down to rounding. False if they grow, or a multiplier is negative."""
-        small = len(self.multipliers) + len(self.x) <= MAX_SIZE
-        if not self.contacts or not (small or is_banded(self.program)):
-            return False
+        """Whether the steps end at multipliers of the right signs. A row whose multiplier is slightly
+        negative was not tight after all, so it is released, and the steps go on."""
+        for _ in range(_RELEASES + 1):
+            if not self.contacts or not self._settles():
+                return False
+            if self.worst_sign() <= tols.VISIBLE:
+                return True
+            self._released |= ~self.signed & (self.multipliers < 0)
+            self.multipliers[self._released] = 0.0
+        return False
+
+    def _settles(self) -> bool:
+        """Take steps until they are down to rounding. False if they grow, or a multiplier is far below 0."""
         last = np.inf
         for count in range(_STEPS):
             length = self.step()
             if length < tols.NEWTON_CONVERGED or (last < tols.NEWTON_BASIN and length > 0.9 * last):
                 break
-            if not length < (10.0 if count < 3 else last) or (count and self.worst_sign() > 10 * length):
+            if not length < (10.0 if count < 3 else last) or (
+                count and self.worst_sign() > 10 * length + tols.SLIGHT_MULTIPLIER
+            ):
                 return False
             last = length
-        return self.worst_sign() <= tols.VISIBLE
+        return self.worst_sign() <= tols.SLIGHT_MULTIPLIER
 
     def worst_sign(self) -> float:
         """The most negative multiplier of an inequality, as a share of the largest."""
@@ -261,6 +282,6 @@ class LinearNewton:
             start += len(batch.points)
         y = np.zeros(len(self.program.rhs))
         y[self.active] = amounts[start : start + len(self.active)]
-        self.x[self.pinned] = 0.0
+        self.x[self.pinned[~self._released[len(amounts) - len(self.pinned) :]]] = 0.0
         x = np.where(self.program.free, self.x, np.maximum(self.x, 0.0))
         return Point(x), Point(y, tuple(measure.pooled() for measure in measures))

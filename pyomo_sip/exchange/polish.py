@@ -1,32 +1,40 @@
 """When to try Newton's method on the optimality conditions. Its result is searched like any other point."""
 
 import math
+from dataclasses import replace
+
+import numpy as np
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.exchange import semismooth
 from pyomo_sip.exchange.contacts import merge
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
-from pyomo_sip.exchange.linear_newton import MAX_SIZE, LinearNewton, is_banded
-from pyomo_sip.program import Samples
+from pyomo_sip.exchange.linear_newton import LinearNewton
+from pyomo_sip.program import Sample, Samples
 
-_AFFINE_DIMENSION, _SEMISMOOTH_AFFINE_DIMENSION = 200, 40  # the most coordinates of an affine row's index
+_SEMISMOOTH_DIMENSION = 40  # the most coordinates of an affine row's index
+_ROUND_WORK = 30_000_000
+"""The operations on dense matrices that take about as long as a small round."""
+_EXCHANGES = 6
 
 
 class Polisher:
-    """Tries Newton's method on the first candidate, and again whenever the violation has fallen well."""
+    """Tries Newton's method on the first candidate, and again whenever the violation has fallen well.
+
+    A step's work grows as the cube of an index's dimension. So each round earns some work, and an attempt
+    waits until that pays for it. In any dimension the polish then takes no more than a share of the time.
+    """
 
     def __init__(self, exchange: DomainExchange) -> None:
-        self._exchange, self._below = exchange, math.inf
+        self._exchange, self._below, self._earned = exchange, math.inf, 0
         program, self._searchers = exchange.program, exchange.primal.searchers + exchange.dual.searchers
         self._linear = not program.columns and all(family.cone.linear for family in program.rows)
-        affine = _AFFINE_DIMENSION if self._linear else _SEMISMOOTH_AFFINE_DIMENSION
-        if any(s.geometry.dimension > _SEMISMOOTH_AFFINE_DIMENSION for s in self._searchers):
-            self._below = tols.DEAR_NEWTON  # A step then costs many rounds, and early ones mostly fail.
+        affine = math.inf if self._linear else _SEMISMOOTH_DIMENSION
         self._applies = (
             exchange.method != "grid"
             and not all(searcher.finite for searcher in self._searchers)  # Else the master is exact already.
-            and (not self._linear or 0 < len(program.cost) <= MAX_SIZE // 2 or is_banded(program))
+            and (not self._linear or len(program.cost) > 0)
             and all(
                 s.geometry.dimension <= (LOW_DIMENSION if any(s.scans) else affine) for s in self._searchers
             )
@@ -34,17 +42,42 @@ class Polisher:
 
     def attempt(self, candidate: Candidate, insist: bool) -> Candidate | None:
         """A candidate that meets the optimality conditions at this one's contact points, or None."""
+        self._earned += _ROUND_WORK
         if not self._applies or not (insist or candidate.relative_violation < self._below):
             return None
-        self._below = 0.3 * candidate.relative_violation
+        if (work := self._work(candidate)) > self._earned:
+            return None
+        self._below, self._earned = 0.3 * candidate.relative_violation, self._earned - work
         if self._linear:
-            newton = LinearNewton(self._exchange.primal, self._exchange.scaling, candidate)
-            return self._exchange.examine(*newton.result(), rough=0.0) if newton.converges() else None
+            return self._exchanging_contacts(candidate)
         polished = self._polish(candidate)
         # Two contacts that run into each other converge slowly, and must go on as one.
         if polished and self._is_split(polished) and (again := self._polish(polished)):
             return again if again.relative_violation <= polished.relative_violation + tols.NOISE else polished
         return polished
+
+    def _work(self, candidate: Candidate) -> int:
+        """Of a step's Hessians in many dimensions, and of their products with the rows' slopes."""
+        pairs = zip(self._exchange.program.rows, candidate.multipliers.measures, strict=True)
+        sizes = [(f.geometry.dimension, len(f.support)) for f, atoms in pairs if len(atoms)]
+        return sum(d * n * (d + n) for d, n in sizes if d > LOW_DIMENSION)
+
+    def _exchanging_contacts(self, candidate: Candidate) -> Candidate | None:
+        """Where many points are optimal, the contacts with mass do not hold the point in the rows. So the
+        minima that a polished point violates become contacts too, for as long as that helps."""
+        exchange, best = self._exchange, None
+        for _ in range(_EXCHANGES):
+            newton = LinearNewton(exchange.primal, exchange.scaling, candidate)
+            if not newton.converges():
+                break
+            polished = exchange.examine(*newton.result(), rough=0.0)
+            if best is not None and polished.relative_violation >= best.relative_violation:
+                break
+            best = polished
+            if best.relative_violation <= tols.NEGLIGIBLE:
+                break
+            candidate = _with_all_contacts(polished)
+        return best
 
     def _polish(self, candidate: Candidate) -> Candidate | None:
         found = semismooth.solve(self._exchange, candidate)
@@ -63,3 +96,13 @@ class Polisher:
             cuts = [family.empty if family.cone.equality else atoms.as_cuts() for family, (_, atoms) in pairs]
             count = len(program.rows)
             exchange.add(exchange.cuts(polished) + Samples(cuts[:count], cuts[count:]))
+
+
+def _with_all_contacts(candidate: Candidate) -> Candidate:
+    """The candidate with a light atom at each minimum that is tight or violated."""
+    work, measures = sum(minima.typical * atoms.total for minima, atoms in candidate.contacts), []
+    for minima, atoms in candidate.contacts:
+        points = minima.points[minima.margins <= tols.NEGLIGIBLE * minima.scales]
+        mass = tols.VISIBLE * work / (minima.typical or 1.0)
+        measures.append(atoms + Sample(points, np.full((len(points), 1), mass)))
+    return replace(candidate, multipliers=replace(candidate.multipliers, measures=tuple(measures)))

@@ -19,12 +19,12 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, solved
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange.domain_exchange import Candidate, DomainExchange
-from pyomo_sip.exchange.linear_newton import MAX_SIZE
 from pyomo_sip.exchange.optimality import ContactBatch, Optimality
 from pyomo_sip.functions import pairs
 from pyomo_sip.program import Point
 from pyomo_sip.search.tangent import tangent
 
+MAX_SIZE = 1400
 _STEPS, _PATIENCE = 24, 3
 _PROXIMAL = 0.5  # times the error; no step is much longer than its reciprocal
 
