@@ -12,6 +12,7 @@ from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.backends.waiting import interrupted_elsewhere, noting_ctrl_c, wait_for
 from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
+from pyomo_sip.program.tables import FILLED
 
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,
@@ -62,6 +63,7 @@ class Highs(Backend):
     def __init__(self) -> None:
         self._model: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._configure(_OPTIONS)
+        self._cold = True
 
     def _configure(self, options: dict[str, Any]) -> None:
         for name, value in options.items():
@@ -96,7 +98,7 @@ class Highs(Backend):
             kinds.kLower if low else kinds.kUpper if high else kinds.kBasic for low, high in at_bounds.T
         ]
         basis.alien = basis.valid = True
-        self._model.setBasis(basis)  # If it is refused, the solve merely starts cold.
+        self._cold = self._model.setBasis(basis) == highspy.HighsStatus.kError
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
         model = self._model
@@ -111,12 +113,15 @@ class Highs(Backend):
         until = model.getRunTime() + max(seconds, 0.0)
         self._configure({"time_limit": until, "simplex_iteration_limit": pivots})
         quick = model.getNumNz() * (model.getNumRow() + model.getNumCol()) < _QUICK_WORK
+        cold, self._cold = self._cold and integer is None, False
         if quick and integer is None:
             return self._run(mixed=False)
         stop, elsewhere = threading.Event(), interrupted_elsewhere.get()
-        checks = model.cbSimplexInterrupt if integer is None else model.cbMipInterrupt
-        checks.clear()
-        checks.subscribe(lambda event: event.interrupt(stop.is_set() or elsewhere()))
+        for checks in (
+            (model.cbSimplexInterrupt, model.cbIpmInterrupt) if integer is None else [model.cbMipInterrupt]
+        ):
+            checks.clear()
+            checks.subscribe(lambda event: event.interrupt(stop.is_set() or elsewhere()))
         # The checks come between linear programs, so they are frequent and save a thread. But none comes
         # while HiGHS tightens bounds, which it may do one step at a time.
         if quick and self._steps(columns) <= _QUICK_STEPS:
@@ -124,7 +129,7 @@ class Highs(Backend):
                 found = self._run(mixed=True)
             self.interrupted = stop.is_set() or elsewhere()
             return found
-        answer, interrupted = wait_for(lambda: self._run(mixed=integer is not None), stop, seconds)
+        answer, interrupted = wait_for(lambda: self._run(integer is not None, cold), stop, seconds)
         if interrupted and integer is None:
             raise KeyboardInterrupt
         self.interrupted = interrupted
@@ -145,8 +150,14 @@ class Highs(Backend):
         lower, upper = self._model.getCols(len(columns), columns)[3:5]
         return float(np.max(upper - lower, initial=0.0))
 
-    def _run(self, mixed: bool) -> Answer:
+    def _run(self, mixed: bool, cold: bool = False) -> Answer:
+        """A large master that is `cold` needs a pivot for each variable, and each may touch every row. HiGHS's
+        interior-point method is linear in a sparse one, and its crossover leaves a basis to go on from."""
         model = self._model
+        if cold and model.getNumNz() < FILLED * model.getNumRow() * model.getNumCol():
+            self._configure({"solver": "ipm"})
+            model.run()
+            self._configure({"solver": "simplex"})
         model.run()
         for options in _RETRIES:
             if model.getModelStatus() in _STATUSES:

@@ -108,6 +108,10 @@ class DomainExchange(Loop[Candidate]):
         """The points of the scans of unbounded domains that the master lacks."""
         return Samples(self.primal.far_cuts(), self.dual.far_cuts()) - self.samples
 
+    def spanning_cuts(self) -> Samples:
+        """The farthest points along the axes of affine rows' domains that the master lacks."""
+        return Samples(self.primal.spanning_cuts(), [f.empty for f in self.program.columns]) - self.samples
+
     def missed_cuts(self, candidate: Candidate) -> Samples:
         """The same, once a proof has shown the searches what they missed."""
         return self.cuts(self.examine(candidate.point, candidate.multipliers))

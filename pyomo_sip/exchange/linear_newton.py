@@ -155,7 +155,7 @@ class LinearNewton:
             jets[:, 0] = basis.values(batch.points)
         elif batch.exact:
             inverse = self._follow_support(batch, piece)
-            jets[:, 0], jets[:, 1:] = basis.values(batch.points), basis.slopes[:, :, None]
+            jets[:, 0], jets[:, 1:] = basis.values(batch.points), dense(basis.slopes)[:, :, None]
         else:
             jets = basis.curvature(batch.points, piece.lower, piece.upper)
             jets[:, 1:, ~(batch.smooth & np.isfinite(jets).all((0, 1)))] = 0.0

@@ -11,12 +11,12 @@ from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.domains.sampling import grid
 from pyomo_sip.exchange.context import Context
 from pyomo_sip.functions import Field
-from pyomo_sip.program import Minima, Point, Program, Sample
+from pyomo_sip.program import Family, Minima, Point, Program, Sample
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.searcher import Searcher
 
 _GROUP_SIZE = 32
-_FIRST_ENTRIES = 2_000_000
+_FIRST_ENTRIES, _SPANNING_ENTRIES = 2_000_000, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,14 @@ class Group:
 
     members: list[int]
     searcher: Searcher
+
+
+def spanning(family: Family) -> Sample:
+    """Cuts at the farthest points along each axis, of the pieces that have those in closed form."""
+    axes = np.eye(family.geometry.dimension)
+    exact = (piece for piece in family.geometry.pieces if piece.bounded and not piece.loose)
+    points = [piece.maximizer(np.vstack([axes, -axes])) for piece in exact if piece.maximizer]
+    return Sample.product(np.concatenate([family.empty.points, *points]), family.cone.first_cuts())
 
 
 class Oracle:
@@ -103,6 +111,22 @@ class Oracle:
             cuts.append(Sample.product(points, family.cone.first_cuts()))
         return cuts
 
+    def spanning_cuts(self) -> list[Sample]:
+        """For each affine inequality, the farthest points along each axis, unless that is too many numbers.
+
+        They bound its slopes at once, where a search would take a round for each.
+        """
+        rows = self.program.rows
+        affordable = (
+            sum(f.geometry.dimension * (f.geometry.dimension + len(f.support)) for f in rows)
+            <= _SPANNING_ENTRIES
+        )
+        pairs = zip(rows, self.searchers, strict=True)
+        return [
+            spanning(f) if affordable and not any(s.scans) and not f.cone.equality else f.empty
+            for f, s in pairs
+        ]
+
     def _grid(self, i: int) -> Array:
         family = self.program.rows[i]
         points = grid(family.geometry, self.context.settings.points)
@@ -115,6 +139,8 @@ class Oracle:
         family, d = self.program.rows[i], self.program.rows[i].geometry.dimension
         rank = min(len(family.support), len(family.basis) * family.cone.size)
         count = max(2 * rank + 2, {0: 1, 1: 17, 2: 81}.get(d, 125)) if d <= 4 else min(2 * rank + 16, 200)
-        count = min(count, max(_FIRST_ENTRIES // (len(self.program.rows) * (len(family.support) + 1)), 3))
+        # A large program gets fewer, but together still a few for each of its variables.
+        most = max(_FIRST_ENTRIES // (len(family.support) + 1), 4 * len(self.program.cost))
+        count = min(count, max(most // len(self.program.rows), 3))
         points = self.searchers[i].first_points(count if family.cone.linear else min(count, 2 * rank + 3))
         return points[[len(points) // 2]] if family.cone.equality else points

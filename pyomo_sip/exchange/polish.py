@@ -60,7 +60,7 @@ class Polisher:
         """Of a step's Hessians in many dimensions, and of their products with the rows' slopes."""
         pairs = zip(self._exchange.program.rows, candidate.multipliers.measures, strict=True)
         sizes = [(f.geometry.dimension, len(f.support)) for f, atoms in pairs if len(atoms)]
-        return sum(d * n * (d + n) for d, n in sizes if d > LOW_DIMENSION)
+        return sum(d * d * (d + n) for d, n in sizes if d > LOW_DIMENSION)
 
     def _exchanging_contacts(self, candidate: Candidate) -> Candidate | None:
         """Where many points are optimal, the contacts with mass do not hold the point in the rows. So the

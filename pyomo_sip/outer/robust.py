@@ -17,6 +17,7 @@ from pyomo_sip.counterparts.rewrite import Counterpart, counterpart, has_counter
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.domains.sampling import MESH_DIMENSION
 from pyomo_sip.exchange import Context, DomainExchange, Oracle
+from pyomo_sip.exchange.oracle import spanning
 from pyomo_sip.outer import Method
 from pyomo_sip.program import Family, Outcome, Program, Sample, Samples, Task, editing
 
@@ -127,14 +128,10 @@ def spanning_cuts(program: Program, context: Context) -> dict[int, Sample]:
 
     One scenario for each row bounds them only in exact arithmetic.
     """
-    rows, found = robust_rows(Task(program), context), {}
-    for i in rows if rows and _like_decision_rules(program, rows) else ():
-        family = program.rows[i]
-        axes = np.eye(family.geometry.dimension)
-        exact = (p for p in family.geometry.pieces if p.bounded and not p.loose)
-        points = [piece.maximizer(np.vstack([axes, -axes])) for piece in exact if piece.maximizer]
-        found[i] = Sample.product(np.concatenate([family.empty.points, *points]), family.cone.first_cuts())
-    return found
+    rows = robust_rows(Task(program), context)
+    return (
+        {i: spanning(program.rows[i]) for i in rows} if rows and _like_decision_rules(program, rows) else {}
+    )
 
 
 def _suits_counterpart(family: Family) -> bool:

@@ -61,7 +61,7 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
             exchange.restart(missed)
         for recoveries in range(0 if bracket.closed else _RECOVERIES + 1):
             _run_rounds(exchange, bracket, task.sign, task.patience or _ROUNDS)
-            if task.patience and exchange.status == "running" and not (bracket.closed or _limit(exchange)):
+            if _gives_up(task, exchange) and not (bracket.closed or _limit(exchange)):
                 return Attempt(bracket.outcome() if task.start else Outcome(samples=exchange.samples))
             if not exchange.unsolved:
                 break
@@ -82,6 +82,14 @@ def narrow_bracket(task: Task, context: Context) -> Attempt:
         return Attempt(outcome)
     rows, columns = ([m.as_cuts() for m in side.measures] for side in (last.multipliers, last.point))
     return Attempt(outcome, replace(task, seeds=Samples(rows, columns), guide=last.point.x))
+
+
+def _gives_up(task: Task, exchange: DomainExchange) -> bool:
+    """Whether a task's patience has run out, or would before a cut a round for each row bounds the master."""
+    if not task.patience:
+        return False
+    too_few = task.patience * len(task.program.rows) < len(task.program.cost)
+    return exchange.status == "running" or (exchange.status == "unbounded" and too_few)
 
 
 def _run_rounds(exchange: DomainExchange, bracket: Bracket, sign: float, rounds: int) -> None:
@@ -149,6 +157,8 @@ def _recover(exchange: DomainExchange, may_add: bool) -> Samples | Outcome:
     """The master has no solution. Either a ray says that the program has none, or the search for one finds
     samples that may give the master a solution. Else the outcome says what is known of the cause."""
     status, samples = exchange.status, exchange.samples
+    if may_add and status == "unbounded" and (new := exchange.spanning_cuts()).count:
+        return new
     cause, doubt = causes.ROUNDED_RAY, ""
     for of_dual in (True, False) if status == "infeasible" else (False, True):
         program, seeds = (exchange.program.dual, samples.dual) if of_dual else (exchange.program, samples)
