@@ -25,10 +25,8 @@ from pyomo_sip.arrays import (
     matrix,
     scaled,
     stack,
-    transposed,
-    widen,
 )
-from pyomo_sip.certify.finite_rows import linearized, vanishing_error
+from pyomo_sip.certify.finite_rows import linearized, on_finite_rows, vanishing_error
 from pyomo_sip.certify.redundancy import redundant_rows, spread_points
 from pyomo_sip.exchange import Context
 from pyomo_sip.program import Point, Program, Sample
@@ -141,21 +139,21 @@ class Correction:
         reach = tols.NEARLY_TIGHT if program.rows else 1.0
         spare = np.where(program.equal, 0.0, np.maximum(self.slacks, 0.0))
         loose, used = rows[spare[rows] > 0], np.flatnonzero(point.x)
-        finite, parts = _Ways(program.matrix[:, :0], np.zeros(0)), []
+        finite, samples = _Ways(program.matrix[:, :0], np.zeros(0)), []
         if len(loose) or len(used):
             variables = _Ways(program.matrix[:, used], self._reduced[used]).times(reach * point.x[used])
             slacks = _Ways(self._units(loose), self.multipliers.x[loose]).times(spare[loose])
             finite = _joined([slacks, variables])
-        for j, (family, measure) in enumerate(zip(program.columns, point.measures, strict=True)):
+        for family, measure in zip(program.columns, point.measures, strict=True):
             size, tangents = family.cone.size, family.cone.dual.tangents(measure.masses)
             changes = tangents.transpose(0, 2, 1).reshape(-1, size)
             changes = changes * (reach if family.cone.linear else tols.NEARLY_TIGHT)
-            parts.append(self._atoms(j, Sample(np.repeat(measure.points, size, 0), changes))[0])
+            samples.append(Sample(np.repeat(measure.points, size, 0), changes))
         # Nor may all of them together use up the slack of a row that is not examined.
         others = np.where(
             self.slacks > tols.NEARLY_TIGHT * self.terms.rows, ~program.equal / self.slacks, 0.0
         )
-        ways = [finite, *parts]
+        ways = [finite, self._atoms(samples)[0]] if samples else [finite]
         count = math.sqrt(sum(len(part.cost) for part in ways))
         finite, *parts = (part.within(count * others) for part in ways) if others.any() else ways
         return finite, parts
@@ -163,24 +161,26 @@ class Correction:
     def _units(self, rows: Array) -> Matrix:
         return matrix(rows, np.arange(len(rows)), np.ones(len(rows)), (len(self.slacks), len(rows)))
 
-    def _atoms(self, j: int, sample: Sample) -> tuple[_Ways, Array]:
-        """These atoms of measure j, and the terms of their reduced costs."""
-        family = self.program.columns[j]
-        table, prices = family.at(sample), np.append(self.multipliers.x[family.support], 1.0)
-        cost, terms = prices @ table, np.abs(prices) @ np.abs(table)
-        for i in (i for i, column in self.program.kernels if column == j):
-            coupling = self.program.coupling(i, self.multipliers.measures[i], j, sample)
-            cost, terms = cost - coupling.sum(0), terms + np.abs(coupling).sum(0)
-        return _Ways(transposed(widen(-table[:-1].T, family.support, len(self.slacks))), cost), terms
+    def _atoms(self, samples: Sequence[Sample]) -> tuple[_Ways, list[Array]]:
+        """These atoms of each measure, and for each measure the terms of their reduced costs."""
+        program, effects, costs, terms = self.program, [], [], []
+        for family, sample in zip(program.columns, samples, strict=True):
+            table, prices = family.at(sample), np.append(self.multipliers.x[family.support], 1.0)
+            effects.append(-table[:-1])
+            costs.append(prices @ table)
+            terms.append(np.abs(prices) @ np.abs(table))
+        for i, j in program.kernels:
+            coupling = program.coupling(i, self.multipliers.measures[i], j, samples[j])
+            costs[j], terms[j] = costs[j] - coupling.sum(0), terms[j] + np.abs(coupling).sum(0)
+        return _Ways(on_finite_rows(program, effects), np.concatenate(costs)), terms
 
     def _new_atoms(self, points: Sequence[Array]) -> list[_Ways]:
-        """At these points of each measure's domain, as much mass as costs 1."""
-        parts = []
-        for j, family in enumerate(self.program.columns):
+        """At these points of each measure's domain, as much mass as costs 1. Without measures, nothing."""
+        samples = []
+        for family, own in zip(self.program.columns, points, strict=True):
             cuts = family.cone.first_cuts()
-            cuts = np.vstack([cuts, -cuts]) if family.cone.equality else cuts
-            parts.append(_per_unit_cost(*self._atoms(j, Sample.product(points[j], cuts))))
-        return parts
+            samples.append(Sample.product(own, np.vstack([cuts, -cuts]) if family.cone.equality else cuts))
+        return [_per_unit_cost(*self._atoms(samples))] if samples else []
 
     @cached_property
     def _new_variables(self) -> _Ways:
@@ -190,7 +190,7 @@ class Correction:
         loose = self.rows[~program.equal[self.rows]]
         lowered = _Ways(-program.matrix[:, free], -self._reduced[free])
         ways = _joined([_Ways(program.matrix, self._reduced), lowered, _Ways(-self._units(loose), y[loose])])
-        return _per_unit_cost(ways, np.concatenate([terms, terms[free], y[loose]]))
+        return _per_unit_cost(ways, [np.concatenate([terms, terms[free], y[loose]])])
 
     def _boxes(self) -> _Ways:
         """For each row that variables of its own can move both ways, the lesser of the two moves."""
@@ -216,10 +216,9 @@ class Correction:
         slight = np.abs(self.slacks) <= tols.FINITE_ROW * self.terms.rows
         missed = np.where(slight, -self.slacks, self.missed)[rows] / rounding
         # Atoms may also move, by so little that their effect is linear.
-        parts, freedoms = [own.effect], linearized(self.program, self.point, move=True).freedoms
-        for family, freedom in zip(self.program.columns, freedoms, strict=True):
-            travel = tols.POSITION * freedom.effect[:, freedom.tangents[:, 0].size :]
-            parts.append(transposed(widen(travel.T, family.support, len(self.slacks))))
+        freedoms = linearized(self.program, self.point, move=True).freedoms
+        travels = [tols.POSITION * freedom.effect[:, freedom.tangents[:, 0].size :] for freedom in freedoms]
+        parts = [own.effect, on_finite_rows(self.program, travels)] if travels else [own.effect]
         table = finite_or_zero(dense(stack(parts, axis=1)[rows]) / rounding[:, None])
         axes, spectrum, _ = np.linalg.svd(table, full_matrices=table.shape[1] < len(rows))
         rank = np.count_nonzero(spectrum > 2 * np.linalg.norm(missed))
@@ -238,9 +237,14 @@ class Correction:
         return budget * float(amounts.sum()) if removed and step < 0.9 else math.inf
 
 
-def _per_unit_cost(ways: _Ways, terms: Array) -> _Ways:
-    """A reduced cost near 0 may be rounding, so none is taken to be less than a small share of its terms."""
-    if not terms.all():
-        terms = np.where(terms > 0, terms, np.median(terms[terms > 0]) if terms.any() else 1.0)
-    costs = np.abs(ways.cost) + tols.FREE_BLEND * terms
+def _per_unit_cost(ways: _Ways, terms: Sequence[Array]) -> _Ways:
+    """A reduced cost near 0 may be rounding, so none is taken to be less than a small share of its terms.
+
+    These come in groups, and terms of 0 count as the usual ones of their group.
+    """
+    filled = (
+        own if own.all() else np.where(own > 0, own, np.median(own[own > 0]) if own.any() else 1.0)
+        for own in terms
+    )
+    costs = np.abs(ways.cost) + tols.FREE_BLEND * np.concatenate([*filled])
     return _Ways(scaled(ways.effect, columns=1 / costs), np.ones(len(costs)))

@@ -3,6 +3,7 @@
 A row counts as met when its residual is small beside its own terms, whatever a back end accepted.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,11 +22,11 @@ from pyomo_sip.arrays import (
     scaled,
     stack,
     transposed,
-    widen,
 )
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Family, Point, Program, Sample, Totals
+from pyomo_sip.program.tables import Table, stacked
 
 _NOISE_PASSES = 8
 
@@ -237,6 +238,12 @@ class Linearization:
     freedoms: list[_Freedom]
 
 
+def on_finite_rows(program: Program, effects: Sequence[Array]) -> Matrix:
+    """For each measure, some columns in its own finite rows: all side by side, in all the finite rows."""
+    tables = [Table(effect.T, f.support) for f, effect in zip(program.columns, effects, strict=True)]
+    return transposed(stacked(tables, len(program.rhs)))
+
+
 def linearized(program: Program, point: Point, move: bool, frozen: Array | bool = False) -> Linearization:
     slacks, terms = program.totals(point).rows, program.terms(point).rows
     close = np.flatnonzero((program.equal | (slacks <= tols.NEARLY_TIGHT * terms)) & (terms > tols.UNDERFLOW))
@@ -247,8 +254,7 @@ def linearized(program: Program, point: Point, move: bool, frozen: Array | bool 
     reach = np.where(at_zero, tols.MENDING_REACH / mending, np.abs(point.x)) * np.logical_not(frozen)
     blocks: list[Matrix] = [scaled(program.matrix, columns=reach)]
     freedoms = [_freedom(*pair, move) for pair in zip(program.columns, point.measures, strict=True)]
-    for family, freedom in zip(program.columns, freedoms, strict=True):
-        blocks.append(transposed(widen(freedom.effect.T, family.support, len(slacks))))
+    blocks += [on_finite_rows(program, [freedom.effect for freedom in freedoms])] if freedoms else []
     order, spare = np.arange(len(close)), np.where(program.equal, 0.0, np.maximum(slacks, 0.0))[close]
     whole = stack([stack(blocks, axis=1)[close], matrix(order, order, -spare, (len(close),) * 2)], axis=1)
     terms = terms[close]

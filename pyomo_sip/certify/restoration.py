@@ -13,7 +13,7 @@ from pyomo_sip.arrays import EPS, Array, dense
 from pyomo_sip.certify import causes
 from pyomo_sip.certify.finite_rows import met, repair
 from pyomo_sip.certify.margins import Margins, Searched
-from pyomo_sip.certify.witness import Shifts, Witnesses, epigraphs, is_wide
+from pyomo_sip.certify.witness import Move, Shifts, Witnesses, epigraphs, is_wide
 from pyomo_sip.cones import Cone
 from pyomo_sip.exchange import DomainExchange, Oracle
 from pyomo_sip.program import Minima, Point
@@ -64,23 +64,28 @@ class Restorer:
 
     def _shift(self, start: Searched, wanted: dict[int, Array], spend: float) -> Searched | None:
         point, minima, chosen = Point(start.point.x.copy(), start.point.measures), list(start.minima), {}
+        slacks = self.program.totals(point).rows
+
+        def done(move: Move) -> float:
+            return move.sign * (point.x[move.variable] - start.point.x[move.variable])
+
         for i, margins in wanted.items():
             need = max(float((margins - minima[i].margins).max()), 0.0)
             size = self.margins.sizes(i, minima[i])[0]
             for move in self.shifts.moves[i]:
                 extra = min(spend / len(wanted) / (move.price or tols.TINY), self.tol * (size or 1.0))
-                done = move.sign * (point.x - start.point.x)[move.variable]
-                step = max((need + extra) / move.gain - done, 0.0)
+                step = max((need + extra) / move.gain - done(move), 0.0)
                 # The variable must be able to go on to a substantial margin, or it shows no witness.
-                if self.shifts.room(point, move) >= step * move.gain + tols.STRICT_MARGIN * size:
+                if self.shifts.room(point, move, slacks) >= step * move.gain + tols.STRICT_MARGIN * size:
+                    before, (rows, change) = done(move), self.shifts.against(move)
                     point.x[move.variable] += move.sign * step
+                    slacks[rows] += (done(move) - before) * change
                     chosen[i] = move
                     break
             else:
                 return None
         for i, move in chosen.items():
-            raised = move.gain * move.sign * (point.x - start.point.x)[move.variable]
-            minima[i] = replace(minima[i], margins=minima[i].margins + raised)
+            minima[i] = replace(minima[i], margins=minima[i].margins + move.gain * done(move))
         return Searched(point, self.program.value(point), minima)
 
     def _blend(

@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from pyomo_sip import tolerances as tols
@@ -69,13 +70,21 @@ class Shifts:
             found.append([Move(variables[k], signs[k], gain[k], prices[k]) for k in np.argsort(prices)[:8]])
         return found
 
-    def room(self, point: Point, move: Move) -> float:
-        """How much margin the move can give before a finite row or a sign stops it."""
-        program, room = self.program, np.inf
-        if len(program.rhs):
-            column = program.matrix @ (move.sign * (np.arange(len(point.x)) == move.variable))
-            if (column < 0).any():
-                room = float((program.totals(point).rows[column < 0] / -column[column < 0]).min())
+    @cached_property
+    def _columns(self) -> sparse.csc_array:
+        return sparse.csc_array(self.program.matrix)
+
+    def against(self, move: Move) -> tuple[Array, Array]:
+        """The finite rows that hold the move's variable, and what a unit step adds to their slacks."""
+        if not len(self.program.rhs):
+            return np.zeros(0, int), np.zeros(0)
+        own = slice(*self._columns.indptr[move.variable : move.variable + 2])
+        return self._columns.indices[own], move.sign * self._columns.data[own]
+
+    def room(self, point: Point, move: Move, slacks: Array) -> float:
+        """How much margin the move can give before a finite row, with these slacks, or a sign stops it."""
+        program, (rows, change) = self.program, self.against(move)
+        room = float((slacks[rows[change < 0]] / -change[change < 0]).min(initial=np.inf))
         if move.sign < 0 and not program.free[move.variable]:
             room = min(room, point.x[move.variable])
         return room * move.gain
@@ -206,7 +215,9 @@ class Witnesses:
         self, start: Searched, pointwise: bool, capped: bool, confined: Program | None = None
     ) -> Point | None:
         program, units = confined or self._program, np.maximum(np.abs(start.point.x), self._units)
-        sizes = [self._size(i, start, units, pointwise) for i in range(len(program.rows))]
+        ratios = (minima.typical / weight for minima, weight in zip(start.minima, self._weights, strict=True))
+        floor = tols.SIZE_FLOOR * max(ratios, default=0.0)
+        sizes = [self._size(i, start, units, pointwise, floor) for i in range(len(program.rows))]
         own, usual = program.cost_terms(start.point), float(np.abs(program.cost) @ units)
         if capped and (cap := own if own > tols.VISIBLE * usual else usual):
             cap *= tols.NEIGHBOUR if confined else 1.0  # Its margin is about as small as its atoms' steps.
@@ -218,9 +229,12 @@ class Witnesses:
         found = find_witness(margin_program(program, sizes), self._oracle.context, seeds, bool(confined))
         return Point(found.x[:-1], found.measures) if found else None
 
-    def _size(self, i: int, start: Searched, units: Array, pointwise: bool) -> Form | None:
-        """The function that a witness' margin in this family is measured in; None if it needs no margin."""
-        family, weights = self._program.rows[i], self._weights
+    def _size(self, i: int, start: Searched, units: Array, pointwise: bool, floor: float) -> Form | None:
+        """The function that a witness' margin in this family is measured in; None if it needs no margin.
+
+        A family whose terms happen to be 0 at this point has the size `floor` for each unit of its weight.
+        """
+        family = self._program.rows[i]
         if self._margins.allowance(i) and self._margins.settled(i, start):
             return None
         if pointwise and i not in self._program.coupled and family.geometry.pieces:
@@ -228,9 +242,7 @@ class Witnesses:
         if not family.cone.linear and start.minima[i].typical > 0:
             own = Field([family.term(units)]).with_sizes(start.minima[i].points).sizes.sum(0).max()
             return {ONE: max(start.minima[i].typical, tols.SIZE_FLOOR * float(own))}
-        # A family whose terms happen to be 0 at this point is measured by the sizes that the others have.
-        usual = max(minima.typical / weight for minima, weight in zip(start.minima, weights, strict=True))
-        size = max(start.minima[i].typical, tols.SIZE_FLOOR * usual * weights[i])
+        size = max(start.minima[i].typical, floor * self._weights[i])
         return {ONE: size or float(family.term(units).magnitudes.max()) or 1.0}
 
     @cached_property

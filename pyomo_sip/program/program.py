@@ -27,7 +27,7 @@ from pyomo_sip.functions import ONE, SUM_ERROR, Basis, Field, Node, Term
 from pyomo_sip.program.points import Point, Sample
 from pyomo_sip.program.true_values import LAST, TrueValues
 
-_FEW = 256
+_FEW = 64
 _NO_POINT, _ONE = np.zeros((1, 0)), np.ones(1)
 
 
@@ -93,8 +93,8 @@ class Family:
         return self._magnitudes @ np.abs(mixed) if magnitudes else self.coefficients @ mixed
 
     def _values(self, points: Array) -> Array:
-        """The basis at these points. The checks of a measure ask for the same few points many times."""
-        key = points.tobytes() if 0 < points.size <= _FEW else None
+        """The basis at these points. The checks of a measure ask for its atoms' points many times."""
+        key = (len(points), points.tobytes()) if len(points) <= max(_FEW, len(self.basis)) else None
         if key is not None and (last := self.__dict__.get("_last")) and last[0] == key:
             return last[1]
         self.require_finite(values := self.basis.values(points), points)
@@ -226,8 +226,8 @@ class Program:
         value, rows = np.abs(self.cost) @ size + abs(self.offset), abs(self.matrix) @ size + np.abs(self.rhs)
         for family, measure in zip(self.columns, point.measures, strict=True):
             # Where the entries of a mass in a cone are rounded together, each counts as the largest.
-            masses = np.broadcast_to(measure.sizes[:, None], measure.masses.shape)
-            masses = measure.masses if family.cone.entrywise else masses
+            apart = family.cone.entrywise or family.cone.size == 1
+            masses = measure.masses if apart else np.repeat(measure.sizes[:, None], family.cone.size, 1)
             parts = family.at(Sample(measure.points, masses), magnitudes=True).sum(1)
             value += parts[-1]
             rows[family.support] += parts[:-1]
@@ -254,7 +254,7 @@ class Program:
     def origin(self) -> Point:
         return Point(np.zeros(len(self.cost)), tuple(family.empty for family in self.columns))
 
-    @property
+    @cached_property
     def integral_rows(self) -> Array:
         """Marks the finite rows that hold an integral."""
         marks = np.zeros(len(self.rhs), bool)

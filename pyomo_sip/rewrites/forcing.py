@@ -17,6 +17,7 @@ from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.functions import enclose
 from pyomo_sip.program import Bound, Family, Outcome, Point, Program, Sample, editing
+from pyomo_sip.program.tables import Table, stacked
 from pyomo_sip.program.true_values import TrueValues
 from pyomo_sip.rewrites.bounds import Bounded
 
@@ -106,18 +107,19 @@ def forced(program: Program) -> Forced | None:
         return None
     box, cones = Bounded(program), [i for i, family in families.items() if _is_one_cone(family)]
     signs = box.signs
-    if cones:  # A cone keeps some of its entries nonnegative, such as a helper above a square.
-        _infer_signs(_implied(program, cones).block, signs)
-    for_alls = [i for i, family in families.items() if i not in cones and signs[family.support].all()]
-    if not cones and not for_alls:
+    implied = _implied(program, cones) if cones else None
+    if implied:  # A cone keeps some of its entries nonnegative, such as a helper above a square.
+        _infer_signs(implied.block, signs)
+    for_alls = [i for i, f in families.items() if not _is_one_cone(f) and signs[f.support].all()]
+    if (implied := _implied(program, cones + for_alls) if for_alls else implied) is None:
         return None
-    implied, zero = _implied(program, cones + for_alls), (box.lower == 0) & (box.upper == 0)
+    zero = (box.lower == 0) & (box.upper == 0)
     passes, tight = _force(implied.block, signs, zero)
-    collapsed = [i for i, own in implied.spans().items() if i in cones and tight[own].any()]
+    collapsed = [i for i, own in implied.spans().items() if _is_one_cone(families[i]) and tight[own].any()]
     gone = {i for i in for_alls if len(families[i].support) and zero[families[i].support].all()}
     if not collapsed and not gone:
         return None
-    kept = [i for i in range(len(program.rows)) if i not in gone and i not in collapsed]
+    kept = sorted(set(range(len(program.rows))) - gone - set(collapsed))
     attained = (signs == box.signs)[zero].all() and all(len(_heads(families[i])) < 2 for i in collapsed)
     rest = _without(program, zero, kept, collapsed)
     return Forced(program, rest, zero, kept, collapsed, implied, passes, bool(attained))
@@ -172,14 +174,15 @@ def _implied(program: Program, families: list[int]) -> _Implied:
     plain = np.flatnonzero((program.rhs == 0) & ~program.integral_rows)
     twice = plain[program.equal[plain]]
     finite, signs = np.append(plain, twice), np.repeat([1.0, -1.0], [len(plain), len(twice)])
-    blocks, cuts, known = [scaled(program.matrix[finite], signs)], {}, dict[Geometry, Array]()
+    tables, cuts, known = [], {}, dict[Geometry, Array]()
     for i in families:
         family = program.rows[i]
         if (geometry := family.geometry) not in known:
             inner = (some_points(piece, count) for piece in geometry.pieces for count in (1, _POINTS))
             known[geometry] = np.concatenate([geometry.points[:_POINTS], *inner])
         cuts[i] = _with_sure_signs(family, known[geometry][: 1 if len(family.basis) == 1 else None])
-        blocks.append(widen(family.at(cuts[i])[:-1].T, family.support, len(program.cost)))
+        tables.append(Table(family.at(cuts[i])[:-1].T, family.support))
+    blocks = [scaled(program.matrix[finite], signs), stacked(tables, len(program.cost))]
     return _Implied(sparse.csr_array(stack(blocks)), finite, signs, cuts)
 
 
