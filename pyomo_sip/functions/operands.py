@@ -33,14 +33,25 @@ class Operands:
         self.offsets = np.array(self._offsets)[:, None] if any(self._offsets) else None
         self._scaled = any(w != 1 for w in self._weights)
         self._roots = _Roots.of(forms, slots) if self.offsets is not None else None
+        self.last = int(self.slots.max())
+        """The last row of the table that is read."""
+        self._column = self.weights[:, :, None]
+        self.affine = all(node is None or node.op == "input" for form in forms for node in form)
+        """Whether the forms hold nothing but coordinates."""
+
+    def slopes(self, d: int) -> Array:
+        """The gradients (len(forms), d) of `affine` forms in the first d coordinates."""
+        return (self._column * (self.slots[:, :, None] == np.arange(1, 1 + d))).sum(1)
 
     def read(self, table: Any) -> Any:
         if isinstance(table, Enclosure):
             return self._enclose(table)
         if self.width == 1:
-            result = table[self.single] * self.weights[:, :, None] if self._scaled else table[self.single]
+            result = table.take(self.single, 0)
+            if self._scaled:
+                result *= self._column
         else:
-            terms = table[self.slots].reshape(*self.slots.shape, -1)
+            terms = table.take(self.slots, 0).reshape(*self.slots.shape, -1)
             result = (self.weights[:, None] @ terms).reshape(len(terms), *table.shape[1:])
         if self.offsets is not None:
             result[:, 0] += self.offsets

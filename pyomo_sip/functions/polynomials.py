@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev, legendre
+from numpy.polynomial import legendre
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.functions.enclosure import Enclosure, around
 
@@ -39,11 +40,16 @@ class Polynomials:
 
     def values(self, arguments: Array) -> Array:
         """(degree + 1, N) values at arguments (1, N)."""
-        vander = chebyshev.chebvander if self.kind == "chebyshev" else legendre.legvander
-        return vander(arguments[0], self.degree).T
-
-    def pullback(self, arguments: Array, weights: Array) -> Array:
-        return (weights * (self.slopes @ self.values(arguments))).sum(0)[None]
+        if self.kind == "legendre":
+            return legendre.legvander(arguments[0], self.degree).T
+        # NumPy's chebvander takes the same steps, but makes two new arrays in each.
+        x = arguments[0]
+        table, twice = np.empty((self.size, len(x))), 2.0 * x
+        table[0], table[1:2] = 0.0 * x + 1.0, x
+        rows = list(table)
+        for before, last, new in zip(rows, rows[1:], rows[2:], strict=False):
+            np.subtract(np.multiply(last, twice, new), before, new)
+        return table
 
     def derivatives(self, x: Any) -> list[Any]:
         """Values, first and second derivatives, each (degree + 1, N), at N numbers or over N intervals."""
@@ -52,21 +58,39 @@ class Polynomials:
             first = self.slopes @ values
             return [values, first, self.slopes @ first]
         centre, radius = x.middle()
-        k = np.arange(self.degree + 1.0)[:, None]
-        reach = x.magnitude()
-        beyond = np.maximum(reach, 1.0)
-        size = 1.001 * (beyond + np.sqrt((beyond - 1) * (beyond + 1))) ** k  # bounds |p| on [-beyond, beyond]
-        # The recurrence amplifies each step's rounding by at most a multiple of the steps still to come.
-        at_centre = around(self.values(centre[None]), 4 * EPS * (k + 1) ** 2 * size)
-        room = np.maximum((1 - reach) * (1 + reach), 0.0)
+        k, reach = np.arange(self.degree + 1.0)[:, None], x.magnitude()
+        size = self.sizes(reach)
+        at_centre = around(self.values(centre[None]), self.rounding[:, None] * size)
         markov, result = np.ones_like(k), []
         for order in (1, 2, 3):
             markov = markov * np.maximum(k**2 - (order - 1) ** 2, 0.0) / (2 * order - 1)
-            bernstein = (k * np.sqrt(order / room)) ** order
+            markov = markov / np.maximum(reach, 1.0) + tols.TINY
+            bernstein = k**order * self.steepening(reach, order)
             result.append(at_centre + around(0.0, radius * size * np.fmin(markov, bernstein)))
             at_centre = self.slopes @ at_centre
         result[0] = Enclosure(np.maximum(result[0].lo, -size), np.minimum(result[0].hi, size))
         return result
+
+    def sizes(self, reach: Array) -> Array:
+        """Bounds (degree + 1, N) on the magnitudes for |x| <= max(reach, 1), with room for some rounding."""
+        found, outside = np.full((self.size, len(reach)), 1.001), np.flatnonzero(~(reach <= 1))
+        beyond = reach[outside]
+        found[:, outside] *= (beyond + np.sqrt((beyond - 1) * (beyond + 1))) ** np.arange(self.size)[:, None]
+        return found
+
+    @cached_property
+    def rounding(self) -> Array:
+        """Bounds (degree + 1,) on the errors of `values`, as shares of the `sizes`.
+
+        The recurrence amplifies each step's rounding by at most a multiple of the steps still to come.
+        """
+        return 4 * EPS * np.arange(1.0, self.size + 1) ** 2
+
+    @staticmethod
+    def steepening(reach: Array, order: Any) -> Array:
+        """For |x| <= reach, the derivative of this order of a polynomial of degree k is at most k ** order
+        times this factor times its size: Bernstein's inequality, on `order` nested intervals."""
+        return np.sqrt(order / np.maximum((1 - reach) * (1 + reach), 0.0)) ** order
 
     def step(self, k: int) -> tuple[int, int, int]:
         """The a, b and c of the recurrence p[k + 1] = (a x p[k] + b p[k - 1]) / c."""

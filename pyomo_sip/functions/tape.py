@@ -19,6 +19,7 @@ from pyomo_sip.functions.graph import ONE, Node, Summand
 from pyomo_sip.functions.jumps import Branches
 from pyomo_sip.functions.operands import Operands
 from pyomo_sip.functions.operations import LOG_OF_ONE_PLUS, UNARY, power_rule
+from pyomo_sip.functions.polynomials import Polynomials
 from pyomo_sip.functions.splines import BSplines, Piecewise
 
 
@@ -46,16 +47,20 @@ def blank(shape: tuple[int, ...], like: Any) -> Any:
 
 
 class Step:
-    """Nodes of one operation, which fill a range of the table. A call's step fills in its outputs."""
+    """Nodes of one operation, which fill a range of the table. A call's step fills in its outputs.
+
+    Calls of the same polynomials share a step, so a product basis takes one for all its coordinates.
+    """
 
     def __init__(self, nodes: Sequence[Node], slots: dict[Summand, int]) -> None:
         first = nodes[0]
         self.nodes, self.op, self.param = nodes, first.op, first.param
         if self.op == "output":
-            (call,) = first.args[0]
-            assert call is not None
-            self.param, self.outputs = call.param, np.array([node.param for node in nodes])
-            self.operands = [Operands(call.args, slots)]
+            calls = {call: k for k, call in enumerate(dict.fromkeys(map(_call_of, nodes)))}
+            self.param, self.outputs = _call_of(first).param, np.array([node.param for node in nodes])
+            self.calls = np.array([calls[_call_of(node)] for node in nodes])
+            self._entries = self.outputs * len(calls) + self.calls
+            self.operands = [Operands([form for call in calls for form in call.args], slots)]
         elif _is_log_of_one_plus(first):  # Adding the 1 would round a small argument away.
             self.operands = [Operands([{**node.args[0], ONE: 0.0} for node in nodes], slots)]
         else:
@@ -66,9 +71,15 @@ class Step:
         elif self.op in UNARY:
             self.rule = LOG_OF_ONE_PLUS if _is_log_of_one_plus(first) else UNARY[self.op]
         self.target = slice(len(slots), len(slots) + len(nodes))
+        self._of_affine = (self.op in UNARY or self.op == "pow" or isinstance(self.param, Polynomials)) and (
+            self.operands[0].affine
+        )
+        self._factors: dict[int, tuple[Array, Array]] = {}
         slots.update(zip(nodes, range(self.target.start, self.target.stop), strict=True))
 
     def forward(self, table: Any, d: int, order: int, branches: Branches) -> None:
+        if order and self._of_affine and not branches and not isinstance(table, Enclosure):
+            return self._forward_from_affine(table, d, order)
         args, out = [operands.read(table) for operands in self.operands], table[self.target]
         for k, node in enumerate(self.nodes) if branches else ():
             if node in branches:
@@ -77,6 +88,10 @@ class Step:
             multiply(out, args[0], args[1], d, order)
         elif self.op == "where":
             out[:] = _choice(args[0][:, :1], self.param, args[1], args[2])
+        elif isinstance(self.param, Polynomials):
+            out[:, 0], *slopes = self._polynomials(args[0][:, 0], order)
+            if order:
+                _chain(out, args[0][self.calls], slopes[0], slopes[1] if order > 1 else None, d)
         elif self.op == "output":
             self._call(out, args[0], d, order)
         elif self.op == "error":
@@ -90,6 +105,29 @@ class Step:
                     # Across a pole the slope keeps its sign, yet bounds no change of the value.
                     first = first.unless_bounded(value)
                 _chain(out, args[0], first, self.rule.second(x, value, first) if order > 1 else None, d)
+
+    def _forward_from_affine(self, table: Array, d: int, order: int) -> None:
+        """Most functions have an affine argument, whose slopes are the same at all points."""
+        (operands,), out = self.operands, table[self.target]
+        if d not in self._factors:
+            slopes = operands.slopes(d)[self.calls if self.op == "output" else slice(None), :, None]
+            self._factors[d] = slopes, slopes[:, pairs(d)[0]] * slopes[:, pairs(d)[1]]
+        x, (slopes, products) = operands.read(table[: operands.last + 1, :1])[:, 0], self._factors[d]
+        if self.op == "output":
+            value, first, *second = self._polynomials(x, order)
+        else:
+            value, first = self.rule.value(x), self.rule.first(x)
+            second = [self.rule.second(x, value, first)] if order > 1 else []
+        out[:, 0] = value
+        np.multiply(slopes, first[:, None], out=out[:, 1 : 1 + d])
+        if second:
+            np.multiply(products, second[0][:, None], out=out[:, 1 + d :])
+
+    def _polynomials(self, x: Any, order: int) -> list[Any]:
+        """The outputs and their derivatives up to this order, at the calls' arguments (calls, N)."""
+        flat, plain = x.reshape(-1), not order and not isinstance(x, Enclosure)
+        jets = [self.param.values(flat[None])] if plain else self.param.derivatives(flat)[: order + 1]
+        return [part.reshape(self.param.size * x.shape[0], x.shape[1])[self._entries] for part in jets]
 
     def _call(self, out: Any, inner: Any, d: int, order: int) -> None:
         if isinstance(self.param, BSplines) and not order and not isinstance(out, Enclosure):
@@ -121,6 +159,9 @@ class Step:
             parts = [0 * weights, weights * holds, weights * ~holds]
         elif isinstance(self.param, (BSplines, Piecewise)):
             parts = [(weights * self.param.derivatives(args[0][0], self.outputs)[1]).sum(0)[None]]
+        elif isinstance(self.param, Polynomials):
+            parts = [np.zeros(args[0].shape)]
+            np.add.at(parts[0], self.calls, weights * self._polynomials(args[0], 1)[1])
         elif self.op == "output":
             full = np.zeros((self.param.size, weights.shape[1]))
             full[self.outputs] = weights
@@ -129,6 +170,12 @@ class Step:
             parts = [np.where(weights == 0, 0.0, weights * self.rule.first(x)) for x in args]
         for operands, part in zip(self.operands, parts, strict=True):
             operands.scatter(adjoints, part)
+
+
+def _call_of(output: Node) -> Node:
+    (call,) = output.args[0]
+    assert call is not None
+    return call
 
 
 def _is_log_of_one_plus(node: Node) -> bool:
@@ -141,20 +188,25 @@ def _chain(out: Any, inner: Any, first: Any, second: Any, d: int) -> None:
         rows, columns = pairs(d)
         slopes = inner[:, 1 : 1 + d]
         squares = slopes * slopes if d == 1 else slopes[:, rows] * slopes[:, columns]
-        out[:, 1 + d :] = out[:, 1 + d :] + squares * second[:, None]
+        out[:, 1 + d :] += squares * second[:, None]
 
 
 def multiply(out: Any, a: Any, b: Any, d: int, order: int) -> None:
     """Write the jets (n, J, N) of the products into `out`."""
     out[:] = a * b[:, :1]
     if order:
-        out[:, 1:] = out[:, 1:] + b[:, 1:] * a[:, :1]
+        out[:, 1:] += b[:, 1:] * a[:, :1]
     if order > 1 and d == 1:
-        out[:, 2] = out[:, 2] + 2.0 * (a[:, 1] * b[:, 1])
+        out[:, 2] += 2.0 * (a[:, 1] * b[:, 1])
     elif order > 1:
-        rows, columns = pairs(d)
-        bends = out[:, 1 + d :] + a[:, 1 + rows] * b[:, 1 + columns]
-        out[:, 1 + d :] = bends + a[:, 1 + columns] * b[:, 1 + rows]
+        crossed = a[:, _mixed(d)[0]] * b[:, _mixed(d)[1]]
+        out[:, 1 + d :] += crossed[:, 0] + crossed[:, 1]
+
+
+@cache
+def _mixed(d: int) -> tuple[Array, Array]:
+    """For each stored Hessian entry (i, j), where in a jet the slopes i and j stand; and those of j and i."""
+    return 1 + np.array(pairs(d)), 1 + np.array(pairs(d)[::-1])
 
 
 _RELATIONS = {"<=": np.less_equal, "<": np.less, "==": np.equal}
@@ -189,7 +241,9 @@ def lay_out(nodes: Sequence[Node], inputs: Sequence[Node], functions: Sequence[S
     groups: dict[Any, list[Node]] = {}
     for node in nodes:
         if node.op == "output":
-            groups.setdefault(next(iter(node.args[0])), []).append(node)
+            call = _call_of(node)
+            shared = isinstance(call.param, Polynomials)
+            groups.setdefault((node.depth, call.param) if shared else call, []).append(node)
         elif node.op not in ("input", "call"):
             # Forms are padded to a common length, so very different lengths stay apart.
             length = max(map(len, node.args), default=0) // 8

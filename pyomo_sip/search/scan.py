@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
@@ -198,9 +197,7 @@ class Scan:
             low = np.tile(self.inside, (len(margins), 1))
         else:
             table = np.where(self.inside, margins, np.inf).reshape(-1, *self.shape)
-            window = (1, *(min(3, count) for count in self.shape))
-            lowest = ndimage.minimum_filter(table, window, mode="nearest")
-            low = (table == lowest).reshape(margins.shape) & self.inside
+            low = (table == _least_nearby(table)).reshape(margins.shape) & self.inside
         for row, values in zip(low, margins, strict=True):
             if np.count_nonzero(row) > most:
                 found = np.flatnonzero(row)
@@ -210,6 +207,16 @@ class Scan:
                 row[found[: most // 2]] = row[found[most // 2 :: -(-len(found) // (most // 2))]] = True
         channel, position = low.nonzero()
         return channel, position
+
+
+def _least_nearby(table: Array) -> Array:
+    """The least of each entry and its neighbours, diagonal ones too, in meshes (channels, ...)."""
+    for k in range(1, table.ndim):
+        before, table = table, table.copy()
+        old, new = before.swapaxes(0, k), table.swapaxes(0, k)
+        np.fmin(new[1:], old[:-1], out=new[1:])
+        np.fmin(new[:-1], old[1:], out=new[:-1])
+    return table
 
 
 def _before_overflow(values: Array, distances: Array, far: float) -> int:
