@@ -14,9 +14,11 @@ from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors, root
 from pyomo_sip.functions.jumps import Branches, Jumps, crossings, floats_around, knots
 from pyomo_sip.functions.operations import JUMPS, KINKS
 from pyomo_sip.functions.splines import BSplines
+from pyomo_sip.functions.sums.taylor import LongSum
 from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
+_TERMS_PER_NODE = 8  # So many terms of a long sum take about as long as a node's interval jet.
 _WITHOUT_SCALE = ("mul", "pow", "sqrt", "log", "where", "centred", *KINKS)  # These look alike at every scale.
 
 
@@ -62,6 +64,12 @@ class Basis:
     @property
     def enclosable(self) -> bool:
         return all(box.lipschitz is not None for box in self.black_boxes)
+
+    @cached_property
+    def cost(self) -> int:
+        """The work of one evaluation, in nodes."""
+        lengths = [node.param.length for node in self.nodes if isinstance(node.param, LongSum)]
+        return 1 + len(self.nodes) + sum(lengths) // _TERMS_PER_NODE
 
     @cached_property
     def terms(self) -> int:

@@ -85,7 +85,7 @@ class Field:
     @property
     def cost(self) -> int:
         """The number of nodes that one evaluation takes."""
-        return sum((1 + len(term.basis.nodes)) * len(term.frozen) for term in self.terms)
+        return sum(term.basis.cost * len(term.frozen) for term in self.terms)
 
     @property
     def enclosable(self) -> bool:

@@ -13,6 +13,7 @@ from pyomo_sip.domains.geometry import LOW_DIMENSION, Piece
 from pyomo_sip.domains.sampling import axis
 from pyomo_sip.functions import Enclosure, Field, collapse, enclose, summed_splines
 from pyomo_sip.functions.growth import Asymptote
+from pyomo_sip.functions.sums.grouping import with_long_sums
 from pyomo_sip.functions.tape import jet_size, multiply, pairs
 from pyomo_sip.search.bounds import lower_bound
 from pyomo_sip.search.margin import Margin
@@ -22,11 +23,22 @@ from pyomo_sip.search.tangent import multipliers
 BATCH_WORK = 600_000
 _MAX_BATCH_WORK = 1_500_000
 _MAX_OPEN = 1_000_000
+_BATCH_BOXES = 200  # The fixed cost of a batch is that of so many boxes of one row.
+_BOUND_NODES = 30  # To bound an entry of a row from its jets costs as much as so many nodes.
+
+# The allowance of one branch and bound, which easy rows do not exceed:
+_EASY_WORK = 2_000_000  # a dozen or two of small batches, as in three dimensions;
+_EASY_ROW_WORK = 200_000  # about a thousand boxes for each row;
+_EASY_SWEEPS = 3  # and a few passes over the first boxes of a line, which are many for a large basis.
 
 
 @dataclass
 class WorkBudget:
-    """What proofs may still spend: `work` counts entries of interval jets, so outcomes are repeatable."""
+    """What proofs may still spend: `work` counts entries of interval jets, so outcomes are repeatable.
+
+    Branch and bound charges only what rows need beyond their own allowance. So the work that is allowed
+    grows with the model, and any number of easy rows are proved.
+    """
 
     work: float
     deadline: float
@@ -62,7 +74,9 @@ def tightened(margin: Margin, piece: Piece, deadline: float) -> Margin:
     found = summed_splines(*own)
     if found is None and len(piece.lower) == 1 and piece.bounded:
         found = collapse(*own, piece.lower[0], piece.upper[0], deadline)
-    return margin if found is None else replace(margin, field=Field([*Field.of(*found).terms, *rest]))
+    if found is not None:
+        (first,) = Field.of(*found).terms
+    return replace(margin, field=Field([with_long_sums(first) if len(piece.lower) == 1 else first, *rest]))
 
 
 def _pairs(jets: Enclosure, size: int, channel: Array, box: Array) -> Enclosure:
@@ -103,9 +117,10 @@ class Prover:
         """Some boxes that were too small to split, and yet not proved."""
         self.met_infinity = False
         """Whether the row had no bound on some box, which a pole may have caused."""
-        self.cost = (margin.field.cost + 30 * len(margin.field)) * jet_size(self.d, 2)
-        self.cost += 100 * self.d**2 * len(self.piece.conditions)
-        self.cost += 0 if margin.cone.linear else 10 * 2**self.d
+        shared = margin.field.cost * jet_size(self.d, 2) + 100 * self.d**2 * len(self.piece.conditions)
+        shared += 0 if margin.cone.linear else 10 * 2**self.d
+        each = _BOUND_NODES * margin.cone.size * jet_size(self.d, 2)
+        self.cost, self._batch_cost = shared + each * len(margin.families), _BATCH_BOXES * (shared + each)
 
     def _first_boxes(self, scan: Scan) -> tuple[Array, Array, Array]:
         lower, upper = self.piece.lower, self.piece.upper
@@ -130,6 +145,7 @@ class Prover:
     def run(self, budget: WorkBudget) -> Verdict:
         stuck: list[Array] = []
         gave_up, batch = False, self._batch_size()
+        allowance = _EASY_WORK + _EASY_ROW_WORK * len(self.floor) + _EASY_SWEEPS * len(self.lo) * self.cost
         while len(self.lo):
             if budget.spent or len(self.lo) > _MAX_OPEN:
                 return Verdict(False, singular=np.concatenate([self.lo[:0], *stuck]))
@@ -137,7 +153,8 @@ class Prover:
             order = np.argpartition(self.bound, batch) if len(self.lo) > batch else np.arange(len(self.lo))
             now, later = order[:batch], order[batch:]
             lo, hi, cell = self.lo[now], self.hi[now], self.cell[now]
-            budget.work -= (len(now) + 200) * self.cost
+            work = len(now) * self.cost + self._batch_cost
+            budget.work, allowance = budget.work - max(work - allowance, 0), max(allowance - work, 0)
             bounds, centres, overestimates, suspect = self._examine(lo, hi, cell, self.open[now])
             if suspect.any():
                 worst = np.flatnonzero(suspect)[np.argsort(bounds.min(1)[suspect])[:32]]
@@ -175,7 +192,7 @@ class Prover:
             return None
         if rest or budget.spent:
             return np.full(len(self.floor), -np.inf)
-        budget.work -= 200 * self.cost
+        budget.work -= self._batch_cost
         functions = term.basis.functions
         near = Asymptote([dict.fromkeys(functions, 1.0)], term.basis.inputs[0], *ends, -1)
         values = near.of_basis(functions, 0.0)
@@ -194,7 +211,10 @@ class Prover:
         if self._tree is None:
             return centres
         nearest = self.contacts[self._tree.query(middles / self._unit, p=np.inf)[1]]
-        return np.where(((nearest >= lo) & (nearest <= hi)).all(1)[:, None], nearest, centres)
+        # On a line the margin rises from a contact, so a box beside one is least at its nearer end.
+        reach = hi - lo if self.d == 1 else 0.0
+        close = ((nearest >= lo - reach) & (nearest <= hi + reach)).all(1)
+        return np.where(close[:, None], np.clip(nearest, lo, hi), centres)
 
     def _examine(self, lo: Array, hi: Array, cell: Array, wanted: Array) -> _Examined:
         count, cone, piece = len(lo), self.margin.cone, self.piece
