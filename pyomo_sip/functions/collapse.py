@@ -62,14 +62,31 @@ def _total(parts: list[_Exact]) -> _Exact:
     return _Exact(terms, shift, odd)
 
 
+def _orthogonal(function: Polynomials, one: _Exact, x: _Exact) -> list[_Exact]:
+    """The polynomials of x, as far as their degree stays moderate."""
+    found = [one, x]
+    for k in range(1, min(function.degree, _MAX_DEGREE // max(len(x.terms) - 1, 1))):
+        a, b, divisor = map(float, function.step(k))
+        found.append(
+            _total([(x * found[-1]).times(quotient(a, divisor)), found[-2].times(quotient(b, divisor))])
+        )
+    return found
+
+
 def _expand(basis: Basis, centre: float, radius: float, deadline: float) -> dict[Summand, _Exact]:
     """The nodes that are polynomials in s = (t - centre) / radius, as far as time allows."""
     one = _Exact(np.array([1], dtype=object))
     variable = _total([one.times(centre), _Exact(np.array([0, 1], dtype=object)).times(radius)])
     known: dict[Summand, _Exact] = {ONE: one, basis.inputs[0]: variable}
+    outputs: dict[Summand, list[_Exact]] = {}
     for node in basis.nodes:
         if time.perf_counter() >= deadline:
             break
+        if node.op == "call" and isinstance(node.param, Polynomials) and node.args[0].keys() <= known.keys():
+            argument = _total([known[n].times(w) for n, w in node.args[0].items()] or [one.times(0.0)])
+            outputs[node] = _orthogonal(node.param, one, argument)
+        elif node.op == "output" and node.param < len(own := outputs.get(next(iter(node.args[0])), [])):
+            known[node] = own[node.param]
         whole = node.op == "pow" and node.param.is_integer() and 0 < node.param <= _MAX_DEGREE
         if (whole or node.op == "mul") and all(n in known for form in node.args for n in form):
             factors = [_total([known[n].times(w) for n, w in form.items()]) for form in node.args]

@@ -8,7 +8,7 @@ Forms are shared freely and never changed in place. Their coefficients are exact
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -126,8 +126,7 @@ class Graph:
         self._has_abs = False
 
     def _node(self, op: str, args: tuple[Form, ...], param: Any = None) -> Node:
-        operands = [frozenset(form.items()) for form in args]
-        key = (op, param, frozenset(operands) if op == "mul" else tuple(operands))  # a * b is b * a.
+        key = _key(op, args, param)
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Node(op, args, param)
@@ -214,8 +213,18 @@ class Graph:
     def call(self, function: Any, arguments: Sequence[Form]) -> Node:
         return self._node("call", tuple(arguments), function)
 
+    def lengthen(self, call: Node, function: Any) -> None:
+        """Let a call be of a function that has the same outputs, and further ones after them."""
+        call.param = function
+        self._nodes.setdefault(_key("call", call.args, function), call)
+
     def output(self, call: Node, entry: int) -> Form:
         return {self._node("output", ({call: 1.0},), entry): 1.0}
+
+
+def _key(op: str, args: tuple[Form, ...], param: Any) -> Hashable:
+    operands = [frozenset(form.items()) for form in args]
+    return op, param, frozenset(operands) if op == "mul" else tuple(operands)  # a * b is b * a.
 
 
 def _factored(form: Form) -> tuple[float, Form]:

@@ -18,6 +18,8 @@ from pyomo_sip.functions import ONE, UNARY, BSplines, Form, Graph, Node, constan
 from pyomo_sip.functions.weights import logarithm, plus, product
 from pyomo_sip.modeling.index import Index, IndexData
 from pyomo_sip.modeling.nodes import Call, IntegralNode, MatrixNode, Norm, Operation, Output, TotalVariation
+from pyomo_sip.modeling.reading.affine import affine_form
+from pyomo_sip.modeling.reading.recurrences import folded
 from pyomo_sip.program.statement import Linear
 
 RECURSION = 50  # Below this depth an expression is read from the leaves up, as Python's stack is short.
@@ -62,6 +64,7 @@ class Translator:
         self._mirror: Self | None = None
         self._given: dict[int, Form] = {}
         self._inputs: dict[int, tuple[Node, ...]] = {}
+        self._coordinates: dict[int, Node] = {}  # by the id of each coordinate of an index that has been read
         self._forms: dict[int, Any] = {}
         self._inner: dict[tuple[int, ...], Translator] = {}
         self._alive: list[Any] = []  # An id is only unique while its object lives.
@@ -158,7 +161,8 @@ class Translator:
         if id(e) in self._given:
             return self._given[id(e)]
         if isinstance(e, IndexData):
-            return {self.nodes_of(e.parent_component())[e.index() or 0]: 1.0}
+            node = self._coordinates[id(e)] = self.nodes_of(e.parent_component())[e.index() or 0]
+            return {node: 1.0}
         if getattr(e, "is_variable_type", bool)() and not e.fixed:
             raise UnsupportedError(
                 f"is not linear in the variable '{e.name}', which stands where only indices and Params may."
@@ -230,6 +234,8 @@ class Translator:
         return self.graph.output(call, entry) if isinstance(call, Node) else constant(call.get(entry, 0.0))
 
     def _sum(self, e: Any) -> Form:
+        if found := affine_form(e, self._coordinates):
+            return found
         forms, total = self._forms, dict[Any, float]()
         for term in self._parts(e):
             factor = 1.0
@@ -239,7 +245,7 @@ class Translator:
                 if factor != 1.0:
                     weight = factor if weight == 1.0 else product(factor, weight)
                 total[node] = plus(total[node], weight) if node in total else weight
-        return self.graph.tidy(total)
+        return folded(self.graph, self.graph.tidy(total))
 
     def _choose(self, test: Any, then: Form, otherwise: Form) -> Form:
         graph, function = self.graph, self.function
