@@ -151,8 +151,8 @@ class Highs(Backend):
         return float(np.max(upper - lower, initial=0.0))
 
     def _run(self, mixed: bool, cold: bool = False) -> Answer:
-        """A large master that is `cold` needs a pivot for each variable, and each may touch every row. HiGHS's
-        interior-point method is linear in a sparse one, and its crossover leaves a basis to go on from."""
+        """A large master that is `cold` needs a pivot for each variable, and each may touch every row.
+        HiGHS's interior-point method is linear in a sparse one, and its crossover leaves a basis."""
         model = self._model
         if cold and model.getNumNz() < FILLED * model.getNumRow() * model.getNumCol():
             self._configure({"solver": "ipm"})

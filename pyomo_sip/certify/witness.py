@@ -81,9 +81,11 @@ class Shifts:
         own = slice(*self._columns.indptr[move.variable : move.variable + 2])
         return self._columns.indices[own], move.sign * self._columns.data[own]
 
-    def room(self, point: Point, move: Move, slacks: Array) -> float:
-        """How much margin the move can give before a finite row, with these slacks, or a sign stops it."""
+    def room(self, point: Point, move: Move, slacks: Array | None = None) -> float:
+        """How much margin the move can give before a finite row or a sign stops it. The point's `slacks` in
+        the finite rows may be given."""
         program, (rows, change) = self.program, self.against(move)
+        slacks = program.totals(point).rows if slacks is None else slacks
         room = float((slacks[rows[change < 0]] / -change[change < 0]).min(initial=np.inf))
         if move.sign < 0 and not program.free[move.variable]:
             room = min(room, point.x[move.variable])
