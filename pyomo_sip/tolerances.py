@@ -128,7 +128,6 @@ ROUGH = 1e-3  # Of a violation or a margin: a search for a cut needs no more pre
 NEWTON_DAMPING = 1e-10  # On the diagonal of a scaled system: it fixes a step where the optimum is flat.
 NEWTON_BASIN = 1e-3  # Of the point's size: below this step, convergence is quadratic or is rounding.
 NEWTON_CONVERGED = 2e-8  # Of the same: the square of this step, the next one, is rounding.
-SLIGHT_MULTIPLIER = 1e-2  # Of the largest: a row whose multiplier is negative by less is only released.
 FIRST_DIFFERENCE = 1e-6  # Of an argument's scale: balances truncation and rounding in a first derivative.
 SECOND_DIFFERENCE = 1e-5  # The same for a stencil that also gives second derivatives.
 

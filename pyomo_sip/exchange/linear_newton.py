@@ -39,6 +39,7 @@ from pyomo_sip.program.tables import Table, stacked
 from pyomo_sip.search.tangent import tangent
 
 _STEPS, _RELEASES = 14, 3
+_PROXIMAL, _DUAL_PROXIMAL = 3.0, 0.1  # times the error
 _FILL_IN = 20  # About how many entries the factors of a sparse system have for each of its own.
 
 
@@ -74,17 +75,18 @@ class _Batch:
         return self.piece >= 0 and self.group.searcher.scans[self.piece] is None
 
 
-def _saddle(left: Matrix, right: Matrix, rows: Matrix) -> Matrix:
-    """[[left' right, rows'], [rows, 0]], and a small diagonal. That picks the shortest step where the
-    optimum, or its multipliers, are not unique.
+def _saddle(left: Matrix, right: Matrix, rows: Matrix, error: float) -> Matrix:
+    """[[left' right, rows'], [rows, 0]], and a diagonal that falls with the `error` of the conditions. That
+    keeps steps short where the optimum or its multipliers are not unique, and convergence quadratic.
 
     In a sparse system right @ x has unknowns of its own, which come last, since one wide row would fill the
     product.
     """
     (count, n), stored = rows.shape, left.size + rows.size
     # More rows than variables are dependent, and the multipliers then move by rounding over the diagonal.
+    ridge = tols.NEWTON_DAMPING if count > n else tols.RIDGE
     diagonal = np.repeat(
-        [tols.NEWTON_DAMPING, -(tols.NEWTON_DAMPING if count > n else tols.RIDGE)], [n, count]
+        [tols.NEWTON_DAMPING + _PROXIMAL * error, -ridge - _DUAL_PROXIMAL * error], [n, count]
     )
     if (n + count) ** 2 > max(DENSE_ENTRIES, _FILL_IN * stored):
         left, right, rows = map(sparse.csr_array, (left, right, rows))
@@ -98,7 +100,11 @@ def _saddle(left: Matrix, right: Matrix, rows: Matrix) -> Matrix:
 
 
 class LinearNewton:
-    def __init__(self, oracle: Oracle, scaling: Scaling, candidate: Candidate) -> None:
+    """Plain steps are the quickest to a regular optimum whose contacts are known. `guarded` ones are kept
+    short in flat directions, and release the rows that turn out not to be tight."""
+
+    def __init__(self, oracle: Oracle, scaling: Scaling, candidate: Candidate, guarded: bool) -> None:
+        self._guarded, self._control = guarded, oracle.context.control
         self.program, self.scaling, self.x = oracle.program, scaling, candidate.point.x.copy()
         self.batches: list[_Batch] = []
         measures, masses = candidate.multipliers.measures, []
@@ -213,16 +219,15 @@ class LinearNewton:
         unit = float(reciprocal(np.abs(cost).max()))
         size = max(np.abs(self.x / scaling.units).max(), 1.0)
         factors[self._released] = 0.0
-        bends = (scaling.columns(stacked(side, n)) for side in (left, right))
-        system = _saddle(unit * size * next(bends), next(bends), scaled(block, factors))
-        wanted = np.zeros(system.shape[0])
-        wanted[:n], own = unit * (self.multipliers @ block - cost), slice(n, n + len(factors))
-        wanted[own] = -np.concatenate(values) * factors / size
-        if (found := solved(system, wanted)) is None:
+        wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
+        slopes, bends = (scaling.columns(stacked(side, n)) for side in (left, right))
+        error = np.abs(wanted).max() if self._guarded else 0.0
+        system = _saddle(slopes, unit * size * bends, scaled(block, factors), error)
+        if (found := solved(system, np.append(wanted, np.zeros(system.shape[0] - len(wanted))))) is None:
             return np.nan
         change = scaling.values(found[:n] * size)
         self.x += change
-        self.multipliers = self.multipliers - found[own] * factors / unit
+        self.multipliers = self.multipliers - found[n : len(wanted)] * factors / unit
         length = float(np.abs(found[:n]).max())
         for batch, model in zip(self.batches, models, strict=True):
             if batch.smooth.any() and not batch.exact:
@@ -237,9 +242,8 @@ class LinearNewton:
         return length
 
     def converges(self) -> bool:
-        """Whether the steps end at multipliers of the right signs. A row whose multiplier is slightly
-        negative was not tight after all, so it is released, and the steps go on."""
-        for _ in range(_RELEASES + 1):
+        """Whether the steps end at multipliers of the right signs."""
+        for _ in range(_RELEASES + 1 if self._guarded else 1):
             if not self.contacts or not self._settles():
                 return False
             if self.worst_sign() <= tols.VISIBLE:
@@ -249,18 +253,19 @@ class LinearNewton:
         return False
 
     def _settles(self) -> bool:
-        """Take steps until they are down to rounding. False if they grow, or a multiplier is far below 0."""
+        """Take steps until they are down to rounding. False if they grow, or if plain ones have a multiplier
+        that is more negative than the steps to come can mend."""
         last = np.inf
         for count in range(_STEPS):
             length = self.step()
             if length < tols.NEWTON_CONVERGED or (last < tols.NEWTON_BASIN and length > 0.9 * last):
                 break
-            if not length < (10.0 if count < 3 else last) or (
-                count and self.worst_sign() > 10 * length + tols.SLIGHT_MULTIPLIER
-            ):
+            if not length < (10.0 if count < 3 else last) or self._control.seconds <= 0:
+                return False
+            if count and not self._guarded and self.worst_sign() > 10 * length:
                 return False
             last = length
-        return self.worst_sign() <= tols.SLIGHT_MULTIPLIER
+        return True
 
     def worst_sign(self) -> float:
         """The most negative multiplier of an inequality, as a share of the largest."""

@@ -16,7 +16,7 @@ from pyomo_sip.program import Sample, Samples
 _SEMISMOOTH_DIMENSION = 40  # the most coordinates of an affine row's index
 _ROUND_WORK = 30_000_000
 """The operations on dense matrices that take about as long as a small round."""
-_EXCHANGES = 6
+_EXCHANGES = 5
 
 
 class Polisher:
@@ -65,19 +65,19 @@ class Polisher:
     def _exchanging_contacts(self, candidate: Candidate) -> Candidate | None:
         """Where many points are optimal, the contacts with mass do not hold the point in the rows. So the
         minima that a polished point violates become contacts too, for as long as that helps."""
-        exchange, best = self._exchange, None
+        best = self._newton(candidate, guarded=False) or self._newton(candidate, guarded=True)
         for _ in range(_EXCHANGES):
-            newton = LinearNewton(exchange.primal, exchange.scaling, candidate)
-            if not newton.converges():
+            if best is None or best.relative_violation <= tols.NEGLIGIBLE:
                 break
-            polished = exchange.examine(*newton.result(), rough=0.0)
-            if best is not None and polished.relative_violation >= best.relative_violation:
+            polished = self._newton(_with_all_contacts(best), guarded=True)
+            if polished is None or polished.relative_violation >= best.relative_violation:
                 break
             best = polished
-            if best.relative_violation <= tols.NEGLIGIBLE:
-                break
-            candidate = _with_all_contacts(polished)
         return best
+
+    def _newton(self, candidate: Candidate, guarded: bool) -> Candidate | None:
+        newton = LinearNewton(self._exchange.primal, self._exchange.scaling, candidate, guarded)
+        return self._exchange.examine(*newton.result(), rough=0.0) if newton.converges() else None
 
     def _polish(self, candidate: Candidate) -> Candidate | None:
         found = semismooth.solve(self._exchange, candidate)
