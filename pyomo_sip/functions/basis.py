@@ -18,6 +18,7 @@ from pyomo_sip.functions.sums.taylor import LongSum
 from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
+_STEP_ENTRIES = 100_000  # A step on so many entries works in the processor's cache.
 _TERMS_PER_NODE = 8  # So many terms of a long sum take about as long as a node's interval jet.
 _WITHOUT_SCALE = ("mul", "pow", "sqrt", "log", "where", "centred", *KINKS)  # These look alike at every scale.
 
@@ -109,6 +110,10 @@ class Basis:
         return matrix(range(1, len(self)), used, np.ones(len(used)), (len(self), len(self.inputs)))
 
     @cached_property
+    def _has_calls(self) -> bool:
+        return any(node.op == "call" for node in self.nodes)
+
+    @cached_property
     def _tape(self) -> Tape:
         return lay_out(self.nodes, self.inputs, self.functions)
 
@@ -137,8 +142,11 @@ class Basis:
 
     def jets(self, points: Any, d: int, order: int, branches: Branches | None = None) -> Any:
         """Jets (len(self), J, N) in the first d coordinates, at points or over an `Enclosure` of boxes."""
-        _, size, wanted = self._tape
-        count, batch = points.shape[0], max(16, _TABLE_ENTRIES // (size * jet_size(d, order)))
+        steps, size, wanted = self._tape
+        count, each = points.shape[0], size * jet_size(d, order)
+        batch = max(16, _TABLE_ENTRIES // each)
+        if not self._has_calls:  # A call has a high cost of its own, however few the points.
+            batch = min(batch, max(16, _STEP_ENTRIES * max(len(steps), 1) // each))
         if count <= batch:
             return self._table(points, d, order, branches or {})[wanted]
         result = blank((len(self), jet_size(d, order), count), points)

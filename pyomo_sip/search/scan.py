@@ -17,6 +17,7 @@ from pyomo_sip.search.limits import NO_LIMITS, one_sided
 _PER_AXIS = {0: 1, 1: 257, 2: 65, 3: 21, 4: 11}
 _MAX_POINTS = 70_000
 _MAX_ENTRIES = 20_000_000
+_CACHED_ENTRIES = 30_000  # So many values of a large basis are worked on at a time, in the processor's cache.
 _MAX_FEATURES = 100
 _PER_KNOT = 8
 _AROUND_FEATURE = np.array([-4, -2, -1, -0.5, 0, 0.5, 1, 2, 4])  # in its widths
@@ -121,13 +122,16 @@ class Scan:
     def _rough(self) -> Array:
         """The axes along which some function swings too fast for the mesh, in more than a few places."""
         assert self.shape is not None
-        table, rough = self.values.reshape(-1, *self.shape), np.zeros(len(self.shape), bool)
-        limit = 0.2 * np.ptp(self.values, axis=1) + tols.NEGLIGIBLE * np.abs(self.values[:, 0])
-        limit = limit.reshape(-1, *[1] * len(rough))
-        for k in np.flatnonzero(np.array(self.shape) > 2):
-            swings = np.count_nonzero((np.abs(np.diff(table, 2, k + 1)) > limit).any(0))
-            rough[k] = swings > (0.25 if self.piece.conditions else 0.02) * len(self.points)
-        return rough
+        swings = {k: np.zeros(1, bool) for k, count in enumerate(self.shape) if count > 2}
+        batch = max(_CACHED_ENTRIES // len(self.points), 1)
+        for start in range(0, len(self.values), batch):
+            values = self.values[start : start + batch]
+            limit = 0.2 * np.ptp(values, axis=1) + tols.NEGLIGIBLE * np.abs(values[:, 0])
+            table, limit = values.reshape(-1, *self.shape), limit.reshape(-1, *[1] * len(self.shape))
+            for k in swings:
+                swings[k] = swings[k] | (np.abs(np.diff(table, 2, k + 1)) > limit).any(0)
+        counts = np.array([np.count_nonzero(swings.get(k, False)) for k in range(len(self.shape))])
+        return counts > (0.25 if self.piece.conditions else 0.02) * len(self.points)
 
     def _mark_corners(self) -> None:
         """Put the kinks and jumps of a line among its points, and crowd points around them and the ends."""
@@ -166,7 +170,7 @@ class Scan:
         values = self._family.basis.values(points)
         self._family.require_finite(values, points)
         line, order = np.unique(np.append(self.points, points), return_index=True)
-        self.points, self.values = line[:, None], np.hstack([self.values, values])[:, order]
+        self.points, self.values = line[:, None], _columns(self.values, values, order)
         self.inside, self.shape = np.ones(len(line), bool), (len(line),)
         self.pinned = np.isin(line, self.corners)
 
@@ -207,6 +211,13 @@ class Scan:
                 row[found[: most // 2]] = row[found[most // 2 :: -(-len(found) // (most // 2))]] = True
         channel, position = low.nonzero()
         return channel, position
+
+
+def _columns(left: Array, right: Array, order: Array) -> Array:
+    """These columns of two tables side by side. The left one is large, and is copied only once."""
+    found, new = left.take(order, 1, mode="clip"), order >= left.shape[1]
+    found[:, new] = right[:, order[new] - left.shape[1]]
+    return found
 
 
 def _least_nearby(table: Array) -> Array:
