@@ -13,7 +13,7 @@ from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
 from pyomo_sip.functions.operations import UNARY
 from pyomo_sip.functions.polynomials import Polynomials
 from pyomo_sip.functions.sums.taylor import LongSum
-from pyomo_sip.functions.weights import factor, plus, product, quotient
+from pyomo_sip.functions.weights import factor, plus, product
 
 Growth = tuple[float, Enclosure]  # s ** p times an interval, for all s >= 1
 _DECAY = 16.0
@@ -34,7 +34,7 @@ class Asymptote:
         self._variable, self._origin, self._step = variable, origin, plus(start, -origin)
         self._inwards = direction < 0
         self._known: dict[Summand, Growth] = {ONE: (0.0, _UNIT), variable: (float(direction), _UNIT)}
-        self._outputs: dict[Summand, list[Growth]] = {}
+        self._outputs: dict[Summand, Enclosure] = {}
         for node in ancestors(node for form in forms for node in form):
             if node is not variable:
                 self._known[node] = self._apply(node)
@@ -68,11 +68,11 @@ class Asymptote:
             return 0.0, Enclosure(np.float64(-1.0), np.float64(1.0))
         if node.op == "output":
             (call,) = node.args[0]
-            return self._outputs[call][node.param] if call in self._outputs else unknown
+            return (0.0, self._outputs[call][node.param, 0]) if call in self._outputs else unknown
         args = [(self.power([form]), self.share(form, self.power([form]))) for form in node.args]
         if node.op == "call":
             if isinstance(node.param, (Polynomials, LongSum)):
-                self._outputs[node] = _outputs(node.param, args[0])
+                self._outputs[node] = enclose(node.param.derivatives(_over(args[0], 0.0).reshape(1))[0])
             return unknown
         power, rest = args[0]
         if node.op == "centred":
@@ -99,19 +99,6 @@ class Asymptote:
         if node.op == "log" and self._inwards and power and rest.lo > 0:  # log s < k s ** (1 / k) / 2
             return 1 / _GRAIN, _SHARE * (power * _GRAIN / 2) + np.log(rest) * _SHARE
         return 0.0, UNARY[node.op].value(_over(args[0], 0.0))
-
-
-def _outputs(function: Polynomials | LongSum, argument: Growth) -> list[Growth]:
-    power, rest = argument
-    if isinstance(function, LongSum) or power <= 0:
-        values = function.derivatives(_over(argument, 0.0).reshape(1))[0]
-        return [(0.0, values[k, 0]) for k in range(values.shape[0])]
-    found = [(0.0, _UNIT), argument]
-    for k in range(1, function.degree):  # The polynomial of degree k grows as the argument's k-th power.
-        a, b, divisor = function.step(k)
-        ahead, behind = (factor(quotient(float(weight), float(divisor))) for weight in (a, b))
-        found.append(((k + 1) * power, rest * found[-1][1] * ahead + found[-2][1] * _SHARE * behind))
-    return found
 
 
 def _over(growth: Growth, power: float) -> Enclosure:
