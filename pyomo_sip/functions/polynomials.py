@@ -14,6 +14,7 @@ from numpy.polynomial import legendre
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.functions.enclosure import Enclosure, around
+from pyomo_sip.functions.weights import plus, product, quotient
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,14 @@ class Polynomials:
     def step(self, k: int) -> tuple[int, int, int]:
         """The a, b and c of the recurrence p[k + 1] = (a x p[k] + b p[k - 1]) / c."""
         return (2, -1, 1) if self.kind == "chebyshev" else (2 * k + 1, -k, k + 1)
+
+    def at(self, x: float) -> list[float]:
+        """The values at a weight, as weights: exactly what the recurrence gives where it is written out."""
+        found = [1.0, x]
+        for k in range(1, self.degree):
+            a, b, divisor = map(float, self.step(k))
+            found.append(quotient(plus(product(product(a, x), found[-1]), product(b, found[-2])), divisor))
+        return found[: self.size]
 
     def recurrence(self, x: Any, one: Any) -> list[Any]:
         """The polynomials of x, in any algebra whose numbers are intervals, such as a Taylor series."""

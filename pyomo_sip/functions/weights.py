@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.functions.enclosure import Enclosure
 
 _BITS = 1100  # A fraction that grows far longer is cut to so many binary digits.
@@ -85,10 +86,18 @@ def plus(x: float, y: float) -> float:
     return _weight(a * (d // common) + c * (b // common), b // common * d, least)
 
 
+def _is_exact_scaling(x: float, by: float, result: float) -> bool:
+    """Whether a float was multiplied or divided by a power of two, with no underflow or overflow."""
+    plain = x.__class__ is by.__class__ is float
+    return plain and abs(math.frexp(by)[0]) == 0.5 and tols.TINY < abs(result) < math.inf
+
+
 def product(x: float, y: float) -> float:
     if x == 1 or y == 1:
         return y if x == 1 else x
     if not math.isfinite(x * y):
+        return x * y
+    if _is_exact_scaling(x, y, x * y) or _is_exact_scaling(y, x, x * y):
         return x * y
     (a, b), (c, d) = ratio(x), ratio(y)
     return _weight(a * c, b * d, least_term(x) * least_term(y))
@@ -98,6 +107,8 @@ def quotient(x: float, y: float) -> float:
     """For y other than 0."""
     if not (math.isfinite(x) and math.isfinite(y)):
         return x / (float(y) or math.copysign(1.0, y))
+    if _is_exact_scaling(x, y, x / (float(y) or math.inf)):
+        return x / y
     (a, b), (c, d) = ratio(x), ratio(y)
     return _weight(a * d if c > 0 else -a * d, b * abs(c), least_term(x) / (abs(y) or math.inf))
 

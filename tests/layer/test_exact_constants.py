@@ -213,10 +213,10 @@ def test_threads_leave_the_recursion_limit_alone():
 
 def test_a_recurrence_with_divisions_is_expanded_exactly_unless_time_is_up():
     def legendre(t):
-        s, terms = (t - 1) / 3, [1, (t - 1) / 3]
+        s, terms = (t - 1) / 3, [2, 2 * (t - 1) / 3]  # Doubled, it is not folded when it is read.
         for k in range(1, 30):
             terms.append(((2 * k + 1) * s * terms[-1] - k * terms[-2]) / (k + 1))
-        return terms[-1]
+        return terms[-1] / 2
 
     form, inputs = translated(legendre)
     basis, row = span([form], inputs)

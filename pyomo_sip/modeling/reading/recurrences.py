@@ -2,10 +2,14 @@
 
 As written, degree n is n products deep, and intervals widen with each. As the outputs of one call, all
 degrees are evaluated together and enclosed tightly. A sum is replaced only if it is that polynomial exactly.
+Its argument must also stay in [-1, 1]. Beyond, the polynomials grow and cancel, and a proof does better with
+the products, which it expands in integers on the interval itself.
 """
 
 import math
+from collections.abc import Callable
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.functions import ONE, Form, Graph, Node, Polynomials, scale
 from pyomo_sip.functions.weights import product, quotient
 
@@ -13,19 +17,23 @@ _KINDS = Polynomials("chebyshev", 3), Polynomials("legendre", 3)
 _LONGEST = 4  # A step of a recurrence is one product, and a polynomial of degree 2 at most or an output.
 
 
-def folded(graph: Graph, form: Form) -> Form:
+Range = Callable[[Node], tuple[float, float]]
+
+
+def folded(graph: Graph, form: Form, range_of: Range) -> Form:
     """The same function. If it is a x p[k] + b p[k - 1] for k >= 2, then as a multiple of p[k + 1]."""
     for node in form if 1 < len(form) <= _LONGEST else ():
         if node is not None and node.op == "mul":
             rest = {other: weight for other, weight in form.items() if other is not node}
             for line, last in (node.args, node.args[::-1]):
-                step = _third if _output(last) is None else _next
-                if _variable(line) and (found := step(graph, scale(line, form[node]), last, rest)):
-                    return found
+                if _variable(line):
+                    step = graph, scale(line, form[node]), last, rest
+                    if found := _next(*step) if _output(last) else _third(*step, range_of):
+                        return found
     return form
 
 
-def _third(graph: Graph, line: Form, last: Form, rest: Form) -> Form | None:
+def _third(graph: Graph, line: Form, last: Form, rest: Form, range_of: Range) -> Form | None:
     """line * last + rest, if it is the step to degree 3. Lower degrees stay sums, so like terms merge."""
     if rest.keys() != line.keys():
         return None
@@ -35,7 +43,8 @@ def _third(graph: Graph, line: Form, last: Form, rest: Form) -> Form | None:
             x = scale(rest, quotient(divisor, b * multiple))
             weight = _ratio(line, x)
             if weight and _is_second(scale(last, quotient(product(weight, divisor), a * multiple)), kind, x):
-                return scale(graph.output(graph.call(kind, [x]), 3), multiple)
+                inside = _reach(x, range_of) <= 1 + tols.VISIBLE
+                return scale(graph.output(graph.call(kind, [x]), 3), multiple) if inside else None
     return None
 
 
@@ -70,6 +79,13 @@ def _variable(form: Form) -> Node | None:
     """The one node in which the form is affine, if there is one."""
     nodes = form.keys() - {ONE}
     return nodes.pop() if len(nodes) == 1 else None
+
+
+def _reach(x: Form, range_of: Range) -> float:
+    """About the largest magnitude of a form that is affine in one node."""
+    variable = _variable(x)
+    assert variable is not None
+    return max(abs(x[variable] * end + x.get(ONE, 0.0)) for end in range_of(variable))
 
 
 def _ratio(form: Form, x: Form) -> float | None:

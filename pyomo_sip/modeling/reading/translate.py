@@ -13,6 +13,7 @@ from pyomo.core.expr.numvalue import value
 
 from pyomo_sip.calculus import ledger
 from pyomo_sip.convex.algebra import Symbolic
+from pyomo_sip.domains.shapes import Box
 from pyomo_sip.errors import MAX_DEPTH, UnsupportedError, brief
 from pyomo_sip.functions import ONE, UNARY, BSplines, Form, Graph, Node, constant, number, scale
 from pyomo_sip.functions.weights import logarithm, plus, product
@@ -245,7 +246,17 @@ class Translator:
                 if factor != 1.0:
                     weight = factor if weight == 1.0 else product(factor, weight)
                 total[node] = plus(total[node], weight) if node in total else weight
-        return folded(self.graph, self.graph.tidy(total))
+        return folded(self.graph, self.graph.tidy(total), self._range)
+
+    def _range(self, node: Node) -> tuple[float, float]:
+        """The values that a wave, or a coordinate of a box, can take; the whole line for any other node."""
+        if node.op in ("cos", "sin"):
+            return -1.0, 1.0
+        if isinstance(box := getattr(self.owners.get(node), "domain", None), Box):
+            lower, upper = (value(end, exception=False) for end in box.sides[self.siblings[node].index(node)])
+            if lower is not None and upper is not None:
+                return lower, upper
+        return -math.inf, math.inf
 
     def _choose(self, test: Any, then: Form, otherwise: Form) -> Form:
         graph, function = self.graph, self.function
