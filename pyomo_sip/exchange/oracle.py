@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.searcher import Searcher
 
 _GROUP_SIZE = 32
+_BAND_SURPLUS = 1.5  # A band's samples crowd towards both of its ends, and so it needs more than its share.
 _FIRST_ENTRIES, _SPANNING_ENTRIES = 2_000_000, 10_000_000
 
 
@@ -33,6 +36,13 @@ def spanning(family: Family) -> Sample:
     exact = (piece for piece in family.geometry.pieces if piece.bounded and not piece.loose)
     points = [piece.maximizer(np.vstack([axes, -axes])) for piece in exact if piece.maximizer]
     return Sample.product(np.concatenate([family.empty.points, *points]), family.cone.first_cuts())
+
+
+def _turns(searcher: Searcher) -> int:
+    """The most monotone stretches that one of a dozen of the basis functions has on a line's scan."""
+    (scan,) = filter(None, searcher.scans)
+    rising = np.diff(scan.values[:: -max(len(scan.values) // 12, 1)]) > 0
+    return 1 + int(np.count_nonzero(np.diff(rising), axis=1).max())
 
 
 class Oracle:
@@ -134,11 +144,29 @@ class Oracle:
             return self.searchers[i].first_points(1)
         return points if family.geometry.bounded else points[family.basis.is_finite(points)]
 
+    @cached_property
+    def _band_shares(self) -> dict[int, float]:
+        """Families in the same variables on disjoint intervals, as on the bands of a filter, have about one
+        contact for each variable between them. This is each one's share, by how often its functions turn."""
+        alike: dict[bytes, dict[tuple[float, float], list[int]]] = {}
+        for i, family in enumerate(self.program.rows):
+            if len(scans := self.searchers[i].scans) == 1 and scans[0] and scans[0].is_line:
+                ends = scans[0].whole.lower[0], scans[0].whole.upper[0]
+                alike.setdefault(family.support.tobytes(), {}).setdefault(ends, []).append(i)
+        shares = {}
+        for bands in alike.values():
+            if len(bands) > 1 and all(left[1] <= right[0] for left, right in pairwise(sorted(bands))):
+                turns = {ends: _turns(self.searchers[members[0]]) for ends, members in bands.items()}
+                total = sum(turns.values())
+                shares |= {i: turns[ends] / total for ends, members in bands.items() for i in members}
+        return shares
+
     def _even(self, i: int) -> Array:
         """About twice as many points as the family has independent rows, which usually bounds the master."""
         family, d = self.program.rows[i], self.program.rows[i].geometry.dimension
         rank = min(len(family.support), len(family.basis) * family.cone.size)
         count = max(2 * rank + 2, {0: 1, 1: 17, 2: 81}.get(d, 125)) if d <= 4 else min(2 * rank + 16, 200)
+        count = min(count, 17 + int(_BAND_SURPLUS * count * self._band_shares.get(i, 1.0)))
         # A large program gets fewer, but together still a few for each of its variables.
         most = max(_FIRST_ENTRIES // (len(family.support) + 1), 4 * len(self.program.cost))
         count = min(count, max(most // len(self.program.rows), 3))

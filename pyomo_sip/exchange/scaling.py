@@ -95,14 +95,15 @@ def _units(draft: Draft) -> Array:
     fixed[:n] = False if integer is None else integer
     rows, central = _row_factors(draft), _central_row(draft)
     for sweep in range(2):
-        sizes = largest(scaled(block, rows), 0)
+        sizes = _peaks(block, rows, 0)
+        if not sweep:
+            unused = np.flatnonzero((sizes == 0)[:n] & ~fixed[:n] & (cost != 0))
         if central is not None and not sweep:
             own = dense(scaled(block, rows)[central : central + 1])[0]
             sizes = np.where(own > 0, own, sizes)
         units = np.where(fixed, 1.0, reciprocal(sizes))
-        sizes = largest(scaled(block, columns=units), 1)
+        sizes = _peaks(block, units, 1)
         rows = reciprocal(sizes)
-    unused = np.flatnonzero((largest(block, 0) == 0)[:n] & ~fixed[:n] & (cost != 0))
     if 0 < len(unused) < n:  # Only its cost tells the size of a variable that nothing but bounds holds.
         usual = np.abs(np.delete(cost * units[:n], unused)).max() or 1.0
         units[unused] = reciprocal(np.abs(cost[unused]) / usual)
@@ -123,6 +124,12 @@ def _units(draft: Draft) -> Array:
     reach = np.append(draft.rhs / np.where(sizes > 0, sizes, np.inf), ends[np.isfinite(ends)])
     tight = np.append(draft.tight, np.zeros(len(reach) - len(sizes), bool))
     return units / reciprocal(np.array(_solution_size(reach, tight, sampled, draft.far)))
+
+
+def _peaks(sizes: Matrix, factors: Array | None, axis: int) -> Array:
+    """The largest of the sizes along an axis, each times the factor of its place on that axis."""
+    sizes = scaled(sizes, columns=factors) if axis else scaled(sizes, factors)
+    return sizes.max(axis, initial=0.0) if isinstance(sizes, np.ndarray) else largest(sizes, axis)
 
 
 def _row_factors(draft: Draft) -> Array | None:
@@ -173,7 +180,8 @@ def _orthogonalized(plain: Scaling, draft: Draft, mixed: Array) -> Scaling:
     if not 1 < len(mixed) <= _MAX_MIXED or len(draft.rhs) * len(plain.units) > _MAX_MIXED_ENTRIES:
         return plain
     block = dense(scaled(draft.matrix, columns=plain.units))
-    block = (block * reciprocal(largest(block, 1))[:, None])[:, mixed]
+    block *= reciprocal(largest(block, 1))[:, None]
+    block = block if len(mixed) == block.shape[1] else block[:, mixed]
     gram = block.T @ block
     # A Cholesky factor of the shifted Gram matrix is the cheapest sign that all is well.
     _, failed = linalg.lapack.dpotrf(gram - tols.INDEPENDENT * gram.trace() * np.eye(len(gram)))
