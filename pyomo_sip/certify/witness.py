@@ -169,6 +169,7 @@ class Witnesses:
         self._margins, self._exchange, self._units = margins, exchange, units
         self._oracle, self._program = margins.oracle, margins.program
         self._found: dict[tuple[bool, bool], Point | None] = {}
+        self._failed = self._oracle.context.failed_witnesses.setdefault(self._program, set())
         self._nearby: Point | None = None  # A witness beside the atoms of the point `_beside`.
         self._beside: Point | None = None
         self._try_nearby = any(family.geometry.dimension for family in self._program.columns)
@@ -176,11 +177,12 @@ class Witnesses:
     def forget(self) -> None:
         """A proof has found what the searches missed, and so these may be no witnesses."""
         self._found.clear()
+        self._failed.clear()
         self._beside = None
 
     def near(self, start: Searched) -> Iterator[Point]:
         """Witnesses to blend this point with, from the most useful kind on."""
-        wide = is_wide(self._program, start)
+        wide, settings = is_wide(self._program, start), self._oracle.context.settings
         if not wide and self._origin_serves(start):
             yield self._program.origin()
         if self._try_nearby and (confined := _confined_near(self._program, start.point)) is not None:
@@ -192,9 +194,12 @@ class Witnesses:
         # A margin that grows with the row's terms suits wide rows. A cap on the cost makes blending cheap.
         kinds = [(pointwise, capped) for pointwise in (wide, not wide) for capped in (True, False)]
         for kind in kinds if wide else kinds[:3]:
-            if kind not in self._found:
+            search = (*kind, settings.backend, settings.row_floor)
+            if kind not in self._found and search not in self._failed:
                 self._found[kind] = self._search(start, *kind)
-            if (witness := self._found[kind]) is not None:
+            if (witness := self._found.get(kind)) is None:
+                self._failed.add(search)
+            else:
                 yield witness
 
     def blend(self, point: Point, witness: Point, share: float) -> Point:

@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from pyomo_sip import tolerances as tols
-from pyomo_sip.program import Family
+from pyomo_sip.program import Family, Program
 from pyomo_sip.search.proof import WorkBudget
 from pyomo_sip.search.searcher import Searcher
 
@@ -128,6 +129,8 @@ class Context:
     """A searcher keeps its scans, and the narrow violations that proofs have shown it."""
     misjudged_rows: set[str] = field(default_factory=set)
     """The names of rows in which a proof has found a violation that floats do not show."""
+    failed_witnesses: WeakKeyDictionary[Program, set[Any]] = field(default_factory=WeakKeyDictionary)
+    """For each program, the kinds of search for a witness that have failed. No later attempt repeats them."""
 
     def using(self, **settings: Any) -> "Context":
         return replace(self, settings=replace(self.settings, **settings))
