@@ -17,7 +17,7 @@ from pyomo_sip.backends.highs import Highs
 from pyomo_sip.backends.interior_point import InteriorPoint
 from pyomo_sip.backends.waiting import interrupted_elsewhere
 from pyomo_sip.cones import Cone
-from pyomo_sip.program.tables import FILLED
+from pyomo_sip.program.panels import FILLED
 
 _PIVOTS_PER_VARIABLE = 0.1
 """A solve from scratch by the interior-point method takes as long as so many pivots on a dense matrix."""

@@ -12,7 +12,7 @@ from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.backends.waiting import interrupted_elsewhere, noting_ctrl_c, wait_for
 from pyomo_sip.cones import Cone
 from pyomo_sip.errors import SipError
-from pyomo_sip.program.tables import FILLED
+from pyomo_sip.program.panels import FILLED
 
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,

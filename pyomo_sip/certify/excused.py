@@ -15,7 +15,7 @@ from pyomo_sip.arrays import Array, dense
 from pyomo_sip.certify.correction import Correction, loses_constant
 from pyomo_sip.certify.margins import Margins, Searched
 from pyomo_sip.program import Family, Minima, Point, Sample, Samples, editing
-from pyomo_sip.program.tables import Table, stacked
+from pyomo_sip.program.panels import Panel, stacked
 
 
 class _Rows(NamedTuple):
@@ -48,7 +48,7 @@ def joint_cost(
             parts.append(_by_weights(family, contacts))
         else:
             parts.append(_at_points(family, contacts, [minima[i].points, samples.rows[i].points]))
-    block = stacked([Table(part.table[:-1].T, part.family.support) for part in parts], len(program.cost))
+    block = stacked([Panel(part.table[:-1].T, part.family.support) for part in parts], len(program.cost))
     equal = np.repeat([part.equal for part in parts], [len(part.multipliers) for part in parts])
     whole = editing.with_constraints(program, block, -np.concatenate([p.table[-1] for p in parts]), equal)
     prices = np.concatenate([finite.multipliers.x, *(part.multipliers for part in parts)])

@@ -26,7 +26,7 @@ from pyomo_sip.arrays import (
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions.field import Sized
 from pyomo_sip.program import Family, Point, Program, Sample, Totals
-from pyomo_sip.program.tables import Table, stacked
+from pyomo_sip.program.panels import Panel, stacked
 
 _NOISE_PASSES = 8
 
@@ -240,8 +240,8 @@ class Linearization:
 
 def on_finite_rows(program: Program, effects: Sequence[Array]) -> Matrix:
     """For each measure, some columns in its own finite rows: all side by side, in all the finite rows."""
-    tables = [Table(effect.T, f.support) for f, effect in zip(program.columns, effects, strict=True)]
-    return transposed(stacked(tables, len(program.rhs)))
+    panels = [Panel(effect.T, f.support) for f, effect in zip(program.columns, effects, strict=True)]
+    return transposed(stacked(panels, len(program.rhs)))
 
 
 def linearized(program: Program, point: Point, move: bool, frozen: Array | bool = False) -> Linearization:

@@ -14,17 +14,17 @@ from pyomo_sip.cones import NONNEGATIVE, Cone
 from pyomo_sip.exchange.master import Master, require_size
 from pyomo_sip.exchange.scaling import Draft, choose_scaling
 from pyomo_sip.program import Point, Program, Sample, Samples
-from pyomo_sip.program.tables import Table, stacked
+from pyomo_sip.program.panels import Panel, stacked
 from pyomo_sip.rewrites.bounds import Bounded
 
 
 @dataclass(frozen=True)
 class Cuts:
-    """A sample of one family, as the rows `table @ x >= rhs` without the measures' part."""
+    """A sample of one family, as the rows `panel @ x >= rhs` without the measures' part."""
 
     family: int
     sample: Sample
-    table: Table
+    panel: Panel
     rhs: Array
 
 
@@ -58,21 +58,21 @@ class _Axis:
     def cuts(self, i: int, lines: Sample) -> Cuts:
         family = self.program.rows[i]
         table = family.at(lines)
-        return Cuts(i, lines, Table(table[:-1].T, family.support), -table[-1])
+        return Cuts(i, lines, Panel(table[:-1].T, family.support), -table[-1])
 
     def block(self, batch: Sequence[Cuts], atoms: Sequence[Sample], owner: Array) -> Matrix:
         """The cuts' coefficients on the variables, and then on each measure's `atoms`, in the order in which
         `owner` lists their measures."""
-        program, tables = self.program, []
+        program, panels = self.program, []
         for cuts in batch:
-            blocks, columns = [cuts.table.block], [cuts.table.columns]
+            blocks, columns = [cuts.panel.block], [cuts.panel.columns]
             for j in range(len(atoms)) if cuts.family in program.coupled else ():
                 if (cuts.family, j) in program.kernels:
                     blocks.append(program.coupling(cuts.family, cuts.sample, j, atoms[j]))
                     columns.append(len(program.cost) + np.flatnonzero(owner == j))
             order = np.argsort(joined := np.concatenate(columns)) if len(blocks) > 1 else None
-            tables.append(cuts.table if order is None else Table(np.hstack(blocks)[:, order], joined[order]))
-        return stacked(tables, len(program.cost) + len(owner))
+            panels.append(cuts.panel if order is None else Panel(np.hstack(blocks)[:, order], joined[order]))
+        return stacked(panels, len(program.cost) + len(owner))
 
     def record(self, batch: Sequence[Cuts]) -> None:
         for cuts in batch:
@@ -133,7 +133,8 @@ class Discretization:
         pairs = zip([*new.rows, *new.columns], program.rows + program.columns, strict=True)
         count = sum(len(sample) * len(family.support) for sample, family in pairs)
         count += sum(len(new.rows[i]) * len(new.columns[j]) for i, j in program.kernels)
-        require_size(count, "Use fewer grid points, or method='exchange'.")
+        size = f"{new.count} samples, in {len(program.cost)} variables and {len(program.rhs)} finite rows"
+        require_size(count, f"It takes {size}. Use fewer grid points, or fewer unknowns in each ForAll.")
         cuts = [self.rows.cuts(i, lines) for i, lines in enumerate(new.rows) if len(lines)]
         return cuts, [self.columns.cuts(j, lines) for j, lines in enumerate(new.columns) if len(lines)]
 
@@ -141,7 +142,7 @@ class Discretization:
         matrix = self._bounded.program.matrix
         if not atoms:
             return matrix
-        return stack([matrix, -transposed(stacked([part.table for part in atoms], matrix.shape[0]))], axis=1)
+        return stack([matrix, -transposed(stacked([part.panel for part in atoms], matrix.shape[0]))], axis=1)
 
     def _draft(self, cuts: list[Cuts], atoms: list[Cuts]) -> Draft:
         program, places = self._bounded.program, [family.empty for family in self.program.columns]

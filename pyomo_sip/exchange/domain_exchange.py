@@ -83,8 +83,9 @@ class DomainExchange(Loop[Candidate]):
 
     @property
     def crowded(self) -> bool:
-        """Whether a master with both rows and columns has grown too large to go on."""
-        return len(self._finite.rows.owner) * len(self._finite.columns.owner) > _MAX_COUPLED
+        """Whether the dense block between a master's cuts and its atoms has grown too large to go on."""
+        rows, columns = self._finite.rows.samples, self._finite.columns.samples
+        return sum(len(rows[i]) * len(columns[j]) for i, j in self.program.kernels) > _MAX_COUPLED
 
     def add(self, new: Samples) -> None:
         if self.status != "stalled":  # Else nothing but a restart helps.

@@ -35,7 +35,7 @@ from pyomo_sip.exchange.domain_exchange import Candidate
 from pyomo_sip.exchange.oracle import Group, Oracle
 from pyomo_sip.exchange.scaling import Scaling
 from pyomo_sip.program import Point, Sample
-from pyomo_sip.program.tables import Table, stacked
+from pyomo_sip.program.panels import Panel, stacked
 from pyomo_sip.search.tangent import tangent
 
 _STEPS, _RELEASES = 14, 3
@@ -206,11 +206,11 @@ class LinearNewton:
         rows, values, left, right = [], [], [], []  # The curvature is left' right.
         for batch, (a, slopes, value, gradient, inverse) in zip(self.batches, models, strict=True):
             settle = (inverse @ gradient[:, :, None])[:, :, 0]
-            rows.append(Table(a - (settle[:, None] @ slopes)[:, 0], batch.columns))
+            rows.append(Panel(a - (settle[:, None] @ slopes)[:, 0], batch.columns))
             values.append(value - (settle * gradient).sum(1))
             masses = np.abs(self.multipliers[start : start + len(a), None, None])
-            left.append(Table(slopes.reshape(gradient.size, len(batch.columns)), batch.columns))
-            right.append(Table((masses * inverse @ slopes).reshape(left[-1].block.shape), batch.columns))
+            left.append(Panel(slopes.reshape(gradient.size, len(batch.columns)), batch.columns))
+            right.append(Panel((masses * inverse @ slopes).reshape(left[-1].block.shape), batch.columns))
             start += len(a)
         block = scaling.columns(stack([stacked(rows, n), *[self._finite] * bool(len(self._finite_rhs))]))
         values.append(self._finite @ self.x - self._finite_rhs)

@@ -12,6 +12,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.domains.sampling import grid
 from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange.master import require_size
 from pyomo_sip.functions import Field
 from pyomo_sip.program import Family, Minima, Point, Program, Sample
 from pyomo_sip.search.margin import Margin
@@ -106,6 +107,10 @@ class Oracle:
         """For each family, an even sample and the `seeds`; or the user's fixed grid."""
         cuts = []
         for i, family in enumerate(self.program.rows):
+            if (size := family.cone.size) > 1:  # The cuts of a cone span its space.
+                require_size(
+                    size**2, f"The cone of {family.name} has {size} entries. Split it into shorter ones."
+                )
             sample = Sample.product(self._grid(i) if on_grid else self._even(i), family.cone.first_cuts())
             if seeds is not None and len(seeds[i]) and not on_grid:
                 sample = seeds[i] if family.cone.equality else sample + seeds[i]
@@ -153,7 +158,7 @@ class Oracle:
             if len(scans := self.searchers[i].scans) == 1 and scans[0] and scans[0].is_line:
                 ends = scans[0].whole.lower[0], scans[0].whole.upper[0]
                 alike.setdefault(family.support.tobytes(), {}).setdefault(ends, []).append(i)
-        shares = {}
+        shares: dict[int, float] = {}
         for bands in alike.values():
             if len(bands) > 1 and all(left[1] <= right[0] for left, right in pairwise(sorted(bands))):
                 turns = {ends: _turns(self.searchers[members[0]]) for ends, members in bands.items()}

@@ -17,7 +17,7 @@ from pyomo_sip.domains.geometry import Geometry
 from pyomo_sip.domains.sampling import some_points
 from pyomo_sip.functions import enclose
 from pyomo_sip.program import Bound, Family, Outcome, Point, Program, Sample, editing
-from pyomo_sip.program.tables import Table, stacked
+from pyomo_sip.program.panels import Panel, stacked
 from pyomo_sip.program.true_values import TrueValues
 from pyomo_sip.rewrites.bounds import Bounded
 
@@ -174,15 +174,15 @@ def _implied(program: Program, families: list[int]) -> _Implied:
     plain = np.flatnonzero((program.rhs == 0) & ~program.integral_rows)
     twice = plain[program.equal[plain]]
     finite, signs = np.append(plain, twice), np.repeat([1.0, -1.0], [len(plain), len(twice)])
-    tables, cuts, known = [], {}, dict[Geometry, Array]()
+    panels, cuts, known = [], {}, dict[Geometry, Array]()
     for i in families:
         family = program.rows[i]
         if (geometry := family.geometry) not in known:
             inner = (some_points(piece, count) for piece in geometry.pieces for count in (1, _POINTS))
             known[geometry] = np.concatenate([geometry.points[:_POINTS], *inner])
         cuts[i] = _with_sure_signs(family, known[geometry][: 1 if len(family.basis) == 1 else None])
-        tables.append(Table(family.at(cuts[i])[:-1].T, family.support))
-    blocks = [scaled(program.matrix[finite], signs), stacked(tables, len(program.cost))]
+        panels.append(Panel(family.at(cuts[i])[:-1].T, family.support))
+    blocks = [scaled(program.matrix[finite], signs), stacked(panels, len(program.cost))]
     return _Implied(sparse.csr_array(stack(blocks)), finite, signs, cuts)
 
 

@@ -1,6 +1,7 @@
-"""Solves independent tasks one after another, or side by side on an executor."""
+"""Runs tasks: one after another or side by side on an executor, and within the time and the memory."""
 
 import contextlib
+import functools
 import pickle
 import threading
 import time
@@ -96,3 +97,21 @@ def within_limits(work: Callable[[], T], control: Control) -> T | None:
     elif result is None:
         control.expire()
     return result
+
+
+def within_memory(step: Callable[[Task, Context], T]) -> Callable[[Task, Context], T]:
+    """The step, which names the size of its program if the machine has less memory than the limits assume."""
+
+    @functools.wraps(step)
+    def guarded(task: Task, context: Context) -> T:
+        try:
+            return step(task, context)
+        except MemoryError as error:
+            program = task.program
+            raise SipError(
+                f"The model does not fit in memory. It compiles to {len(program.cost)} variables, "
+                f"{len(program.rhs)} finite rows, {len(program.rows)} for-alls or cones, and "
+                f"{len(program.columns)} measures. {error}"
+            ) from None
+
+    return guarded
