@@ -183,7 +183,7 @@ class Basis:
         d = len(lower)
         if not self.black_boxes:
             return self.jets(points, d, 2)
-        step = tols.SECOND_DIFFERENCE * _scales(points, lower, upper)
+        step = second_differences(points, lower, upper)
         centre = np.clip(points[:, :d], lower + step, upper - step)
         rows, columns = pairs(d)
         unit, mixed = np.eye(d), rows != columns
@@ -265,6 +265,11 @@ class Basis:
 def _scales(points: Array, lower: Array, upper: Array) -> Array:
     """The length (N, d) that a finite difference is a share of: the domain's width, if that is moderate."""
     return np.minimum(upper - lower, 100 * np.maximum(np.abs(points[:, : len(lower)]), 1.0))
+
+
+def second_differences(points: Array, lower: Array, upper: Array) -> Array:
+    """The steps (N, d) of a stencil that gives second derivatives."""
+    return tols.SECOND_DIFFERENCE * _scales(points, lower, upper)
 
 
 def span(forms: Sequence[Form], inputs: Sequence[Node]) -> tuple[Basis, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyomo_sip.arrays import Array, finite_or_zero
-from pyomo_sip.functions.basis import Basis
+from pyomo_sip.functions.basis import Basis, second_differences
 from pyomo_sip.functions.enclosure import Enclosure
 from pyomo_sip.functions.jumps import Branches
 
@@ -120,6 +120,11 @@ class Field:
         jets = [term.basis.curvature(term.arguments(points), lower, upper) for term in self.terms]
         parts = [term.combine(own, term.weights) for term, own in zip(self.terms, jets, strict=True)]
         return sum(parts[1:], parts[0])
+
+    def stencil(self, points: Array, lower: Array, upper: Array) -> Array:
+        """The steps (N, d) of the differences that `curvature` takes; 0 where it takes none."""
+        differenced = any(term.basis.black_boxes for term in self.terms)
+        return second_differences(points, lower, upper) if differenced else np.zeros(points.shape)
 
     def gradient(self, points: Array, mix: Array, lower: Array, upper: Array) -> Array:
         """The gradient (N, d) of mix . values, for mix (outputs, N)."""

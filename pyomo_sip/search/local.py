@@ -33,6 +33,8 @@ def refine(
     down = (margins[channel, here - 1] - lowest) / (best - left)
     up = (margins[channel, here + 1] - lowest) / (right - best)
     t = np.where(down + up > 0, (left + best + (right - left) * down / (down + up)) / 2, best)
+    rise = np.maximum(down * (best - left), up * (right - best))
+    stencil = margin.field.stencil(best[:, None], scan.piece.lower, scan.piece.upper)[:, 0]
     done = np.zeros(len(pending), bool)
     for _ in range(6):
         value, slope, bend = margin.jets(t[:, None], channel, scan.piece)
@@ -42,6 +44,8 @@ def refine(
         fits = (bend > 0) & (target >= left) & (target <= right)
         gain = np.where(fits, slope * (t - target) / 2, np.abs(slope) * (right - left))
         settled = better & (gain <= least_gain(value, noise, rough))
+        # Differences do not resolve a dip that rises about as much across their stencil as across the bracket.
+        settled &= ~(bend * stencil**2 > rise / 2 + 8 * noise)
         best = np.where(better, np.where(settled & fits, target, t), best)
         lowest = np.where(better, value, lowest)
         done |= settled

@@ -79,6 +79,12 @@ def test_a_lipschitz_bound_applies_to_the_arguments_not_the_index():
     assert_optimal(result, 1, 1e-6)
 
 
+def test_a_peak_that_is_narrower_than_a_difference_is_searched_to_its_top():
+    """The middle of the interval is scanned, and lies on the flank. A stencil there sees no slope."""
+    tent = sip.Function(lambda s: np.maximum(1 - np.abs(s), 0))
+    assert_optimal(sip.solve(supremum(UNIT, lambda t: tent(3e5 * (t - 0.500002)))), 1)
+
+
 def test_a_vector_valued_function_is_evaluated_in_shared_batches():
     sizes = []
 
