@@ -44,7 +44,7 @@ def refine(
         fits = (bend > 0) & (target >= left) & (target <= right)
         gain = np.where(fits, slope * (t - target) / 2, np.abs(slope) * (right - left))
         settled = better & (gain <= least_gain(value, noise, rough))
-        # Differences do not resolve a dip that rises about as much across their stencil as across the bracket.
+        # Differences do not resolve a dip that rises as much across their stencil as across the bracket.
         settled &= ~(bend * stencil**2 > rise / 2 + 8 * noise)
         best = np.where(better, np.where(settled & fits, target, t), best)
         lowest = np.where(better, value, lowest)

@@ -9,7 +9,7 @@ import pytest
 from layer.small_models import assert_optimal
 
 import pyomo_sip as sip
-from pyomo_sip.functions import ONE, Polynomials, ancestors, span
+from pyomo_sip.functions import ONE, Field, Polynomials, ancestors, collapse, enclose, span
 from pyomo_sip.functions.weights import quotient, ratio
 from pyomo_sip.modeling.reading.translate import Translator
 
@@ -89,6 +89,16 @@ def test_a_recurrence_is_folded_exactly_or_not_at_all(name, interval):
     assert values[:, 0] == pytest.approx(np.array(terms(argument(t), 9), float), rel=1e-11)
     calls = [node.param.degree for node in basis.nodes if node.op == "call"]
     assert calls == [9] if name in FOLDED else calls < [9] if name in OFF_AT_ONE_STEP else not calls
+
+
+@pytest.mark.parametrize("name", OFF_AT_ONE_STEP)
+def test_a_recurrence_that_is_folded_in_part_is_still_expanded_for_a_proof(name):
+    forms, inputs = read(OFF_AT_ONE_STEP[name], (2, 5), ARGUMENTS[2, 5], degree=30)
+    basis, row = span(forms[-1:], inputs)
+    with np.errstate(all="ignore"):
+        field = Field.of(*collapse(basis, row, np.finfo(float).eps * np.abs(row), 2, 5))
+        found = field.jets(enclose(np.array([[4.875]])), 0)[0, 0, 0]
+    assert found.lo <= OFF_AT_ONE_STEP[name](Fraction(11, 12), 30)[-1] <= found.hi <= found.lo + 1e-8
 
 
 @pytest.mark.parametrize("interval", [(0, 3), (0, None), (-math.inf, math.inf)])
