@@ -117,7 +117,7 @@ def solve(exchange: DomainExchange, candidate: Candidate) -> tuple[Point, Point]
     best = current = _Iterate(conditions, conditions.start)
     waited = 0
     for _ in range(_STEPS):
-        if not tols.NOISE < current.error < np.inf or exchange.context.control.seconds <= 0:
+        if not tols.ROUNDING < current.error < np.inf or exchange.context.control.seconds <= 0:
             break
         if (following := current.step()) is None:
             break
