@@ -43,6 +43,7 @@ _STATUSES: dict[Any, Any] = {
 }
 _QUICK_WORK = 300_000_000
 """Up to this product of its entries and its rows and columns, a linear program takes well under a second."""
+_TALL = 3  # rows for each column
 _QUICK_STEPS = 1000
 """Up to this range of an integer, HiGHS soon finishes tightening its bounds."""
 _PRESOLVED_SPREAD = tols.INTEGRALITY / tols.NEGLIGIBLE
@@ -151,10 +152,11 @@ class Highs(Backend):
         return float(np.max(upper - lower, initial=0.0))
 
     def _run(self, mixed: bool, cold: bool = False) -> Answer:
-        """A large master that is `cold` needs a pivot for each variable, and each may touch every row.
-        HiGHS's interior-point method is linear in a sparse one, and its crossover leaves a basis."""
+        """A large master that is `cold` needs a pivot for each variable, and each may touch every row. If it
+        is tall and sparse, HiGHS's interior-point method is quicker, and its crossover leaves a basis."""
         model = self._model
-        if cold and model.getNumNz() < FILLED * model.getNumRow() * model.getNumCol():
+        rows, columns = model.getNumRow(), model.getNumCol()
+        if cold and rows > _TALL * columns and model.getNumNz() < FILLED * rows * columns:
             self._configure({"solver": "ipm"})
             model.run()
             self._configure({"solver": "simplex"})

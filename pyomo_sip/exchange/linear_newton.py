@@ -75,28 +75,29 @@ class _Batch:
         return self.piece >= 0 and self.group.searcher.scans[self.piece] is None
 
 
-def _saddle(left: Matrix, right: Matrix, rows: Matrix, error: float) -> Matrix:
-    """[[left' right, rows'], [rows, 0]], and a diagonal that falls with the `error` of the conditions. That
-    keeps steps short where the optimum or its multipliers are not unique, and convergence quadratic.
+def _saddle_step(left: Matrix, right: Matrix, rows: Matrix, wanted: Array, error: float) -> Array | None:
+    """Solves [[left' right, rows'], [rows, 0]], plus a diagonal that falls with the conditions' `error`.
 
-    In a sparse system right @ x has unknowns of its own, which come last, since one wide row would fill the
-    product.
+    That keeps steps short where the optimum or its multipliers are not unique, and convergence quadratic.
     """
     (count, n), stored = rows.shape, left.size + rows.size
     # More rows than variables are dependent, and the multipliers then move by rounding over the diagonal.
-    ridge = tols.NEWTON_DAMPING if count > n else tols.RIDGE
-    diagonal = np.repeat(
-        [tols.NEWTON_DAMPING + _PROXIMAL * error, -ridge - _DUAL_PROXIMAL * error], [n, count]
-    )
-    if (n + count) ** 2 > max(DENSE_ENTRIES, _FILL_IN * stored):
-        left, right, rows = map(sparse.csr_array, (left, right, rows))
-        system = sparse.block_array([[None, rows.T, left.T], [rows, None, None], [right, None, None]])
-        return system + sparse.diags_array(np.append(diagonal, np.full(left.shape[0], -1.0)))
-    system = np.zeros((n + count,) * 2)
-    system[:n, :n], system[n:, :n] = dense(left.T @ right), dense(rows)
-    system[:n, n:] = system[n:, :n].T
-    system.flat[:: len(system) + 1] += diagonal
-    return system
+    ridge = (tols.NEWTON_DAMPING if count > n else tols.RIDGE) + _DUAL_PROXIMAL * error
+    diagonal = np.repeat([tols.NEWTON_DAMPING + _PROXIMAL * error, -ridge], [n, count])
+    if (n + count) ** 2 <= max(DENSE_ENTRIES, _FILL_IN * stored):
+        system = np.zeros((n + count,) * 2)
+        system[:n, :n], system[n:, :n] = dense(left.T @ right), dense(rows)
+        system[:n, n:] = system[n:, :n].T
+        system.flat[:: len(system) + 1] += diagonal
+        return solved(system, wanted)
+    # One wide row would fill the product, so right @ x gets unknowns of its own. It would also fill the
+    # factors if it were an early pivot, so each row is weighed down by its number of entries.
+    left, right, rows = map(sparse.csr_array, (left, right, rows))
+    system = sparse.block_array([[None, rows.T, left.T], [rows, None, None], [right, None, None]])
+    system = sparse.csr_array(system + sparse.diags_array(np.append(diagonal, -np.ones(left.shape[0]))))
+    weights = reciprocal(np.diff(system.indptr))
+    found = solved(scaled(system, weights), np.append(wanted, np.zeros(left.shape[0])) * weights)
+    return None if found is None else found[: n + count]
 
 
 class LinearNewton:
@@ -222,12 +223,13 @@ class LinearNewton:
         wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
         slopes, bends = (scaling.columns(stacked(side, n)) for side in (left, right))
         error = np.abs(wanted).max() if self._guarded else 0.0
-        system = _saddle(slopes, unit * size * bends, scaled(block, factors), error)
-        if (found := solved(system, np.append(wanted, np.zeros(system.shape[0] - len(wanted))))) is None:
+        if (
+            found := _saddle_step(slopes, unit * size * bends, scaled(block, factors), wanted, error)
+        ) is None:
             return np.nan
         change = scaling.values(found[:n] * size)
         self.x += change
-        self.multipliers = self.multipliers - found[n : len(wanted)] * factors / unit
+        self.multipliers = self.multipliers - found[n:] * factors / unit
         length = float(np.abs(found[:n]).max())
         for batch, model in zip(self.batches, models, strict=True):
             if batch.smooth.any() and not batch.exact:
