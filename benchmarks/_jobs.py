@@ -1,4 +1,4 @@
-"""Nine problems, each as a Pyomo model and as an expert's NumPy and highspy exchange loop tuned for it."""
+"""Ten problems, each as a Pyomo model and as an expert's NumPy and highspy exchange loop tuned for it."""
 
 import itertools
 import math
@@ -259,6 +259,7 @@ JOBS = {
     "runge-20": polynomial_fit(0.009039331100, 1, 20, lambda f, t: 1 / (1 + 25 * t**2)),
     "fir-101": low_pass(0.001530189633, 101, 0.23),
     "fir-401": low_pass(0.000291544044, 401, 0.21),
+    "fir-1001": low_pass(0.00028588071, 1001, 0.204),
     "surface-2d": polynomial_fit(
         0.0600864593, 2, 6, lambda f, u, v: f.exp(-(u**2) - v**2) * f.cos(3 * u + v)
     ),

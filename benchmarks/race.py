@@ -6,6 +6,7 @@
 
 Our time runs from a built Pyomo model to the result, compilation included. Each figure is the least
 CPU time of five rounds, in which the contestants take turns. Name jobs as arguments to run only those.
+The longest filter races only against remez: its hand loop is so slow that it would flatter the means.
 """
 
 import math
@@ -16,6 +17,10 @@ import time
 from _jobs import JOBS, Robust
 
 import pyomo_sip as sip
+
+ONLY_AGAINST_REMEZ = "fir-1001"
+TARGETS = {"smooth": 0.5, "proved": 1.5, "robust": 4.0, "filters": 1.0}
+WORST_SMOOTH = 1.5
 
 
 def timed(run, prepare):
@@ -40,6 +45,8 @@ def race(name):
         runs["proved"] = (lambda model: sip.solve(model, prove=True, time_limit=60), job.model)
     if job.remez:
         runs["remez"] = (lambda _: job.remez(), tuple)
+    if name == ONLY_AGAINST_REMEZ:
+        del runs["hand"]
     seconds = dict.fromkeys(runs, math.inf)
     for _ in range(5):
         for who, (run, prepare) in runs.items():
@@ -57,19 +64,30 @@ def race(name):
 
 
 def main(names):
-    columns = ("ours", "proved", "remez", "grid")
-    print(f"{'job':12}{'hand, ms':>10}" + "".join(f"{who:>9}" for who in columns) + "   (times hand)")
-    groups = {"smooth": [], "robust": [], "proved": []}
+    columns = ("hand", "ours", "proved", "remez", "grid")
+    headings = "".join(f"{who:>9}" for who in columns)
+    print(f"{'job, ms':12}{headings}{'ours/hand':>11}{'proved/hand':>13}{'ours/remez':>12}")
+    groups = {group: [] for group in TARGETS}
     for name in names:
-        seconds = race(name)
-        ratios = {who: spent / seconds["hand"] for who, spent in seconds.items()}
-        cells = "".join(f"{ratios[who]:9.2f}" if who in ratios else " " * 9 for who in columns)
-        print(f"{name:12}{1e3 * seconds['hand']:10.1f}{cells}", flush=True)
-        groups["robust" if isinstance(JOBS[name], Robust) else "smooth"].append(ratios["ours"])
-        groups["proved"] += [ratios["proved"]] if "proved" in ratios else []
+        seconds, kind = race(name), "robust" if isinstance(JOBS[name], Robust) else "smooth"
+        line = "".join(f"{1e3 * seconds[who]:9.1f}" if who in seconds else " " * 9 for who in columns)
+        ratios = (
+            (kind, "ours", "hand", 11),
+            ("proved", "proved", "hand", 13),
+            ("filters", "ours", "remez", 12),
+        )
+        for group, who, peer, width in ratios:
+            if raced := who in seconds and peer in seconds:
+                groups[group].append(seconds[who] / seconds[peer])
+            line += f"{groups[group][-1]:{width}.2f}" if raced else " " * width
+        print(f"{name:12}{line}", flush=True)
     for group, ratios in groups.items():
         if ratios:
-            print(f"{group}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
+            mean = f"geometric mean {statistics.geometric_mean(ratios):.2f} (target {TARGETS[group]})"
+            print(
+                f"{group}: {mean}, worst {max(ratios):.2f}"
+                + f" (target {WORST_SMOOTH})" * (group == "smooth")
+            )
 
 
 if __name__ == "__main__":
