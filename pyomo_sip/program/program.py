@@ -27,7 +27,7 @@ from pyomo_sip.functions import ONE, SUM_ERROR, Basis, Field, Node, Term
 from pyomo_sip.program.points import Point, Sample
 from pyomo_sip.program.true_values import LAST, TrueValues
 
-_FEW = 64
+_FEW, _BATCH_ENTRIES = 64, 1_000_000
 _NO_POINT, _ONE = np.zeros((1, 0)), np.ones(1)
 
 
@@ -92,9 +92,18 @@ class Family:
         mixed = (cuts.masses.T[:, None] * values).reshape(self.coefficients.shape[1], len(cuts))
         return self._magnitudes @ np.abs(mixed) if magnitudes else self.coefficients @ mixed
 
+    def integral(self, measure: Sample, magnitudes: bool = False) -> Array:
+        """The sum of `at` over the atoms. A long basis is evaluated on a batch of them at a time."""
+        batch = _BATCH_ENTRIES // max(self.coefficients.shape) + 1
+        if len(measure) <= batch:
+            return self.at(measure, magnitudes).sum(1)
+        starts = range(0, len(measure), batch)
+        return np.sum([self.at(measure[k : k + batch], magnitudes).sum(1) for k in starts], 0)
+
     def _values(self, points: Array) -> Array:
         """The basis at these points. The checks of a measure ask for its atoms' points many times."""
-        key = (len(points), points.tobytes()) if len(points) <= max(_FEW, len(self.basis)) else None
+        few = len(points) <= max(_FEW, len(self.basis)) and len(points) * len(self.basis) <= _BATCH_ENTRIES
+        key = (len(points), points.tobytes()) if few else None
         if key is not None and (last := self.__dict__.get("_last")) and last[0] == key:
             return last[1]
         self.require_finite(values := self.basis.values(points), points)
@@ -215,7 +224,7 @@ class Program:
         """The objective, and the slacks of the finite rows."""
         value, slacks = self.cost @ point.x + self.offset, self.matrix @ point.x - self.rhs
         for family, measure in zip(self.columns, point.measures, strict=True):
-            parts = family.at(measure).sum(1)
+            parts = family.integral(measure)
             value += parts[-1]
             slacks[family.support] -= parts[:-1]
         return Totals(float(value), slacks)
@@ -228,7 +237,7 @@ class Program:
             # Where the entries of a mass in a cone are rounded together, each counts as the largest.
             apart = family.cone.entrywise or family.cone.size == 1
             masses = measure.masses if apart else np.repeat(measure.sizes[:, None], family.cone.size, 1)
-            parts = family.at(Sample(measure.points, masses), magnitudes=True).sum(1)
+            parts = family.integral(Sample(measure.points, masses), magnitudes=True)
             value += parts[-1]
             rows[family.support] += parts[:-1]
         return Totals(float(value), rows)
