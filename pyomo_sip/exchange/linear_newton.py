@@ -257,10 +257,12 @@ class LinearNewton:
     def _settles(self) -> bool:
         """Take steps until they are down to rounding. False if they grow, or if plain ones have a multiplier
         that is more negative than the steps to come can mend."""
-        last = np.inf
+        # Where Hessians are differences, a step's error is their error times its length, and not its square.
+        differenced = any(batch.exact and batch.smooth.any() for batch in self.batches)
+        last, short = np.inf, tols.ROUNDING / tols.FIRST_DIFFERENCE if differenced else tols.NEWTON_CONVERGED
         for count in range(_STEPS):
             length = self.step()
-            if length < tols.NEWTON_CONVERGED or (last < tols.NEWTON_BASIN and length > 0.9 * last):
+            if length < short or (last < tols.NEWTON_BASIN and length > 0.9 * last):
                 break
             if not length < (10.0 if count < 3 else last) or self._control.seconds <= 0:
                 return False
