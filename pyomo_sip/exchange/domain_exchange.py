@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pyomo_sip import backends
 from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer
@@ -63,7 +64,8 @@ class DomainExchange(Loop[Candidate]):
         self._start(Samples(rows, self.dual.first_cuts(seeds.columns if seeds else None, method == "grid")))
 
     def _start(self, samples: Samples) -> None:
-        backend, floor = self.context.settings.backend, self.context.settings.row_floor
+        settings = self.context.settings
+        backend, floor = backends.create(settings.backend, settings.automatic), settings.row_floor
         self._finite = Discretization(self.program, backend, samples, guide=self._guide, row_floor=floor)
         self.scaling, self._backend = self._finite.scaling, self._finite.master.backend
         self._first, self._ages, self._dropped_at = len(self._finite.rows.owner), np.zeros(0, int), -math.inf
@@ -81,8 +83,9 @@ class DomainExchange(Loop[Candidate]):
 
     @property
     def crowded(self) -> bool:
-        """Whether a master with both rows and columns has grown too large to go on."""
-        return len(self._finite.rows.owner) * len(self._finite.columns.owner) > _MAX_COUPLED
+        """Whether the dense block between a master's cuts and its atoms has grown too large to go on."""
+        rows, columns = self._finite.rows.samples, self._finite.columns.samples
+        return sum(len(rows[i]) * len(columns[j]) for i, j in self.program.kernels) > _MAX_COUPLED
 
     def add(self, new: Samples) -> None:
         if self.status != "stalled":  # Else nothing but a restart helps.
@@ -105,6 +108,10 @@ class DomainExchange(Loop[Candidate]):
     def far_cuts(self) -> Samples:
         """The points of the scans of unbounded domains that the master lacks."""
         return Samples(self.primal.far_cuts(), self.dual.far_cuts()) - self.samples
+
+    def spanning_cuts(self) -> Samples:
+        """The farthest points along the axes of affine rows' domains that the master lacks."""
+        return Samples(self.primal.spanning_cuts(), [f.empty for f in self.program.columns]) - self.samples
 
     def missed_cuts(self, candidate: Candidate) -> Samples:
         """The same, once a proof has shown the searches what they missed."""

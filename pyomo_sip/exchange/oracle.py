@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,15 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.domains.sampling import grid
 from pyomo_sip.exchange.context import Context
+from pyomo_sip.exchange.master import require_size
 from pyomo_sip.functions import Field
-from pyomo_sip.program import Minima, Point, Program, Sample
+from pyomo_sip.program import Family, Minima, Point, Program, Sample
 from pyomo_sip.search.margin import Margin
 from pyomo_sip.search.searcher import Searcher
 
 _GROUP_SIZE = 32
-_FIRST_ENTRIES = 2_000_000
+_BAND_SURPLUS = 1.5  # A band's samples crowd towards both of its ends, and so it needs more than its share.
+_FIRST_ENTRIES, _SPANNING_ENTRIES = 2_000_000, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,21 @@ class Group:
 
     members: list[int]
     searcher: Searcher
+
+
+def spanning(family: Family) -> Sample:
+    """Cuts at the farthest points along each axis, of the pieces that have those in closed form."""
+    axes = np.eye(family.geometry.dimension)
+    exact = (piece for piece in family.geometry.pieces if piece.bounded and not piece.loose)
+    points = [piece.maximizer(np.vstack([axes, -axes])) for piece in exact if piece.maximizer]
+    return Sample.product(np.concatenate([family.empty.points, *points]), family.cone.first_cuts())
+
+
+def _turns(searcher: Searcher) -> int:
+    """The most monotone stretches that one of a dozen of the basis functions has on a line's scan."""
+    (scan,) = filter(None, searcher.scans)
+    rising = np.diff(scan.values[:: -max(len(scan.values) // 12, 1)]) > 0
+    return 1 + int(np.count_nonzero(np.diff(rising), axis=1).max())
 
 
 class Oracle:
@@ -88,6 +107,10 @@ class Oracle:
         """For each family, an even sample and the `seeds`; or the user's fixed grid."""
         cuts = []
         for i, family in enumerate(self.program.rows):
+            if (size := family.cone.size) > 1:  # The cuts of a cone span its space.
+                require_size(
+                    size**2, f"The cone of {family.name} has {size} entries. Split it into shorter ones."
+                )
             sample = Sample.product(self._grid(i) if on_grid else self._even(i), family.cone.first_cuts())
             if seeds is not None and len(seeds[i]) and not on_grid:
                 sample = seeds[i] if family.cone.equality else sample + seeds[i]
@@ -103,6 +126,22 @@ class Oracle:
             cuts.append(Sample.product(points, family.cone.first_cuts()))
         return cuts
 
+    def spanning_cuts(self) -> list[Sample]:
+        """For each affine inequality, the farthest points along each axis, unless that is too many numbers.
+
+        They bound its slopes at once, where a search would take a round for each.
+        """
+        rows = self.program.rows
+        affordable = (
+            sum(f.geometry.dimension * (f.geometry.dimension + len(f.support)) for f in rows)
+            <= _SPANNING_ENTRIES
+        )
+        pairs = zip(rows, self.searchers, strict=True)
+        return [
+            spanning(f) if affordable and not any(s.scans) and not f.cone.equality else f.empty
+            for f, s in pairs
+        ]
+
     def _grid(self, i: int) -> Array:
         family = self.program.rows[i]
         points = grid(family.geometry, self.context.settings.points)
@@ -110,11 +149,31 @@ class Oracle:
             return self.searchers[i].first_points(1)
         return points if family.geometry.bounded else points[family.basis.is_finite(points)]
 
+    @cached_property
+    def _band_shares(self) -> dict[int, float]:
+        """Families in the same variables on disjoint intervals, as on the bands of a filter, have about one
+        contact for each variable between them. This is each one's share, by how often its functions turn."""
+        alike: dict[bytes, dict[tuple[float, float], list[int]]] = {}
+        for i, family in enumerate(self.program.rows):
+            if len(scans := self.searchers[i].scans) == 1 and scans[0] and scans[0].is_line:
+                ends = scans[0].whole.lower[0], scans[0].whole.upper[0]
+                alike.setdefault(family.support.tobytes(), {}).setdefault(ends, []).append(i)
+        shares: dict[int, float] = {}
+        for bands in alike.values():
+            if len(bands) > 1 and all(left[1] <= right[0] for left, right in pairwise(sorted(bands))):
+                turns = {ends: _turns(self.searchers[members[0]]) for ends, members in bands.items()}
+                total = sum(turns.values())
+                shares |= {i: turns[ends] / total for ends, members in bands.items() for i in members}
+        return shares
+
     def _even(self, i: int) -> Array:
         """About twice as many points as the family has independent rows, which usually bounds the master."""
         family, d = self.program.rows[i], self.program.rows[i].geometry.dimension
         rank = min(len(family.support), len(family.basis) * family.cone.size)
         count = max(2 * rank + 2, {0: 1, 1: 17, 2: 81}.get(d, 125)) if d <= 4 else min(2 * rank + 16, 200)
-        count = min(count, max(_FIRST_ENTRIES // (len(self.program.rows) * (len(family.support) + 1)), 3))
+        count = min(count, 17 + int(_BAND_SURPLUS * count * self._band_shares.get(i, 1.0)))
+        # A large program gets fewer, but together still a few for each of its variables.
+        most = max(_FIRST_ENTRIES // (len(family.support) + 1), 4 * len(self.program.cost))
+        count = min(count, max(most // len(self.program.rows), 3))
         points = self.searchers[i].first_points(count if family.cone.linear else min(count, 2 * rank + 3))
         return points[[len(points) // 2]] if family.cone.equality else points

@@ -14,9 +14,12 @@ from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors, root
 from pyomo_sip.functions.jumps import Branches, Jumps, crossings, floats_around, knots
 from pyomo_sip.functions.operations import JUMPS, KINKS
 from pyomo_sip.functions.splines import BSplines
+from pyomo_sip.functions.sums.taylor import LongSum
 from pyomo_sip.functions.tape import Tape, blank, jet_size, lay_out, pairs
 
 _TABLE_ENTRIES = 4_000_000  # longer batches are cut up, which bounds memory
+_STEP_ENTRIES = 100_000  # A step on so many entries works in the processor's cache.
+_TERMS_PER_NODE = 8  # So many terms of a long sum take about as long as a node's interval jet.
 _WITHOUT_SCALE = ("mul", "pow", "sqrt", "log", "where", "centred", *KINKS)  # These look alike at every scale.
 
 
@@ -64,6 +67,12 @@ class Basis:
         return all(box.lipschitz is not None for box in self.black_boxes)
 
     @cached_property
+    def cost(self) -> int:
+        """The work of one evaluation, in nodes."""
+        lengths = [node.param.length for node in self.nodes if isinstance(node.param, LongSum)]
+        return 1 + len(self.nodes) + sum(lengths) // _TERMS_PER_NODE
+
+    @cached_property
     def terms(self) -> int:
         """How many terms the arguments of all nodes add up."""
         return sum(len(form) for node in self.nodes for form in node.args)
@@ -101,6 +110,10 @@ class Basis:
         return matrix(range(1, len(self)), used, np.ones(len(used)), (len(self), len(self.inputs)))
 
     @cached_property
+    def _has_calls(self) -> bool:
+        return any(node.op == "call" for node in self.nodes)
+
+    @cached_property
     def _tape(self) -> Tape:
         return lay_out(self.nodes, self.inputs, self.functions)
 
@@ -129,8 +142,11 @@ class Basis:
 
     def jets(self, points: Any, d: int, order: int, branches: Branches | None = None) -> Any:
         """Jets (len(self), J, N) in the first d coordinates, at points or over an `Enclosure` of boxes."""
-        _, size, wanted = self._tape
-        count, batch = points.shape[0], max(16, _TABLE_ENTRIES // (size * jet_size(d, order)))
+        steps, size, wanted = self._tape
+        count, each = points.shape[0], size * jet_size(d, order)
+        batch = max(16, _TABLE_ENTRIES // each)
+        if not self._has_calls:  # A call has a high cost of its own, however few the points.
+            batch = min(batch, max(16, _STEP_ENTRIES * max(len(steps), 1) // each))
         if count <= batch:
             return self._table(points, d, order, branches or {})[wanted]
         result = blank((len(self), jet_size(d, order), count), points)
@@ -167,7 +183,7 @@ class Basis:
         d = len(lower)
         if not self.black_boxes:
             return self.jets(points, d, 2)
-        step = tols.SECOND_DIFFERENCE * _scales(points, lower, upper)
+        step = second_differences(points, lower, upper)
         centre = np.clip(points[:, :d], lower + step, upper - step)
         rows, columns = pairs(d)
         unit, mixed = np.eye(d), rows != columns
@@ -249,6 +265,11 @@ class Basis:
 def _scales(points: Array, lower: Array, upper: Array) -> Array:
     """The length (N, d) that a finite difference is a share of: the domain's width, if that is moderate."""
     return np.minimum(upper - lower, 100 * np.maximum(np.abs(points[:, : len(lower)]), 1.0))
+
+
+def second_differences(points: Array, lower: Array, upper: Array) -> Array:
+    """The steps (N, d) of a stencil that gives second derivatives."""
+    return tols.SECOND_DIFFERENCE * _scales(points, lower, upper)
 
 
 def span(forms: Sequence[Form], inputs: Sequence[Node]) -> tuple[Basis, Array]:

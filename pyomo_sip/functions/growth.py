@@ -11,6 +11,8 @@ import numpy as np
 from pyomo_sip.functions.enclosure import Enclosure, enclose
 from pyomo_sip.functions.graph import ONE, Form, Node, Summand, ancestors
 from pyomo_sip.functions.operations import UNARY
+from pyomo_sip.functions.polynomials import Polynomials
+from pyomo_sip.functions.sums.taylor import LongSum
 from pyomo_sip.functions.weights import factor, plus, product
 
 Growth = tuple[float, Enclosure]  # s ** p times an interval, for all s >= 1
@@ -32,6 +34,7 @@ class Asymptote:
         self._variable, self._origin, self._step = variable, origin, plus(start, -origin)
         self._inwards = direction < 0
         self._known: dict[Summand, Growth] = {ONE: (0.0, _UNIT), variable: (float(direction), _UNIT)}
+        self._outputs: dict[Summand, Enclosure] = {}
         for node in ancestors(node for form in forms for node in form):
             if node is not variable:
                 self._known[node] = self._apply(node)
@@ -61,9 +64,16 @@ class Asymptote:
 
     def _apply(self, node: Node) -> Growth:
         unknown = 0.0, Enclosure(np.float64(-np.inf), np.float64(np.inf))
-        if node.op in ("call", "output", "error"):
-            return (0.0, Enclosure(np.float64(-1.0), np.float64(1.0))) if node.op == "error" else unknown
+        if node.op == "error":
+            return 0.0, Enclosure(np.float64(-1.0), np.float64(1.0))
+        if node.op == "output":
+            (call,) = node.args[0]
+            return (0.0, self._outputs[call][node.param, 0]) if call in self._outputs else unknown
         args = [(self.power([form]), self.share(form, self.power([form]))) for form in node.args]
+        if node.op == "call":
+            if isinstance(node.param, (Polynomials, LongSum)):
+                self._outputs[node] = enclose(node.param.derivatives(_over(args[0], 0.0).reshape(1))[0])
+            return unknown
         power, rest = args[0]
         if node.op == "centred":
             return args[0]
