@@ -9,7 +9,7 @@ import numpy as np
 from pyomo_sip import tolerances as tols
 from pyomo_sip.calculus.integrands import forms_of, mapped
 from pyomo_sip.errors import UnsupportedError
-from pyomo_sip.functions import JUMPS, ONE, BSplines, Form, Graph, Node, ancestors, number
+from pyomo_sip.functions import JUMPS, ONE, BSplines, Form, Graph, Node, Polynomials, ancestors, number
 from pyomo_sip.functions.graph import root
 from pyomo_sip.program.locality import supports
 from pyomo_sip.program.statement import Linear
@@ -34,6 +34,8 @@ class Strict(Substitution):
         return super()._form(form)
 
     def _node(self, node: Node) -> Any:
+        if isinstance(node.param, Polynomials) and number(x := self._form(node.args[0])) is not None:
+            return node.param.at(x.get(ONE, 0.0))
         if node.op == "mul" and not all(_is_finite(self._form(form)) for form in node.args):
             return {ONE: math.nan}
         return super()._node(node)

@@ -31,7 +31,7 @@ from pyomo_sip.convex.terms import (
     terms_of,
     without_terms,
 )
-from pyomo_sip.errors import NonconvexModelError, NotConvexError, SipError, UnsupportedError, translating
+from pyomo_sip.errors import NonconvexModelError, SipError, UnsupportedError, translating
 from pyomo_sip.exchange import Context, Control, Settings
 from pyomo_sip.functions import ONE, constant, number
 from pyomo_sip.interface.compiled import Compiled, Source
@@ -68,7 +68,7 @@ def compile_model(model: Any, deadline: float = math.inf) -> Compiled:
     # Nothing made here is garbage, and a collection would walk the whole model.
     with PauseGC(), ledger.recording():
         try:
-            return _Compiler(model, deadline, _Splitter()).compile()
+            return _Compiler(model, deadline, Splitter()).compile()
         except NonconvexModelError as refusal:
             cause = str(refusal)
         return _NonlinearCompiler(model, deadline, cause).compile()
@@ -390,12 +390,3 @@ def _plain_cone(slack: Linear) -> ConvexTerm | None:
 
 def _variable(indices: Sequence[Index]) -> str:
     return indices[0].name if len(indices) == 1 else f"({', '.join(index.name for index in indices)})"
-
-
-class _Splitter(Splitter):
-    def _leaf(self, e: Any) -> Any:
-        if getattr(e, "is_variable_type", bool)() and not e.fixed:
-            raise NotConvexError(
-                f"is not linear in the variable '{e.name}', which stands where only indices and Params may."
-            )
-        return super()._leaf(e)

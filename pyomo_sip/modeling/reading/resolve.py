@@ -36,7 +36,7 @@ class ModelReader(Reader):
             return float(value)
         found = number(self._translator.function(value))
         if found is None:
-            raise UnsupportedError(f"depends on another index, through '{value}'. Use one Region for both.")
+            raise UnsupportedError(f"depends on another index, through '{value}', where it must be fixed.")
         return found
 
     def conditions(self, symbols: Any, relations: Any, inputs: tuple[Node, ...]) -> list[tuple[Form, bool]]:

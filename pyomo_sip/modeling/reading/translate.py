@@ -14,7 +14,7 @@ from pyomo.core.expr.numvalue import value
 from pyomo_sip.calculus import ledger
 from pyomo_sip.convex.algebra import Symbolic
 from pyomo_sip.domains.shapes import Box
-from pyomo_sip.errors import MAX_DEPTH, UnsupportedError, brief
+from pyomo_sip.errors import MAX_DEPTH, NotConvexError, UnsupportedError, brief
 from pyomo_sip.functions import ONE, UNARY, BSplines, Form, Graph, Node, constant, number, scale
 from pyomo_sip.functions.weights import logarithm, plus, product
 from pyomo_sip.modeling.index import Index, IndexData
@@ -165,7 +165,7 @@ class Translator:
             node = self._coordinates[id(e)] = self.nodes_of(e.parent_component())[e.index() or 0]
             return {node: 1.0}
         if getattr(e, "is_variable_type", bool)() and not e.fixed:
-            raise UnsupportedError(
+            raise NotConvexError(
                 f"is not linear in the variable '{e.name}', which stands where only indices and Params may."
             )
         try:
