@@ -24,7 +24,7 @@ _MORE_SEEDED = 18  # More starts are tried while none has led to a feasible poin
 _MOST_DRAWN = 400  # Of these, all but a few may be points at which a row has no value.
 _ROUNDS = 60
 _PATIENCE = 4  # Every so many rounds, Newton's method is tried however large the violation is.
-_SETBACKS = 6  # Rounds in which a row turns out to be undefined between the samples.
+_SETBACKS = 10  # Rounds in which a row turns out to be undefined between the samples.
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,9 @@ class LocalSolver:
             self.ran_off |= bool(runs_off and proposal.violation <= tols.MASTER_MISS)
             if runs_off or setbacks > _SETBACKS or control.limit or self.context.settings.method == "grid":
                 break
-            if proposal.here is None or (master.cut_short and proposal.violation > tols.PROMISING):
+            if proposal.here is None:
+                master.shorten()
+            elif master.cut_short and proposal.violation > tols.PROMISING:
                 master.retreat()
             master.changed |= master.cut_short
         if proposal and proposal.here and proposal.here.values[0] < self.upper:

@@ -50,11 +50,18 @@ class LocalMaster(SampledMaster):
     def __init__(self, sampled: SampledProgram, start: Linearized, control: Control) -> None:
         super().__init__(sampled, control)
         self.here, self.cut_short, self.accuracy = start, False, tols.ROUGH_MASTER
-        self._earlier = [start.x]
+        self._earlier, self._reach = [start.x], np.inf
 
     def retreat(self) -> None:
         """Start the next solve where the last one started."""
         self.here, self.changed = self.here._replace(x=self._earlier[-1]), True
+
+    def shorten(self) -> None:
+        """Retreat, and go only half as far. Each later solve may go twice as far as the one before."""
+        self._reach = (
+            np.abs((self.here.x - self._earlier[-1]) / self.here.units).max(initial=0.0) / 2 or np.inf
+        )
+        self.retreat()
 
     def solve(self, seconds: float) -> Answer:
         """Its point is "optimal" if it meets the sampled rows. Whether it is stationary is judged later."""
@@ -62,7 +69,8 @@ class LocalMaster(SampledMaster):
         if (here := self._defined_start()) is None:
             return Answer("failed")
         self._earlier.append(here.x)
-        reach = tols.TRUST_REACH * np.maximum(here.units, 1.0)
+        reach = np.minimum(tols.TRUST_REACH * np.maximum(here.units, 1.0), self._reach * self.here.units)
+        self._reach *= 2
         program = self.sampled.program
         box = np.clip([here.x - reach, here.x + reach], program.lower, program.upper)
         for _ in range(_PASSES):
