@@ -44,6 +44,9 @@ class Backend(ABC):
     """A mixed-integer solve may overlook a gain of this size, and a tenth of it per unit of a variable."""
     feasibility = tols.FOREIGN_FEASIBILITY
     """It may take a row that is slack or missed by this much for tight."""
+    faint_columns = False
+    """Set if some combination of the variables does little more than round. A vertex is then the safer
+    answer, since an interior point drifts along it."""
     interrupted = False
     """Set when Ctrl-C ends a mixed-integer solve, which answers "limit" so as to keep its best point."""
 

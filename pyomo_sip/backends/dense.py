@@ -64,7 +64,7 @@ class DenseFirst(Highs):
             super().drop_rows(dropped)
 
     def solve(self, seconds: float, integer: Array | None = None) -> Answer:
-        if integer is None and self._suits():
+        if integer is None and not self.faint_columns and self._suits():
             deadline = time.perf_counter() + seconds
             if answer := self._from_inside(deadline):
                 return answer

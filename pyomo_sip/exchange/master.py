@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, Matrix, largest, reciprocal, scaled, stack
 from pyomo_sip.backends.base import Answer, Backend
 from pyomo_sip.cones import Cone
@@ -57,6 +58,7 @@ class Master:
     def __init__(self, backend: Backend, draft: Draft, scaling: Scaling) -> None:
         """It starts with the draft's variables, and with no rows."""
         self.backend, self.scaling, self.changed = backend, scaling, True
+        backend.faint_columns = scaling.amplification * tols.LOST_DIRECTION > 1
         self._rows, self._columns = _Scales(draft.row_floor), _Scales(draft.row_floor)
         self._cost_factor = backend.magnitude * float(reciprocal(np.array(scaling.price)))
         self._box = np.array([draft.lower, draft.upper]) / scaling.units
