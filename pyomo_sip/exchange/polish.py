@@ -65,7 +65,10 @@ class Polisher:
     def _exchanging_contacts(self, candidate: Candidate) -> Candidate | None:
         """Where many points are optimal, the contacts with mass do not hold the point in the rows. So the
         minima that a polished point violates become contacts too, for as long as that helps."""
-        best = self._newton(candidate, guarded=False) or self._newton(candidate, guarded=True)
+        best = self._newton(candidate, guarded=False)
+        if self._exchange.primal.exact:  # Without a search, a round is cheaper than one guarded step.
+            return best
+        best = best or self._newton(candidate, guarded=True)
         for _ in range(_EXCHANGES):
             if best is None or best.relative_violation <= tols.NEGLIGIBLE:
                 break
