@@ -38,7 +38,7 @@ class DenseFirst(Highs):
 
     def __init__(self) -> None:
         super().__init__()
-        self._held: list[_Held] | None = []
+        self._held: list[_Held] | None = []  # None once HiGHS has taken over.
         self._cost, self._box = np.zeros(0), np.zeros((2, 0))
         # Of the last interior point: its tight rows, and the variables at their lower and upper bounds.
         self._tight, self._at_bounds = np.zeros(0, bool), np.zeros((2, 0), bool)
@@ -90,12 +90,12 @@ class DenseFirst(Highs):
     def _from_inside(self, deadline: float) -> Answer | None:
         """None unless the interior-point method meets the tolerances that HiGHS has, or runs out of time."""
         (block, rhs, equal), (lower, upper) = self._joined(), self._box
-        block, x, moving = dense(block), np.where(lower == upper, lower, 0.0), lower < upper
-        # Equalities come first, and each finite bound becomes a row.
-        order, (side, bounded) = (
-            np.argsort(~equal, kind="stable"),
-            (np.isfinite(self._box) & moving).nonzero(),
-        )
+        block, moving = dense(block), lower < upper
+        x = np.where(moving, 0.0, lower)
+
+        # The method has no fixed variables, takes the equalities first, and takes each bound as a row.
+        order = np.argsort(~equal, kind="stable")
+        side, bounded = (np.isfinite(self._box) & moving).nonzero()
         signs = 1.0 - 2 * side
         rows = np.zeros((len(rhs) + len(signs), np.count_nonzero(moving)))
         np.compress(moving, block[order] if equal.any() else block, axis=1, out=rows[: len(rhs)])
@@ -107,10 +107,10 @@ class DenseFirst(Highs):
 
         method = InteriorPoint(self._cost[moving], rows, ends, int(equal.sum()), self.magnitude)
         face = method.solve(should_stop) if moving.any() else None
-        if face is not None:
+        if face is not None:  # Even a face that is not precise enough is a good start for HiGHS.
             back = np.argsort(order)
-            self._tight, self._at_bounds = face.tight[back], np.zeros(self._box.shape, bool)
-            self._at_bounds[0, ~moving], self._at_bounds[side, bounded] = True, face.tight[len(rhs) :]
+            self._tight, self._at_bounds = face.tight[back], np.array([~moving, np.zeros_like(moving)])
+            self._at_bounds[side, bounded] = face.tight[len(rhs) :]
             if face.error <= tols.SIMPLEX_FEASIBILITY:
                 x[moving], y = face.x, face.y[back]
                 x = np.select(self._at_bounds, self._box, np.clip(x, lower, upper))

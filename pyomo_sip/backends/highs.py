@@ -118,9 +118,8 @@ class Highs(Backend):
         if quick and integer is None:
             return self._run(mixed=False)
         stop, elsewhere = threading.Event(), interrupted_elsewhere.get()
-        for checks in (
-            (model.cbSimplexInterrupt, model.cbIpmInterrupt) if integer is None else [model.cbMipInterrupt]
-        ):
+        linear = model.cbSimplexInterrupt, model.cbIpmInterrupt
+        for checks in linear if integer is None else [model.cbMipInterrupt]:
             checks.clear()
             checks.subscribe(lambda event: event.interrupt(stop.is_set() or elsewhere()))
         # The checks come between linear programs, so they are frequent and save a thread. But none comes

@@ -4,9 +4,9 @@ With contact points t_k of mass m_k, and rows F(t) = a(t) . x - b(t), the condit
 
     F(t_k) = 0,    F is stationary at t_k within its piece,    cost = sum m_k a(t_k) + (active finite rows).
 
-Without kernels the steps in t_k can be eliminated, and without cones the active rows can be chosen once. That
-leaves one symmetric system in x and the multipliers, which is smaller than the one in `semismooth.py`. Where
-each row holds few of many variables, the system is sparse, and keeps the steps in t_k as unknowns.
+Without kernels the steps in t_k can be eliminated, and without cones the active rows can be chosen at the
+start. That leaves one symmetric system in x and the multipliers, which is smaller than the one in
+`semismooth.py`. Where each row holds few of many variables, the system is sparse.
 """
 
 import functools
@@ -219,13 +219,12 @@ class LinearNewton:
         factors, cost = reciprocal(largest(block, 1)), scaling.columns(self.program.cost[None])[0]
         unit = float(reciprocal(np.abs(cost).max()))
         size = max(np.abs(self.x / scaling.units).max(), 1.0)
-        factors[self._released] = 0.0
+        factors[self._released] = 0.0  # Such a row then asks for nothing, and its multiplier stays 0.
         wanted = np.append(unit * (self.multipliers @ block - cost), -np.concatenate(values) * factors / size)
         slopes, bends = (scaling.columns(stacked(side, n)) for side in (left, right))
         error = np.abs(wanted).max() if self._guarded else 0.0
-        if (
-            found := _saddle_step(slopes, unit * size * bends, scaled(block, factors), wanted, error)
-        ) is None:
+        found = _saddle_step(slopes, unit * size * bends, scaled(block, factors), wanted, error)
+        if found is None:
             return np.nan
         change = scaling.values(found[:n] * size)
         self.x += change

@@ -108,9 +108,7 @@ class Oracle:
         cuts = []
         for i, family in enumerate(self.program.rows):
             if (size := family.cone.size) > 1:  # The cuts of a cone span its space.
-                require_size(
-                    size**2, f"The cone of {family.name} has {size} entries. Split it into shorter ones."
-                )
+                require_size(size**2, f"The cone of {family.name} has {size} entries. Split it up.")
             sample = Sample.product(self._grid(i) if on_grid else self._even(i), family.cone.first_cuts())
             if seeds is not None and len(seeds[i]) and not on_grid:
                 sample = seeds[i] if family.cone.equality else sample + seeds[i]
@@ -132,15 +130,12 @@ class Oracle:
         They bound its slopes at once, where a search would take a round for each.
         """
         rows = self.program.rows
-        affordable = (
-            sum(f.geometry.dimension * (f.geometry.dimension + len(f.support)) for f in rows)
-            <= _SPANNING_ENTRIES
-        )
-        pairs = zip(rows, self.searchers, strict=True)
-        return [
-            spanning(f) if affordable and not any(s.scans) and not f.cone.equality else f.empty
-            for f, s in pairs
-        ]
+        entries = sum(f.geometry.dimension * (f.geometry.dimension + len(f.support)) for f in rows)
+        cuts = [family.empty for family in rows]
+        for i, family in enumerate(rows if entries <= _SPANNING_ENTRIES else ()):
+            if not any(self.searchers[i].scans) and not family.cone.equality:
+                cuts[i] = spanning(family)
+        return cuts
 
     def _grid(self, i: int) -> Array:
         family = self.program.rows[i]

@@ -96,14 +96,14 @@ def _units(draft: Draft) -> Array:
     rows, central = _row_factors(draft), _central_row(draft)
     for sweep in range(2):
         sizes = _peaks(block, rows, 0)
-        if not sweep:
-            unused = np.flatnonzero((sizes == 0)[:n] & ~fixed[:n] & (cost != 0))
+        absent = sizes == 0
         if central is not None and not sweep:
             own = dense(scaled(block, rows)[central : central + 1])[0]
             sizes = np.where(own > 0, own, sizes)
         units = np.where(fixed, 1.0, reciprocal(sizes))
         sizes = _peaks(block, units, 1)
         rows = reciprocal(sizes)
+    unused = np.flatnonzero(absent[:n] & ~fixed[:n] & (cost != 0))
     if 0 < len(unused) < n:  # Only its cost tells the size of a variable that nothing but bounds holds.
         usual = np.abs(np.delete(cost * units[:n], unused)).max() or 1.0
         units[unused] = reciprocal(np.abs(cost[unused]) / usual)
