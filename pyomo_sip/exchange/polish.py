@@ -14,8 +14,9 @@ from pyomo_sip.exchange.linear_newton import LinearNewton
 from pyomo_sip.program import Sample, Samples
 
 _SEMISMOOTH_DIMENSION = 40  # the most coordinates of an affine row's index
-_ROUND_WORK = 30_000_000
-"""The operations on dense matrices that take about as long as a small round."""
+_ROUND_WORK, _FAMILY_WORK, _ENTRY_WORK = 1_000_000, 50_000, 100
+"""A round takes about as long as an attempt with this much `_work`: once, for each family, and for each entry
+of a square matrix in the widest row's variables."""
 _EXCHANGES = 5
 
 
@@ -30,6 +31,8 @@ class Polisher:
         self._exchange, self._below, self._earned = exchange, math.inf, 0
         program, self._searchers = exchange.program, exchange.primal.searchers + exchange.dual.searchers
         self._linear = not program.columns and all(family.cone.linear for family in program.rows)
+        widest = max((len(family.support) for family in program.rows), default=0)
+        self._round_work = _ROUND_WORK + _FAMILY_WORK * len(program.rows) + _ENTRY_WORK * widest**2
         affine = math.inf if self._linear else _SEMISMOOTH_DIMENSION
         self._applies = (
             exchange.method != "grid"
@@ -42,7 +45,7 @@ class Polisher:
 
     def attempt(self, candidate: Candidate, insist: bool) -> Candidate | None:
         """A candidate that meets the optimality conditions at this one's contact points, or None."""
-        self._earned += _ROUND_WORK
+        self._earned += self._round_work
         if not self._applies or not (insist or candidate.relative_violation < self._below):
             return None
         if (work := self._work(candidate)) > self._earned:
