@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyomo.common.tee import redirect_fd
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.errors import SipError
 from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Node, Summand, ancestors, constant, scale, span
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.program.substitution import Substitution
 
 _MAX_TREE = 100_000  # SCIP gets each expression as a tree, in which a shared part is repeated.

@@ -101,6 +101,8 @@ class Exchange(Loop[Iterate]):
     Nothing is proved: what the result is worth depends on the oracle.
     """
 
+    _master: Master
+
     def __init__(self, cost: ArrayLike, *, lower: ArrayLike = -math.inf, upper: ArrayLike = math.inf) -> None:
         cost = _checked(cost, "cost", None)
         box = _checked(lower, "lower", len(cost), -math.inf), _checked(upper, "upper", len(cost), math.inf)

@@ -118,7 +118,7 @@ class DomainExchange(Loop[Candidate]):
         return self.cuts(self.examine(candidate.point, candidate.multipliers))
 
     def _solve(self) -> Answer:
-        return self._master.solve(self.context.control.seconds)
+        return self._finite.master.solve(self.context.control.seconds)
 
     def _candidate(self, point: Point, multipliers: Point) -> Candidate:
         return self.examine(point, multipliers)

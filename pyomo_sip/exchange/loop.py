@@ -1,15 +1,19 @@
 """The one loop: solve the master, show its answer to an oracle, add what that finds, and solve again."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, Literal, Self, TypeVar
+from typing import Generic, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 
 from pyomo_sip.backends.base import Answer
-from pyomo_sip.exchange.master import Master
 
 T = TypeVar("T")
 State = Literal["running", "converged", "stalled", "infeasible", "unbounded", "limit", "failed"]
+
+
+class AnyMaster(Protocol):
+    changed: bool
+    """That there is something new to solve."""
 
 
 class Loop(ABC, Generic[T]):
@@ -21,7 +25,7 @@ class Loop(ABC, Generic[T]):
 
     status: State
 
-    def _begin(self, master: Master) -> None:
+    def _begin(self, master: AnyMaster) -> None:
         self._master, self.status = master, "running"
         self._answer: Answer | None = None
 

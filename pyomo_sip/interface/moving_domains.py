@@ -54,6 +54,6 @@ class MovingDomains:
         read = {id(index): index for index in self._translator.owners.values()}
         for index in (index for stand_in in read.values() for index in stand_in.stands_for):
             if id(index) not in self._guards:
-                block = self._guards[id(index)] = new_block(name=index.local_name)
+                block = self._guards[id(index)] = new_block(name=index.name)
                 block.nonempty = nonempty(index)
         return self.guards

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.backends.base import Answer
 from pyomo_sip.convex.signs import NO_POINT, probes
@@ -14,7 +15,6 @@ from pyomo_sip.errors import NotFiniteError, SipError
 from pyomo_sip.exchange import Context, Oracle
 from pyomo_sip.exchange.loop import Loop
 from pyomo_sip.functions import Form
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.formulas import Formulas
 from pyomo_sip.nonlinear.freezing import Freezer
 from pyomo_sip.nonlinear.master import SampledMaster
@@ -117,7 +117,7 @@ class RowSearch:
         return self.points(worst, [np.flatnonzero(minima.margins < 0)[:most] for minima in worst.minima])
 
 
-class Proposal(NamedTuple):
+class MasterPoint(NamedTuple):
     """A master's point, what the oracle says of it, and the master's `bound` if it has one.
 
     `here` linearises the `sampled` program, which has the master's points and the oracle's. It is None if a
@@ -134,7 +134,7 @@ class Proposal(NamedTuple):
         return self.sampled.violation(self.here) if self.here else np.inf
 
 
-class NonlinearExchange(Loop[Proposal]):
+class NonlinearExchange(Loop[MasterPoint]):
     def __init__(self, master: SampledMaster, search: RowSearch) -> None:
         self.master, self._search, self._control = master, search, search.context.control
         self._begin(master)
@@ -144,7 +144,7 @@ class NonlinearExchange(Loop[Proposal]):
         self._control.rounds += not self._control.limit
         return self.master.solve(self._control.seconds)
 
-    def _examine(self, answer: Answer) -> Proposal:
+    def _examine(self, answer: Answer) -> MasterPoint:
         assert answer.x is not None
         self._worst = worst = self._search.search(answer.x, self._hints)
         sampled = self.master.sampled.plus(self._search.points(worst))
@@ -155,7 +155,7 @@ class NonlinearExchange(Loop[Proposal]):
                 own[np.unique(sampled.point[part][tight[part]])][-len(answer.x) - 2 :]
                 for own, part in zip(sampled.points, sampled.parts, strict=True)
             ]
-        return Proposal(worst, sampled, here, answer.bound)
+        return MasterPoint(worst, sampled, here, answer.bound)
 
     def _extend(self, answer: Answer) -> None:
         self.master.add(self._search.cuts(self._worst))

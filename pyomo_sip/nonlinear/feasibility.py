@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero
 from pyomo_sip.certify import causes
 from pyomo_sip.certify.covering import cover
@@ -14,7 +15,6 @@ from pyomo_sip.convex.signs import NO_POINT
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import AUTO_WORK, Oracle
 from pyomo_sip.functions import ONE, SUM_ERROR, Form
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.exchange import RowMinima, RowSearch
 from pyomo_sip.nonlinear.freezing import error_bound, has_errors, without_errors
 from pyomo_sip.nonlinear.restoration import allowances, with_margins, with_round_numbers

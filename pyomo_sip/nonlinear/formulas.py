@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.domains.geometry import LOW_DIMENSION
 from pyomo_sip.functions import ONE, Basis, Enclosure, Form, Node, Summand, ancestors, enclose, span
 from pyomo_sip.functions.graph import renamed
 from pyomo_sip.functions.operations import KINKS
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.program.statement import Row
 
 

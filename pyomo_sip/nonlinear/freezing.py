@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.calculus.restriction import Strict
 from pyomo_sip.functions import (
@@ -23,7 +24,6 @@ from pyomo_sip.functions import (
     enclose,
     scale,
 )
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.formulas import SmoothRow, dependents
 from pyomo_sip.nonlinear.problem import NonlinearProgram
 from pyomo_sip.program import Program

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.base import Answer
 from pyomo_sip.backends.scip import ScipModel, Spelling
 from pyomo_sip.exchange import Control
 from pyomo_sip.functions import ONE, Form, Graph, constant
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.master import SampledMaster
 from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.stationarity import objective_scale

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange import Context
-from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import NonlinearExchange, Proposal, RowSearch, first_points
+from pyomo_sip.nonlinear.exchange import MasterPoint, NonlinearExchange, RowSearch, first_points
 from pyomo_sip.nonlinear.feasibility import Checked, check
 from pyomo_sip.nonlinear.master import LocalMaster, same_end
 from pyomo_sip.nonlinear.newton import polish
@@ -136,7 +136,7 @@ class LocalSolver:
         """To which the first-order conditions must hold."""
         return max(self.context.settings.tol, tols.GAP)
 
-    def _finish(self, proposal: Proposal, master: LocalMaster, impatient: bool) -> bool:
+    def _finish(self, proposal: MasterPoint, master: LocalMaster, impatient: bool) -> bool:
         """Try to turn a master's point into a stationary one. If that fails, the master may get new cuts.
 
         Newton's method starts from the master's contacts. But a narrow violation that moves with the

@@ -7,10 +7,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import linalg, optimize
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, reciprocal
 from pyomo_sip.backends.base import Answer
 from pyomo_sip.exchange import Control
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.sampled import Linearized, Points, SampledProgram
 from pyomo_sip.nonlinear.stationarity import objective_scale
 

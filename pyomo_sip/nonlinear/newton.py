@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, finite_or_zero, reciprocal
 from pyomo_sip.domains.geometry import Piece
 from pyomo_sip.exchange import Control
 from pyomo_sip.functions import hessians
-from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import Proposal, RowSearch
+from pyomo_sip.nonlinear.exchange import MasterPoint, RowSearch
 from pyomo_sip.nonlinear.formulas import Formulas
 from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.stationarity import estimated
@@ -51,7 +51,9 @@ class _Slide(NamedTuple):
     holds: Array
 
 
-def polish(proposal: Proposal, search: RowSearch, master: SampledProgram, moving: bool) -> NewtonEnd | None:
+def polish(
+    proposal: MasterPoint, search: RowSearch, master: SampledProgram, moving: bool
+) -> NewtonEnd | None:
     """From the point of a master. If `moving`, each of its tight samples gives way to the nearest minimum."""
     assert proposal.here is not None
     if (start := master.at(proposal.here.x, proposal.here.units)) is None:
@@ -71,7 +73,7 @@ def polish(proposal: Proposal, search: RowSearch, master: SampledProgram, moving
     return _Newton(master, contacts, start.units, free).run(x, search.context.control)
 
 
-def _at_minima(contacts: _Contacts, g: int, proposal: Proposal, search: RowSearch) -> _Contacts:
+def _at_minima(contacts: _Contacts, g: int, proposal: MasterPoint, search: RowSearch) -> _Contacts:
     """The multiplier of each contact goes to the nearest local minimum of its row."""
     totals: dict[tuple[int, int], float] = {}
     for r, c in np.argwhere(contacts.active).tolist():

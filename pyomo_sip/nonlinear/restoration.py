@@ -7,8 +7,8 @@ equality may be missed by `EQUALITY_ROW` of its terms.
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array, finite_or_zero, reciprocal
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 from pyomo_sip.nonlinear.stationarity import nonnegative_fit
 

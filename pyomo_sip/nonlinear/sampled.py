@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.errors import SipError
 from pyomo_sip.exchange.master import require_size
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.problem import NonlinearProgram
 
 _EVEN_POINTS = 33

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.problem import NonlinearProgram
 
 _SEED = 0

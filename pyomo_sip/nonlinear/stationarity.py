@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array, reciprocal
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.sampled import Linearized, SampledProgram
 
 

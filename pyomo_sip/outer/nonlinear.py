@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.arrays import Array
 from pyomo_sip.exchange import Context
 from pyomo_sip.functions import ONE
-from pyomo_sip.nonlinear import tolerances as tols
 from pyomo_sip.nonlinear.local import LocalSolver, Solution
 from pyomo_sip.nonlinear.problem import LocalOutcome, NonlinearProgram
 from pyomo_sip.nonlinear.starts import given_start
@@ -129,4 +129,4 @@ def _no_atoms(row: Row) -> Sample:
 
 def _of_bound(row: Row, reduced: Array) -> float:
     ((j, sign),) = ((key, form[ONE]) for key, form in row.entries[0].items() if key is not ONE)
-    return max(sign * reduced[j], 0.0)
+    return max(float(sign * reduced[j]), 0.0)

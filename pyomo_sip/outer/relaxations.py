@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from pyomo_sip import tolerances as tols
 from pyomo_sip.backends.scip import OutOfReachError
-from pyomo_sip.nonlinear import tolerances as tols
-from pyomo_sip.nonlinear.exchange import NonlinearExchange, Proposal
+from pyomo_sip.nonlinear.exchange import MasterPoint, NonlinearExchange
 from pyomo_sip.nonlinear.global_master import GlobalMaster
 from pyomo_sip.nonlinear.local import LocalSolver
 from pyomo_sip.nonlinear.master import LocalMaster
@@ -111,7 +111,7 @@ class Relaxations:
         tight = (np.flatnonzero(own.margins <= tols.NEARLY_TIGHT * own.scales) for own in worst.minima)
         return self._local.search.points(worst, [own[: len(worst.x) + 1] for own in tight])
 
-    def _descend(self, proposal: Proposal) -> None:
+    def _descend(self, proposal: MasterPoint) -> None:
         local = self._local
         sampled = SampledProgram(local.program.with_integers_at(proposal.worst.x), local.points)
         sampled = sampled.plus(proposal.sampled.points)
