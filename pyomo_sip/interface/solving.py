@@ -54,8 +54,9 @@ def solve(
     method: "exchange" adds every local worst point and drops idle ones. "cutting_plane" adds each
         constraint's worst point and drops none. "grid" solves once, on about `points` points of each domain
         (or so many per axis), and then measures the answer on the whole domain.
-    backend: "highs", "clarabel" or the name of a Pyomo solver. "auto" is HiGHS, and Clarabel for cones and
-        splines. For a nonconvex model "auto" solves locally, and "scip" globally.
+    backend: "highs", "clarabel" or the name of a Pyomo solver. "auto" is HiGHS, after an interior-point
+        method where the master is dense; and Clarabel for cones and splines. For a nonconvex model "auto"
+        solves locally, and "scip" globally.
     tol: the width at which the bracket counts as closed, relative to the value. For a value near 0 it
         is relative to the terms that add up to the value, or to 1 if they are larger. A constant in the
         objective never leaves it open.

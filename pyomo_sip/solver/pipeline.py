@@ -26,7 +26,7 @@ from pyomo_sip.rewrites.patches import patched
 from pyomo_sip.rewrites.reduction import MAX_REDUCTIONS
 from pyomo_sip.solver.measures import confinement, without_edge_bounds
 from pyomo_sip.solver.rounds import Attempt, narrow_bracket, sketch, vouch
-from pyomo_sip.solver.workers import solve_each
+from pyomo_sip.solver.workers import solve_each, within_memory
 
 
 def _pipeline(task: Task, context: Context) -> Outcome:
@@ -84,6 +84,7 @@ def _pipeline(task: Task, context: Context) -> Outcome:
     return outcome
 
 
+@within_memory
 def solve(task: Task, context: Context) -> Outcome:
     """The pipeline, with NumPy's warnings off and with Ctrl-C as a limit like any other."""
     with np.errstate(all="ignore"), context.control.interruptible():

@@ -12,7 +12,7 @@ from pyomo_sip.certify.finite_rows import placement_error
 from pyomo_sip.certify.rays import find_ray
 from pyomo_sip.exchange import Candidate, Context, DomainExchange, Polisher
 from pyomo_sip.program import Bound, Outcome, Samples, Task
-from pyomo_sip.solver.workers import within_limits, within_memory
+from pyomo_sip.solver.workers import within_limits
 
 _ROUNDS = 20_000
 _RECOVERIES = 30
@@ -26,7 +26,6 @@ class Attempt(NamedTuple):
     """The same task in the units of the point found, if better units or another back end might do better."""
 
 
-@within_memory
 def sketch(task: Task, context: Context) -> Outcome:
     """The point and the multipliers that a `rough` task asks for."""
     exchange, last = DomainExchange(task, context), None
@@ -42,7 +41,6 @@ def sketch(task: Task, context: Context) -> Outcome:
     return Outcome(Bound(point=last.point), Bound(point=last.multipliers)) if last else Outcome()
 
 
-@within_memory
 def vouch(task: Task, context: Context) -> Outcome:
     """The upper bound that a `given` point leads to."""
     assert task.given is not None
@@ -52,7 +50,6 @@ def vouch(task: Task, context: Context) -> Outcome:
     return bracket.outcome()
 
 
-@within_memory
 def narrow_bracket(task: Task, context: Context) -> Attempt:
     start = partial(DomainExchange, task, context, context.settings.method)
     exchange = within_limits(start, context.control) if context.settings.method == "grid" else start()
