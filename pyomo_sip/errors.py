@@ -52,6 +52,6 @@ def brief(expression: Any) -> str:
     pending, visits = [expression], 0
     while pending and visits < _MAX_PRINTED:
         item, visits = pending.pop(), visits + 1
-        pending += item.args if hasattr(item, "nargs") else ()
+        pending += getattr(item, "printed_parts", item.args if hasattr(item, "nargs") else ())
     text = f"{expression.getname()}(...)" if pending else str(expression)
     return text if len(text) <= 60 else text[:57] + "..."

@@ -214,10 +214,13 @@ class Bracket:
         places = {
             j: m.points for j, m in enumerate(measures) if len(m) and not searchers[j].family.basis.affine
         }
-        noises = other.restorer.margins.noise(side.best.prices, places)
-        cost = sum(float(np.abs(measures[j].masses).sum(1) @ noise) for j, noise in noises)
+        cost = lost = 0.0
+        for j, (width, offset) in other.restorer.margins.noise(side.best.prices, places):
+            costs = np.abs(measures[j].masses).sum(1) * (width + offset)
+            cost, lost = cost + float(costs.sum()), lost + float(costs[offset > 2 * width].sum())
         if too_dear := self.closed and self.gap + cost > self.allowed:
-            cost = min(cost, lost_value(side.restorer.oracle, side.best.feasible.point, side.best.prices))
+            lost = max(lost, lost_value(side.restorer.oracle, side.best.feasible.point, side.best.prices))
+            cost = min(cost, lost)
         side.best = replace(side.best, error=side.best.error + cost)
         return not too_dear
 

@@ -121,11 +121,20 @@ class Correction:
             budget /= tols.SMALL_SHARE
         return cost + excess
 
-    def _priced(self, ways: _Ways, rows: Array) -> float:
+    def absorbs(self, errors: Array) -> bool:
+        """Whether the point's own numbers can make up for these errors in the rows, of either sign."""
+        others = np.ones(len(errors), bool)
+        others[self.rows] = False
+        if (errors > np.maximum(self.slacks, 0.0) * ~self.program.equal)[others].any():
+            return False
+        finite, masses = self._own_ways()
+        return math.isfinite(self._priced(_joined([finite, *masses]), self.rows, errors[self.rows]))
+
+    def _priced(self, ways: _Ways, rows: Array, errors: Array | float = 0.0) -> float:
         """The cost of the longest step that any residual of these rows can need, if the ways allow it."""
         effect = dense(ways.effect[rows])
         sizes = self.terms.rows[rows] + np.linalg.norm(effect, axis=1)
-        residuals = np.abs(self.missed[rows]) + tols.ROW_ROUNDING * sizes
+        residuals = np.abs(self.missed[rows]) + errors + tols.ROW_ROUNDING * sizes
         table = effect[sizes > 0] / residuals[sizes > 0, None]
         if len(table) > table.shape[1] or not np.isfinite(table).all():
             return math.inf

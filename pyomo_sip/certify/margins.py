@@ -17,7 +17,7 @@ from pyomo_sip.exchange import Oracle
 from pyomo_sip.functions import Enclosure
 from pyomo_sip.program import Family, Minima, Point
 from pyomo_sip.search.listed import shortfall
-from pyomo_sip.search.proof import rounding, tightened
+from pyomo_sip.search.proof import Rounding, rounding, tightened
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Margins:
             return self._is_identity(i, found)
         missed = -minima.margins - tols.ROW_ROUNDING * minima.sizes
         places = {i: minima.points} if (missed > 0).any() and family.geometry.dimension else {}
-        return all((missed <= noise).all() for _, noise in self.noise(found.point, places))
+        return all((missed <= noise.width).all() for _, noise in self.noise(found.point, places))
 
     def _is_identity(self, i: int, found: Searched) -> bool:
         """False for a for-all equality that is missed by more than rounding because its functions are only
@@ -150,21 +150,24 @@ class Margins:
                 least = np.minimum(tols.LEAST_MARGIN * m.typical, rounded)
                 wanted[i] = 2 * EPS * m.sizes + least + tols.UNDERFLOW
         # Intervals round outward, so a proof needs more margin than floating point does.
-        for i, part in self.noise(found.point, {i: minima[i].points for i in wanted} if for_proof else {}):
-            wanted[i] = wanted[i] + 1.3 * part * (part < tols.VISIBLE * self.sizes(i, minima[i]))
+        places = {i: minima[i].points for i in wanted} if for_proof else {}
+        for i, (width, _) in self.noise(found.point, places):
+            wanted[i] = wanted[i] + 1.3 * width * (width < tols.VISIBLE * self.sizes(i, minima[i]))
         return wanted
 
-    def noise(self, point: Point, places: Mapping[int, Array]) -> Iterator[tuple[int, Array]]:
-        """For some families, by how much intervals widen their margins at these places."""
+    def noise(self, point: Point, places: Mapping[int, Array]) -> Iterator[tuple[int, Rounding]]:
+        """For some families, what intervals say of their margins at these places."""
         for group in self.oracle.groups:
             members, scans = [i for i in group.members if i in places], group.searcher.scans
             if members and (margin := self.oracle.margin(members, point)).field.enclosable:
+                tight = margin
                 if len(scans) == 1 and scans[0] and not len(group.searcher.geometry.points):
-                    margin = tightened(margin, scans[0].piece, self.oracle.context.budget().deadline)
+                    tight = tightened(margin, scans[0].piece, self.oracle.context.budget().deadline)
                 counts = [len(places[i]) for i in members]
                 points = np.concatenate([places[i] for i in members])
-                noise = rounding(margin, points, np.repeat(np.arange(len(members)), counts))
-                yield from zip(members, np.split(noise, np.cumsum(counts)[:-1]), strict=True)
+                noise = rounding(margin, tight, points, np.repeat(np.arange(len(members)), counts))
+                parts = (np.split(part, np.cumsum(counts)[:-1]) for part in noise)
+                yield from zip(members, map(Rounding, *parts), strict=True)
 
 
 def _false_zeros(family: Family, x: Array) -> Array:

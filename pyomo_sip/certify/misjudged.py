@@ -6,18 +6,21 @@ place. This file chooses the places for a whole point, and says what they may co
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyomo_sip import tolerances as tols
+from pyomo_sip.arrays import Array, finite_or_zero
 from pyomo_sip.certify import causes
 from pyomo_sip.certify.covering import Uncovered
-from pyomo_sip.certify.margins import Searched
+from pyomo_sip.certify.finite_rows import vanishing_error
+from pyomo_sip.certify.margins import Margins, Searched
 from pyomo_sip.exchange import AUTO_WORK, Oracle
-from pyomo_sip.functions import Term
+from pyomo_sip.functions import Term, enclose
+from pyomo_sip.functions.collapse import enclosed_values
 from pyomo_sip.program import Point, Program, Sample
-from pyomo_sip.search.cells import Cell, lost_digits
+from pyomo_sip.search.cells import Cell, lost_digits, open_jumps
 from pyomo_sip.search.doubts import FloatCheck, HiddenViolation, atom_cells, doubtful
 from pyomo_sip.search.proof import WorkBudget
 
@@ -49,6 +52,23 @@ def hidden_violations(
     return {i: max(own, key=lambda violation: violation.depth) for i, own in found.items() if own}
 
 
+def lost_in_floats(
+    margins: Margins, trial: Searched, floors: Sequence[float], uncovered: list[Uncovered]
+) -> Hidden:
+    """The violations that a proof has found in an exact series, and that no search ever will, since the row
+    as it is written loses the digits."""
+    suspected = (own for own in uncovered if own.suspects is not None and len(own.suspects))
+    places: dict[int, Any] = {i: own.suspects for own in suspected for i in own.members}
+    found = {}
+    for i, (width, offset) in margins.noise(trial.point, places):
+        margin = margins.oracle.margin([i], trial.point)
+        seen = margin.everywhere(margin.field.values(places[i]))[0]
+        depths = np.where((offset > 2 * width) & (seen >= floors[i]), floors[i] - seen + offset + width, 0.0)
+        if depths.max() > 0:
+            found[i] = HiddenViolation(float(depths.max()), places[i][depths.argmax()])
+    return found
+
+
 def search_sees(oracle: Oracle, trial: Searched, floors: Sequence[float], found: Hidden) -> bool:
     """Whether floats do show these violations, once the searches start from there."""
     for i, (_, place) in found.items():
@@ -67,7 +87,7 @@ class AtomsCost(NamedTuple):
     """It names one such atom, if there is any."""
 
 
-def atoms_cost(oracle: Oracle, point: Point) -> AtomsCost:
+def atoms_cost(oracle: Oracle, point: Point, of_ray: bool) -> AtomsCost:
     program, cost, doubt = oracle.program, 0.0, None
     budget = WorkBudget(AUTO_WORK, oracle.context.control.deadline + _OVERTIME)
     for j, (family, measure) in enumerate(zip(program.columns, point.measures, strict=True)):
@@ -75,7 +95,7 @@ def atoms_cost(oracle: Oracle, point: Point) -> AtomsCost:
         if not len(measure) or not (kernels or family.basis.may_jump or family.basis.may_cancel):
             continue
         terms = [family.term(np.zeros(len(program.rhs))), *kernels]
-        if not kernels and _is_only_noise(program, point, j):
+        if not kernels and _is_paid_elsewhere(program, point, j, of_ray):
             continue
         for k in np.flatnonzero(doubtful(terms, family.geometry, measure.points)).tolist():
             if budget.spent:
@@ -109,15 +129,42 @@ def lost_value(oracle: Oracle, point: Point, prices: Point) -> float:
     return cost
 
 
-def _is_only_noise(program: Program, point: Point, j: int) -> bool:
-    """Whether the values that may be lost at the atoms of measure j are negligible in each of its rows.
+def row_errors(oracle: Oracle, point: Point) -> tuple[Array, causes.Cause | None]:
+    """How far floats at the atoms may put each finite row, and last the objective, from its true value; and
+    the atom that is most to blame. Noise that is negligible in its row counts as none."""
+    program, deadline = oracle.program, oracle.context.control.deadline + _OVERTIME
+    terms, errors = program.terms(point), np.zeros(len(program.rhs) + 1)
+    sizes, worst, cause = np.append(terms.rows, terms.objective) + tols.TINY, 0.0, None
+    for family, measure in zip(program.columns, point.measures, strict=True):
+        basis, rows = family.basis, np.append(family.support, -1)
+        if not len(measure) or basis.affine or not basis.enclosable:
+            continue
+        seen, true = basis.values(measure.points), enclosed_values(basis, measure.points, deadline)
+        widths = finite_or_zero(np.maximum(true.hi - seen, seen - true.lo))
+        if basis.may_jump:  # At a jump the interval holds both branches, and `atoms_cost` picks the true one.
+            widths *= ~open_jumps(basis, enclose(measure.points)).any(0)
+        parts = (np.abs(measure.masses).T[:, None] * widths).reshape(-1, len(measure))
+        own = abs(family.coefficients) @ parts
+        errors[rows] += own.sum(1)
+        if (shares := (own / sizes[rows, None]).max(0)).max() > worst:
+            worst, place = shares.max(), family.place(measure.points[shares.argmax()])
+            cause = causes.ROUNDED_ATOM.about(name=family.name, place=place)
+    noise = tols.ENCLOSURE_NOISE * sizes + np.append(vanishing_error(program, point), 0.0)
+    return errors * (errors > noise), cause
 
-    That is usual near a root of a function. The bracket pays for such noise.
+
+def _is_paid_elsewhere(program: Program, point: Point, j: int, of_ray: bool) -> bool:
+    """Whether the values that may be lost at the atoms of measure j need no closer look.
+
+    A ray must survive all its `row_errors`. A bracket pays for noise that is negligible in each row, as is
+    usual near a root of a function.
     """
     family, measure = program.columns[j], point.measures[j]
     if family.basis.may_jump or not family.basis.enclosable:
         return False
     lost, terms = lost_digits(family.basis, measure.points), program.terms(point)
+    if of_ray:
+        return bool(np.isfinite(lost).all())
     widths = abs(family.coefficients) @ (lost @ np.abs(measure.masses)).T.ravel()
     return bool(
         (widths <= tols.ENCLOSURE_NOISE * np.append(terms.rows[family.support], terms.objective)).all()

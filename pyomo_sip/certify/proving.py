@@ -10,7 +10,7 @@ from pyomo_sip import tolerances as tols
 from pyomo_sip.certify import causes
 from pyomo_sip.certify.covering import coverage
 from pyomo_sip.certify.margins import Searched
-from pyomo_sip.certify.misjudged import Hidden, atoms_cost, hidden_violations, search_sees
+from pyomo_sip.certify.misjudged import Hidden, atoms_cost, hidden_violations, lost_in_floats, search_sees
 from pyomo_sip.certify.restoration import Restorer
 from pyomo_sip.exchange import AUTO_WORK
 from pyomo_sip.program import Minima, Point
@@ -39,7 +39,13 @@ class _RowsProof:
 
 
 def prove(
-    restorer: Restorer, point: Point, minima: list[Minima], found: Searched, spare: float, final: bool
+    restorer: Restorer,
+    point: Point,
+    minima: list[Minima],
+    found: Searched,
+    spare: float,
+    final: bool,
+    of_ray: bool = False,
 ) -> Proof:
     """Try to prove `found`, which was restored from `point`, for at most `spare` of the objective.
 
@@ -47,7 +53,7 @@ def prove(
     A point that floats misjudge is given up, unless a final call can pay for the error. So is one
     that has nothing but a `blind` search behind it.
     """
-    proof = _prove(restorer, point, minima, found, spare, final)
+    proof = _prove(restorer, point, minima, found, spare, final, of_ray)
     if proof.feasible is not None and not proof.feasible.proved and (final or not proof.refuted):
         for searcher in (searcher for searcher in restorer.oracle.searchers if searcher.blind):
             names = {"name": searcher.family.name, "dimension": searcher.geometry.dimension}
@@ -56,13 +62,19 @@ def prove(
 
 
 def _prove(
-    restorer: Restorer, point: Point, minima: list[Minima], found: Searched, spare: float, final: bool
+    restorer: Restorer,
+    point: Point,
+    minima: list[Minima],
+    found: Searched,
+    spare: float,
+    final: bool,
+    of_ray: bool,
 ) -> Proof:
     oracle, context = restorer.oracle, restorer.oracle.context
     if not context.settings.prove:
         return Proof(replace(found, proved=oracle.exact))
 
-    cost, cause = atoms_cost(oracle, found.point)
+    cost, cause = atoms_cost(oracle, found.point, of_ray)
     doubt = cause if cost > spare else None
     if doubt and (math.isinf(cost) or not final):
         return Proof(None, doubt=doubt)
@@ -147,5 +159,7 @@ def _prove_rows(
         if retried is None:
             return _RowsProof(found, refuted)
         trial, too_dear = retried, too_dear or (retried.value - first_value > spare and not verdict.violated)
+    if verdict.violated and (hidden := lost_in_floats(restorer.margins, trial, floors, uncovered)):
+        return _RowsProof(trial, refuted, hidden)
     restorer.trouble = causes.MORE_VIOLATIONS
     return _RowsProof(None, refuted=True) if verdict.violated else _RowsProof(found, refuted)

@@ -134,7 +134,7 @@ class Restorer:
         if not bounds:
             return found
         places = {i: found.minima[i].points for i in bounds}
-        noises = dict(self.margins.noise(found.point, places if for_proof else {}))
+        noises = {i: own.width for i, own in self.margins.noise(found.point, places if for_proof else {})}
         for i, j in bounds.items():
             family, minima = program.rows[i], found.minima[i]
             needed = 4 * EPS * minima.sizes[0] + tols.UNDERFLOW + 2 * noises.get(i, [0.0])[0]

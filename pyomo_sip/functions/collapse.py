@@ -14,7 +14,7 @@ import numpy as np
 
 from pyomo_sip.arrays import EPS, Array
 from pyomo_sip.functions.basis import Basis, span
-from pyomo_sip.functions.enclosure import Enclosure, around
+from pyomo_sip.functions.enclosure import Enclosure, around, enclose
 from pyomo_sip.functions.graph import ONE, Form, Graph, Node, Summand, constant
 from pyomo_sip.functions.polynomials import Polynomials
 from pyomo_sip.functions.weights import plus, quotient, ratio
@@ -98,6 +98,21 @@ def _expand(basis: Basis, centre: float, radius: float, deadline: float) -> dict
     return known
 
 
+def _is_deep(basis: Basis) -> bool:
+    return any(node.op == "mul" and node.depth >= _SHALLOW for node in basis.nodes)
+
+
+def enclosed_values(basis: Basis, points: Array, deadline: float) -> Enclosure:
+    """(len(basis), N): the functions at these points. Deep polynomials are enclosed by their series too."""
+    found = basis.jets(enclose(points), 0, 0)[:, 0]
+    if points.shape[1] == 1 and basis.may_cancel and _is_deep(basis):
+        units, ends = np.eye(len(basis)), (points.min(), np.nextafter(points.max(), np.inf))
+        if (series := collapse(basis, units, 0 * units, *ends, deadline)) is not None:
+            tight = series[1] @ series[0].jets(enclose(points), 0, 0)[:, 0]
+            found = Enclosure(np.fmax(found.lo, tight.lo), np.fmin(found.hi, tight.hi))
+    return found
+
+
 def collapse(
     basis: Basis, weights: Array, errors: Array, lower: float, upper: float, deadline: float = math.inf
 ) -> tuple[Basis, Array] | None:
@@ -105,7 +120,7 @@ def collapse(
 
     None where the nesting is shallow, and there is nothing to gain; or once the clock is past the deadline.
     """
-    if not any(node.op == "mul" and node.depth >= _SHALLOW for node in basis.nodes) or lower == upper:
+    if not _is_deep(basis) or lower == upper:
         return None
     lower, upper = float(lower), float(upper)
     centre, radius = quotient(plus(upper, lower), 2.0), quotient(plus(upper, -lower), 2.0)
@@ -114,7 +129,8 @@ def collapse(
     edges = np.linspace(lower, upper, 65)[:, None]
     reach = others.jets(Enclosure(edges[:-1], edges[1:]), 1, 0).magnitude().max((1, 2))
     sizes = np.array([known[a].size() if a in known else reach[others.position[a]] for a in basis.functions])
-    if len(others) == len(basis) - 1 or not np.isfinite(sizes).all():
+    nonlinear = known.keys() - {ONE, *basis.inputs}
+    if nonlinear.isdisjoint(basis.functions) or not np.isfinite(sizes).all():
         return None
     series: list[Any] = []
     for row in weights.tolist():

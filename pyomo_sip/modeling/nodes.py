@@ -200,6 +200,10 @@ class IntegralNode(_Expression):
     def _compute_polynomial_degree(self, values: Any) -> int:
         return 1
 
+    @property
+    def printed_parts(self) -> list[Any]:
+        return list(self.detail)
+
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
         entries, shape = [str(entry) for entry in self.detail], self.args[0].parent_component().shape
         return f"integral({_nested(np.reshape(entries, shape))}, {self.args[0].name})"
@@ -240,6 +244,10 @@ class Operation(_Expression):
 
     def _to_string(self, values: list[str], verbose: bool, smap: Any) -> str:
         return str(self.detail)
+
+    @property
+    def printed_parts(self) -> list[Any]:
+        return [self.detail]
 
     def create_node_with_local_data(self, args: Any, classtype: Any = None) -> Any:
         changes = {id(old): new for old, new in zip(self.args, args, strict=True) if new is not old}

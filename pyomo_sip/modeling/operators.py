@@ -50,6 +50,14 @@ class Operator(ABC):
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, [self.operand, *self._shown()]))})"
 
+    def getname(self) -> str:
+        return self.name
+
+    @property
+    def printed_parts(self) -> list[Any]:
+        """The expressions that its text spells out."""
+        return [self.operand]
+
     def _shown(self) -> list[Any]:
         return [coordinate.name for coordinate in self.coordinates]
 

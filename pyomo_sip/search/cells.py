@@ -285,15 +285,17 @@ class Neighbourhood:
             if place is not None:
                 tests[place[0]][self._terms[place[0]].basis.jumping.index(node), place[1]] = stand_in
         steps = _fractions(4 * self._movable * np.spacing(np.abs(self._point)))
+        moves = np.array([np.maximum(-steps, self._lo), np.minimum(steps, self._hi)])
         for k, term in enumerate(self._terms):
             branches = dict(zip(term.basis.jumping, tests[k], strict=True))
             values = term.basis.jets(term.arguments(self._point[None]), 0, 0, branches)[:, 0]
             for f, atom in np.argwhere(self._cancelled[k]).tolist():
                 exact = cell.known[(k, atom), term.basis.functions[f]]
                 if exact is not None and np.abs(exact).max() < tols.HUGE:
-                    # The float value is kept if the function truly takes it within a few floats.
-                    reach = (np.abs(exact[1:]) * steps).sum()
-                    values[f, atom] = min(max(values[f, atom], exact[0] - reach), exact[0] + reach)
+                    # The float value is kept if the function truly takes it within a few floats, in the box.
+                    changes = exact[1:] * moves
+                    low, high = exact[0] + changes.min(0).sum(), exact[0] + changes.max(0).sum()
+                    values[f, atom] = min(max(values[f, atom], low), high)
             found.branches.append(branches)
             found.values.append(values)
         return found

@@ -312,10 +312,23 @@ def bisect(lo: Array, hi: Array, weights: Array, times: int) -> tuple[Array, Arr
     return lo, hi, parent
 
 
-def rounding(margin: Margin, points: Array, channel: Array) -> Array:
-    """How far below its floating-point value intervals put the margin at these points; 0 if unbounded."""
+class Rounding(NamedTuple):
+    """What intervals say of a margin at some points. Both are 0 where an interval is unbounded."""
+
+    width: Array
+    """How far the margin may be below its value at their middle."""
+    offset: Array
+    """How far from that middle floats put it. Only digits that they lose can make this exceed the width."""
+
+
+def rounding(margin: Margin, tight: Margin, points: Array, channel: Array) -> Rounding:
+    """`tight` is the margin in the form that is enclosed."""
     jumps = margin.families[0].basis.jumps(points.min(), points.max()) if points.shape[1] == 1 else None
     branches = jumps.branches(jumps.cells(points[:, 0])) if jumps else None
-    cone, jets = margin.cone, margin.field.jets(enclose(points), 0, branches)
-    vectors = _pairs(jets, cone.size, channel, np.arange(len(points)))[:, :, 0]
-    return finite_or_zero(cone.margin(vectors.middle().centre) - cone.least_margin(vectors))
+    both = tight.field.jets(enclose(points), 0, branches), margin.field.jets(points, 0, branches)
+    cone, each = margin.cone, np.arange(len(points))
+    vectors, floats = (_pairs(jets, cone.size, channel, each)[:, :, 0] for jets in both)
+    centres = vectors.middle().centre
+    width = cone.margin(centres) - cone.least_margin(vectors)
+    offset = np.abs(centres - floats).max(1)
+    return Rounding(finite_or_zero(width), finite_or_zero(np.where(np.isfinite(width), offset, 0.0)))

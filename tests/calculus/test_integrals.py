@@ -199,3 +199,13 @@ def test_one_coordinate_is_no_measure():
 def test_a_peak_that_all_the_first_points_miss_is_found(domain, function, true):
     m = on(domain)
     assert pyo.value(sip.integral(function(m.t), m.t)) == pytest.approx(true, rel=1e-8, abs=0)
+
+
+def test_the_integral_of_a_long_recurrence_is_named_without_printing_it():
+    """Printed as a tree, this Chebyshev polynomial has over 1e12 nodes."""
+    m = pyo.ConcreteModel()
+    m.t = sip.Index(sip.Interval(-1, 1))
+    before, last = 1, m.t
+    for _ in range(59):
+        before, last = last, 2 * m.t * last - before
+    assert pyo.value(sip.integral(last, m.t)) == pytest.approx(2 / (1 - 60**2))

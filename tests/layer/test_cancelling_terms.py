@@ -95,3 +95,52 @@ def test_true_identities_are_proved():
     )
     power = least_first(UNIT, lambda x, t: sum(x[k] * t**k for k in range(6)) == (t + 0.7) ** 5, 6)
     assert_proved(sip.solve(power), 0.7**5)
+
+
+def shifted_legendre(t, degree):
+    """By Horner's rule, whose coefficients are exact in floats. It rises from t = 1 on."""
+    value = 0
+    for k in range(degree, -1, -1):
+        value = value * t + (-1) ** (degree + k) * math.comb(degree, k) * math.comb(degree + k, k)
+    return value
+
+
+def in_minutes(t):
+    return (t - 1_700_000_000) / 60
+
+
+def nested(t):
+    value = 1
+    for _ in range(7):
+        value = value * in_minutes(t) + in_minutes(t)
+    return value
+
+
+LOSING_DIGITS = [
+    (0, 1.02, lambda t: shifted_legendre(t, 20)),
+    (0, 1.01, lambda t: shifted_legendre(t, 20)),
+    (0, 1.001, lambda t: shifted_legendre(t, 12)),
+    (1.7e9, 1.7e9 + 66, lambda t: (in_minutes(t) ** 2 + in_minutes(t)) ** 2),
+    (1.7e9, 1.7e9 + 66, nested),
+]
+
+
+@pytest.mark.parametrize(("start", "end", "function"), LOSING_DIGITS)
+def test_digits_lost_at_a_contact_stay_inside_the_bracket(start, end, function):
+    result = highest(sip.Interval(start, end), function)
+    assert result.status == "unresolved"
+    assert result.lower <= function(Fraction(end)) <= result.upper < math.inf
+
+
+@pytest.mark.parametrize(("start", "end", "function"), LOSING_DIGITS)
+@pytest.mark.parametrize("as_coefficient", [False, True])
+def test_digits_lost_at_an_atom_certify_no_infeasibility(start, end, function, as_coefficient):
+    def limited(cap):
+        if as_coefficient:
+            return least_first(sip.Interval(start, end), lambda x, t: x[0] * function(t) <= cap, 1, (1, None))
+        return least_first(sip.Interval(start, end), lambda x, t: x[0] >= function(t), 1, (None, cap))
+
+    top = float(function(Fraction(end)))
+    assert sip.solve(limited(top * (1 + 1e-9))).status != "infeasible"
+    result = sip.solve(limited(top * 0.99))
+    assert (result.status, result.proved) == ("infeasible", True)
