@@ -49,9 +49,10 @@ def translating(what: str, component: Any) -> Iterator[None]:
 
 
 def brief(expression: Any) -> str:
+    """Its text, cut short. An object whose text spells out more than its `args` lists its `printed_parts`."""
     pending, visits = [expression], 0
     while pending and visits < _MAX_PRINTED:
         item, visits = pending.pop(), visits + 1
-        pending += getattr(item, "printed_parts", item.args if hasattr(item, "nargs") else ())
+        pending += getattr(item, "printed_parts", None) or (item.args if hasattr(item, "nargs") else ())
     text = f"{expression.getname()}(...)" if pending else str(expression)
     return text if len(text) <= 60 else text[:57] + "..."

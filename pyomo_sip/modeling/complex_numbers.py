@@ -266,6 +266,13 @@ class Complex:
     # Pyomo asks these of whatever it is about to store or to evaluate as a real expression.
     __float__ = is_numeric_type = is_expression_type = is_potentially_variable = _not_real
 
+    def getname(self) -> str:
+        return "Complex"
+
+    @property
+    def printed_parts(self) -> list[Any]:
+        return [self.real, self.imag]
+
     def __repr__(self) -> str:
         return f"Complex({self.real}, {self.imag})" if self._angle is None else f"cis({self._angle})"
 
