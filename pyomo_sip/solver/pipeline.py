@@ -116,7 +116,7 @@ def _exchange(task: Task, context: Context) -> Outcome:
     if outcome.unresolved and (relaxation := paired(task.program)):
         outcome = outcome.bounded_by(solve(Task(relaxation, reductions=MAX_REDUCTIONS), context))
     if outcome.unresolved and rescaled is not None:  # The simplex method reaches more digits.
-        simplex = context.using(backend=context.settings.simplex_backend)
+        simplex = context.using(backend=context.settings.simplex_backend, automatic=False)
         outcome = outcome.or_better(search(rescaled, simplex).outcome)
     return outcome
 
