@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from optimal_smoothing.errors import SmoothingError as SmoothingError
     from optimal_smoothing.errors import SmoothingWarning as SmoothingWarning
     from optimal_smoothing.fitting.fit import fit as fit
+    from optimal_smoothing.learning.learn import learn as learn
     from optimal_smoothing.paper.averaging import smoothed_probabilities as smoothed_probabilities
     from optimal_smoothing.paper.ball import ball_model as ball_model
     from optimal_smoothing.paper.ball import solve_ball as solve_ball
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "errors": ["SmoothingError", "SmoothingWarning"],
     "fitting.fit": ["fit"],
+    "learning.learn": ["learn"],
     "paper.averaging": ["smoothed_probabilities"],
     "paper.ball": ["ball_model", "solve_ball"],
     "paper.boundary": ["boundary_distance"],

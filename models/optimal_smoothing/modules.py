@@ -26,7 +26,7 @@ def eval_mode(net: nn.Module) -> Iterator[None]:
         calls, modes = _held.get(id(net), (0, {}))
         if calls == 0 and any(getattr(layer, "training", False) for layer in net.modules()):
             modes = {layer: layer.training for layer in net.modules() if hasattr(layer, "training")}
-            _set_mode(net, False)
+            set_mode(net, False)
         _held[id(net)] = (calls + 1, modes)
     try:
         yield
@@ -36,15 +36,29 @@ def eval_mode(net: nn.Module) -> Iterator[None]:
             if calls > 1:
                 _held[id(net)] = (calls - 1, modes)
             elif modes:
-                _set_mode(net, next(iter(modes.values())))  # The outermost layer comes first.
+                set_mode(net, next(iter(modes.values())))  # The outermost layer comes first.
                 for layer, training in modes.items():
                     layer.training = training
 
 
-def _set_mode(net: nn.Module, training: bool) -> None:
+def set_mode(net: nn.Module, training: bool) -> None:
     # An exported module refuses both modes: its graph was fixed when it was exported.
     with contextlib.suppress(NotImplementedError):
         net.train(training)
+
+
+@contextlib.contextmanager
+def seeded_globally(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's global generators for a module that draws from them, then put their states back."""
+    if device.type == "cpu":
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    else:
+        devices = range(torch.get_device_module(device).device_count())
+        with torch.random.fork_rng(devices, device_type=device.type):
+            torch.manual_seed(seed)
+            yield
 
 
 def placement(net: nn.Module) -> tuple[torch.dtype | None, torch.device | None]:
@@ -83,7 +97,7 @@ def converted_copy(net: nn.Module, dtype: torch.dtype | None, device: torch.devi
                 vars(layer)[name] = value.to(device, dtype if value.is_floating_point() else None)
     for parameter in duplicate.parameters():
         parameter.detach_()
-    _set_mode(duplicate, False)
+    set_mode(duplicate, False)
     return duplicate
 
 

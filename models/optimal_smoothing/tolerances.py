@@ -12,6 +12,7 @@ ALPHA = 0.001  # The chance that a certificate is wrong, unless the caller says 
 SAME_SCORES = 2e-3  # Of the largest score: devices, types and compilers round differently by less.
 BATCH_ROUNDING = 1e-2  # Of the largest score, or of 1: kernels for different batch sizes differ by less.
 BATCH_ROUNDING_EPSILONS = 8  # In epsilons of the scores' type: the same for half precision.
+SAME_SHIFTS = 1e-4  # Of a learned map's largest shift: batches of one size run the same kernels.
 TRACE_RELATIVE, TRACE_ABSOLUTE = 1e-8, 1e-10  # On float64 scores: a traced graph only reorders sums.
 INPUT_ROUNDING = 0.01  # Of sigma: if rounding can move an input by more, its radius is visibly affected.
 

@@ -1,6 +1,8 @@
 """Networks and data for the tests of fitted and Gaussian schemes."""
 
 import functools
+import json
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -27,6 +29,22 @@ class Recorder(nn.Module):
     def forward(self, x):
         self.batches.append(x.detach().clone())
         return self.net(x)
+
+
+class Touch:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def rewritten(path, header=None, **changes):
+    with np.load(path, allow_pickle=False) as archive:
+        arrays = dict(archive)
+    arrays["header"] = json.dumps(json.loads(arrays["header"].item()) | (header or {}))
+    np.savez(path, **(arrays | changes))
+    return path
 
 
 def mlp(*sizes, seed=0, activation=nn.Tanh, scale=1.0):

@@ -1,14 +1,13 @@
 """Scheme files: what they keep, and what `load` refuses."""
 
 import copy
-import json
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from smoothing.scheme_networks import fitted_plane, labelled, lin, mlp
+from smoothing.scheme_networks import Touch, fitted_plane, labelled, lin, mlp, rewritten
 from torch import nn
 
 import optimal_smoothing as osm
@@ -17,14 +16,6 @@ import optimal_smoothing as osm
 @pytest.fixture
 def saved(tmp_path):
     fitted_plane()[1].save(path := tmp_path / "scheme.npz")
-    return path
-
-
-def rewritten(path, header=None, **changes):
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = dict(archive)
-    arrays["header"] = json.dumps(json.loads(arrays["header"].item()) | (header or {}))
-    np.savez(path, **(arrays | changes))
     return path
 
 
@@ -62,14 +53,6 @@ def test_every_truncation_and_a_flipped_byte_are_refused(saved):
             osm.load(saved, fitted_plane()[0])
 
 
-class Touch:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
-
-
 def test_a_pickle_in_the_file_is_not_run(saved, tmp_path):
     rewritten(saved, masses=np.array([Touch(tmp_path / "ran")]))
     with pytest.raises(osm.SmoothingError, match="not a scheme file"):
@@ -80,7 +63,7 @@ def test_a_pickle_in_the_file_is_not_run(saved, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": {"version": 2}}, "format version 2.*Upgrade"),
+        ({"header": {"version": 3}}, "format version 3.*Upgrade"),
         ({"header": {"sigma": -1}}, "sigma is -1"),
         ({"header": {"format": "other"}}, "another format"),
         ({"masses": np.ones(3)}, "one probability measure per anchor"),

@@ -1,28 +1,30 @@
 """`fit`: from a trained network and labelled anchors to a smoothed classifier."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from optimal_smoothing.archives import FilePath
 from optimal_smoothing.checks import Array, Integers, positive, whole
-from optimal_smoothing.classifier import Classifier, Outputs, as_labels
+from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError, warn
-from optimal_smoothing.fitting import gradients, subproblems, validation
+from optimal_smoothing.fitting import checkpoints, gradients, validation
 from optimal_smoothing.fitting.problem import AnchorSolution, Chunk, FitSettings
+from optimal_smoothing.fitting.stages import Stages
 from optimal_smoothing.paper.tracing import has_continuous_data
+from optimal_smoothing.progress import Progress
 from optimal_smoothing.scheme import options
 from optimal_smoothing.scheme.report import FitReport, SubproblemStatus, SupportScore
 from optimal_smoothing.scheme.shifts import Measures, Sites
 from optimal_smoothing.scheme.smoothed import SmoothedClassifier
 from optimal_smoothing.scheme.voting import Voter
-from optimal_smoothing.scheme.workers import Workers, progress_bar
+from optimal_smoothing.scheme.workers import Workers
 
 # The half-widths that validation tries, in units of sigma, widest first.
 _SUPPORTS = (2.0, 1.0, 0.5, 0.25, 0.1, 0.04)
@@ -46,6 +48,7 @@ def fit(
     device: str | torch.device | None = None,
     executor: Executor | None = None,
     progress: bool | None = None,
+    checkpoint: FilePath | None = None,
 ) -> SmoothedClassifier:
     """Solve (7) at each anchor for the pre-smoothed classifier, and return the scheme of those measures.
 
@@ -59,8 +62,11 @@ def fit(
     (where rows bind in a float32 model, 1e-4 at best). The network sees at most `batch_size` rows at a
     time, or `samples` if that is more.
 
-    The result depends on `seed` but not on the `executor`. `progress=None` shows bars on a terminal.
+    The result depends on `seed` but not on the `executor`. Finished work is kept in the file `checkpoint`,
+    from which the same call continues after an interruption. `progress=None` shows progress on standard
+    error once the run has lasted a few seconds.
     """
+    checkpoints.require_seed(checkpoint, seed)
     classifier = Classifier(net, outputs, device=device)
     sigma = positive(sigma, "sigma")
     if max_shift is not None:
@@ -76,22 +82,26 @@ def fit(
     classes = classifier.count_classes(anchors[0])
     samples, seed = whole(samples, "samples"), options.entropy(seed)
     tol, batch_size = positive(tol, "tol", below=0.5), whole(batch_size, "batch_size")
-    labels = _checked_labels(labels, len(anchors), classes)
-    answers = [classifier.classes(part.clone()) for part in torch.split(anchors, batch_size)]
-    predicted = torch.cat(answers).cpu().numpy()
+    labels = options.checked_labels(labels, len(anchors), classes)
+    predicted = options.clean_classes(classifier, anchors, batch_size)
     options.warn_of_misplaced_labels(predicted, labels, classes)
     allowance = validation.allowance(float((predicted == labels).mean())) if max_shift is None else 0.0
     some = anchors[: min(batch_size, 16)]
     classifier.warn_of_mixed_rows(some)
     if max_shift != 0:
-        gradients.require_gradients(classifier, some, sigma)
+        gradients.require_gradients(classifier, some, sigma, "fit")
     sites = Sites.of(anchors, sigma)
     settings = FitSettings(
         classifier, classes, sites, labels, sigma, gradient_bound, samples, seed, tol, batch_size
     )
 
-    with Workers(executor, settings) as workers:
-        work = _Work(workers, settings, progress)
+    names = ("sigma", "gradient_bound", "samples", "seed", "tol", "batch_size")
+    chosen = {name: getattr(settings, name) for name in names} | {"max_shift": max_shift}
+    with (
+        Workers(executor, settings) as workers,
+        checkpoints.Checkpoint(checkpoint, "fit", classifier, anchors, labels, chosen) as saved,
+    ):
+        work = _Work(Stages(workers, Progress(progress), saved), settings)
         if max_shift is None:
             support = work.choose_support(allowance)
         else:
@@ -132,9 +142,8 @@ class _SolvedSupport:
 class _Work:
     """The long steps of one fit, cut into tasks in a way that does not depend on the workers."""
 
-    workers: Workers[FitSettings]
+    stages: Stages
     settings: FitSettings
-    progress: bool | None
 
     def choose_support(self, allowance: float) -> _SolvedSupport:
         """Try supports from wide to narrow, until one that is acceptable is followed by a worse one.
@@ -172,22 +181,12 @@ class _Work:
         missing = [j for j in range(len(anchors)) if j not in solutions]
         size = max(1, min(_ANCHORS_PER_TASK, _DRAWN_PER_TASK // (self.settings.samples * anchors[0].size)))
         chunks = [Chunk(missing[k : k + size], max_shift) for k in range(0, len(missing), size)]
-        solved = self._each(subproblems.solve, chunks, f"Solving, max_shift {max_shift:.3g}", len(missing))
-        solutions.update(zip(missing, solved, strict=True))
+        solutions.update(zip(missing, self.stages.solve(chunks, max_shift), strict=True))
         return [solutions[j] for j in range(len(anchors))]
 
     def validate(self, measures: Measures | None, parts: list[list[Integers]]) -> Array:
         trials = [validation.Trial(1 + k, copies, measures) for k, copies in enumerate(parts)]
-        return np.array(self._each(validation.radii, trials, "Validating", sum(map(len, parts))))
-
-    def _each(self, function: Callable[..., Any], tasks: Sequence[Any], title: str, count: int) -> list[Any]:
-        """The results of all tasks in one list, with an entry for each of `count` anchors."""
-        results: list[Any] = []
-        with progress_bar(self.progress, title, count, "anchor") as bar:
-            for part in self.workers.map(function, tasks):
-                results.extend(part)
-                bar.update(len(part))
-        return results
+        return self.stages.validate(trials)
 
 
 def _statuses(solutions: list[AnchorSolution], settings: FitSettings) -> tuple[SubproblemStatus, ...]:
@@ -213,14 +212,3 @@ def _measures(solutions: list[AnchorSolution], sites: Sites) -> Measures:
         np.concatenate([solution.masses for solution in solutions]),
         np.cumsum([0, *(len(solution.masses) for solution in solutions)]),
     )
-
-
-def _checked_labels(labels: Tensor | ArrayLike, count: int, classes: int) -> Integers:
-    """One class for each of `count` anchors."""
-    checked = as_labels(labels, classes)
-    if checked.shape not in ((count,), (count, 1)):
-        raise SmoothingError(
-            f"There are {count} inputs, but the labels have shape {checked.shape}. Give one class "
-            "number per input; for one-hot rows pass labels.argmax(1)."
-        )
-    return checked.ravel()

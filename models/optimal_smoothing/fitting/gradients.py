@@ -89,7 +89,7 @@ class AtAnchors:
         return [slice(k, k + self._probes_per_batch) for k in range(0, count, self._probes_per_batch)]
 
 
-def _autograd(values: Tensor, leaf: Tensor, keep: bool = False) -> Tensor | None:
+def _autograd(values: Tensor, leaf: Tensor, keep: bool = False, caller: str = "fit") -> Tensor | None:
     """The gradient of the sum of `values`; None if they do not depend on `leaf`."""
     if not values.requires_grad:
         return None
@@ -99,7 +99,7 @@ def _autograd(values: Tensor, leaf: Tensor, keep: bool = False) -> Tensor | None
         raise
     except RuntimeError as error:
         raise SmoothingError(
-            f"fit needs the model's gradient in its input, but autograd failed: {first_line(error)}"
+            f"{caller} needs the model's gradient in its input, but autograd failed: {first_line(error)}"
         ) from error
 
 
@@ -115,15 +115,15 @@ def _gradient(values: Tensor, leaf: Tensor, keep: bool = False) -> Tensor:
     return gradient
 
 
-def require_gradients(classifier: Classifier, anchors: Tensor, sigma: float) -> None:
+def require_gradients(classifier: Classifier, anchors: Tensor, sigma: float, caller: str) -> None:
     """Refuse a model whose output varies around `anchors`, but is cut off from its input for autograd."""
     with torch.inference_mode(False), torch.enable_grad():
         rows = anchors.repeat(2, *[1] * (anchors.ndim - 1))[: max(2, len(anchors))]
         leaf = (rows + Stream(rows[0], sigma, 0, Purpose.PROBE).normal(len(rows))).requires_grad_()
         scores = classifier.scores(leaf.clone())
-        connected = _autograd(scores, leaf) is not None
+        connected = _autograd(scores, leaf, caller=caller) is not None
     if not connected and (scores != scores[0]).any():
         raise SmoothingError(
-            "fit needs the model's gradient in its input, but the output is detached from it. Remove "
+            f"{caller} needs the model's gradient in its input, but the output is detached from it. Remove "
             "detach(), no_grad() or NumPy calls from forward(), or use gaussian(), which needs no gradient."
         )

@@ -5,33 +5,30 @@ It recognises its network again, whatever the layers are called and however that
 
 import dataclasses
 import hashlib
-import json
 import math
-import os
-import uuid
-import zipfile
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from optimal_smoothing import tolerances
+from optimal_smoothing import archives, tolerances
+from optimal_smoothing.archives import Arrays, FilePath
 from optimal_smoothing.checks import same_scores
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError
+from optimal_smoothing.scheme import learned_files
+from optimal_smoothing.scheme.learned import TrainingInputs
 from optimal_smoothing.scheme.noise import Purpose, Stream
-from optimal_smoothing.scheme.report import FitReport, SubproblemStatus, SupportScore
+from optimal_smoothing.scheme.report import FitReport, LearnReport, SubproblemStatus, SupportScore
 from optimal_smoothing.scheme.shifts import Floats, Measures, Sites
 from optimal_smoothing.scheme.voting import Voter
 
 FORMAT = "optimal-smoothing scheme"
-VERSION = 1
+# Only what `learn` made needs version 2. The rest is written as version 1, which every release reads.
+VERSION = 2
 _PROBES = 8
 
 
@@ -50,7 +47,13 @@ class Weights:
         return cls(_digest(parameters.values()), _digest(others))
 
 
-def _answers(classifier: Classifier, probes: Floats) -> Floats:
+def probes_near(inputs: Floats, sigma: float) -> Floats:
+    """A few noisy inputs, (k, *shape), by whose outputs a network is recognised."""
+    some = torch.from_numpy(inputs[np.linspace(0, len(inputs) - 1, _PROBES).astype(int)])
+    return (some + Stream(some[0], sigma, 0, Purpose.PROBE).normal(_PROBES)).numpy()
+
+
+def scores_at(classifier: Classifier, probes: Floats) -> Floats:
     """The network's scores at `probes`, (k, *shape) -> (k, n)."""
     with torch.no_grad():
         return classifier.scores(classifier.tensor(probes)).cpu().double().numpy()
@@ -69,98 +72,89 @@ def _digest(values: Iterable[object]) -> str:
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest() if digests else ""
 
 
-def arrays_of(voter: Voter) -> dict[str, NDArray[Any]]:
+def arrays_of(voter: Voter) -> Arrays:
     """The arrays that define the shifts, under their names in the file. Gaussian smoothing has none."""
+    if voter.learned is not None:
+        return learned_files.weights_of(voter.learned)
     if voter.sites is None or voter.measures is None:
         return {}
     return {name: np.asarray(value) for name, value in (vars(voter.sites) | vars(voter.measures)).items()}
 
 
-def write(path: str | os.PathLike[str], voter: Voter, report: FitReport | None) -> None:
-    """Write to a new file beside `path`, then rename it: `path` is never seen half written."""
+def write(
+    path: FilePath, voter: Voter, report: FitReport | LearnReport | None, seen: TrainingInputs | None
+) -> None:
+    """Write the scheme atomically. `seen` is given for a scheme that `learn` made."""
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1 if seen is None else 2,
         "sigma": voter.sigma,
         "outputs": voter.classifier.outputs,
         "weights": dataclasses.asdict(Weights.of(voter.classifier)),
         "report": dataclasses.asdict(report) if report else None,
     }
-    arrays: dict[str, Any] = arrays_of(voter) | {"header": np.array(json.dumps(header))}
-    if voter.sites is not None:
-        anchors = voter.sites.anchors
-        some = torch.from_numpy(anchors[np.linspace(0, len(anchors) - 1, _PROBES).astype(int)])
-        arrays["probes"] = (some + Stream(some[0], voter.sigma, 0, Purpose.PROBE).normal(_PROBES)).numpy()
-        arrays["answers"] = _answers(voter.classifier, arrays["probes"])
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("xb") as file:
-            np.savez_compressed(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
+    arrays = arrays_of(voter)
+    if seen is not None:
+        header["map"] = learned_files.description(voter.learned)
+        arrays |= learned_files.evidence(voter, seen)
+    elif voter.sites is not None:
+        arrays["probes"] = probes_near(voter.sites.anchors, voter.sigma)
+    if "probes" in arrays:
+        arrays["answers"] = scores_at(voter.classifier, arrays["probes"])
+    archives.write(path, header, arrays, compress=True)
 
 
 def read(
-    path: str | os.PathLike[str], net: nn.Module, device: str | torch.device | None
-) -> tuple[Voter, FitReport | None]:
+    path: FilePath, net: nn.Module, device: str | torch.device | None, module: nn.Module | None
+) -> tuple[Voter, FitReport | LearnReport | None, TrainingInputs | None]:
     """The scheme in `path` on `net`, after checking the file and that `net` is the one it was made for."""
-    with open(path, "rb") as file:
-        try:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not a complete .npz archive")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                arrays = {name: np.asarray(archive[name]) for name in archive.files}
-            header = json.loads(arrays.pop("header").item())
-            if header["format"] != FORMAT:
-                raise ValueError("its header names another format")
-            if header["version"] > VERSION:
-                raise SmoothingError(
-                    f"{path} has format version {header['version']}, and this release reads versions up to "
-                    f"{VERSION}. Upgrade pyomo-sip."
-                )
-            sigma, outputs = float(header["sigma"]), header["outputs"]
-            if not 0 < sigma < math.inf:
-                raise ValueError(f"sigma is {sigma}")
-            weights = Weights(**header["weights"])
-            report = _report(header["report"]) if header["report"] else None
-            sites, measures = _shifts(arrays) if report else (None, None)
-            probes, answers = (arrays["probes"], arrays["answers"]) if report else (None, None)
-        except SmoothingError:
-            raise
-        except _DAMAGE as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    report: FitReport | LearnReport | None = None
+    sites = measures = seen = stored_map = None
+    with archives.reporting_damage(path, "scheme file", "Copy it again, or make it again."):
+        header, arrays = archives.read(path)
+        if header["format"] != FORMAT:
+            raise ValueError("its header names another format")
+        if header["version"] > VERSION:
             raise SmoothingError(
-                f"{path} is truncated, damaged or not a scheme file: {cause}. Copy it again, or fit again."
-            ) from error
+                f"{path} has format version {header['version']}, and this release reads versions up to "
+                f"{VERSION}. Upgrade pyomo-sip."
+            )
+        sigma, outputs = float(header["sigma"]), header["outputs"]
+        if not 0 < sigma < math.inf:
+            raise ValueError(f"sigma is {sigma}")
+        weights = Weights(**header["weights"])
+        if header["version"] == 2:
+            report, seen, stored_map = learned_files.contents(header, arrays, sigma)
+        elif header["report"]:
+            report = _report(header["report"])
+            sites, measures = _shifts(arrays)
+        probed = (arrays["probes"], arrays["answers"].astype(float)) if report else None
 
     classifier = Classifier(net, outputs, device=device)
+    _require_same_network(path, classifier, weights, probed)
+    learned = learned_files.restored(path, stored_map, module, classifier.device)
+    return Voter(classifier, sigma, sites, measures, learned), report, seen
+
+
+def _require_same_network(
+    path: FilePath, classifier: Classifier, weights: Weights, probed: tuple[Floats, Floats] | None
+) -> None:
+    """`probed` holds the file's probes and the scores that its network gave them."""
     found = Weights.of(classifier)
-    refusal = f"{path} was made for another network: {{}}. Load it with that network, or fit again."
+    refusal = f"{path} was made for another network"
+    remedy = "Load it with that network, or make it again."
     # Exporting or freezing can turn parameters into constants. Then the probes' outputs decide.
     other_parameters = found.parameters and weights.parameters and found.parameters != weights.parameters
-    if other_parameters or (probes is None and found != weights):
-        raise SmoothingError(refusal.format("the weights differ"))
-    if probes is not None and answers is not None:
+    if other_parameters or (probed is None and found != weights):
+        raise SmoothingError(f"{refusal}: the weights differ. {remedy}")
+    if probed is not None:
+        probes, answers = probed
         try:
-            same = same_scores(answers, _answers(classifier, probes))
+            same = same_scores(answers, scores_at(classifier, probes))
         except SmoothingError as error:
-            raise SmoothingError(refusal.format(f"this one fails on its inputs ({error})")) from error
+            raise SmoothingError(f"{refusal}: this one fails on its inputs ({error}). {remedy}") from error
         if not same:
-            raise SmoothingError(refusal.format("the outputs differ"))
-    return Voter(classifier, sigma, sites, measures), report
-
-
-_DAMAGE = (
-    *(ValueError, KeyError, TypeError, IndexError, EOFError, OSError, RuntimeError),
-    *(zipfile.BadZipFile, zlib.error),
-)
+            raise SmoothingError(f"{refusal}: the outputs differ. {remedy}")
 
 
 def _report(fields: dict[str, Any]) -> FitReport:
@@ -173,7 +167,7 @@ def _report(fields: dict[str, Any]) -> FitReport:
     return FitReport(**(fields | sequences))
 
 
-def _shifts(arrays: dict[str, NDArray[Any]]) -> tuple[Sites, Measures]:
+def _shifts(arrays: Arrays) -> tuple[Sites, Measures]:
     sites = Sites(arrays["anchors"], arrays["center"], arrays["basis"], float(arrays["reach"]))
     measures = Measures(arrays["shifts"], arrays["masses"], arrays["starts"])
     count, size, starts = len(sites.anchors), sites.anchors[0].size, measures.starts

@@ -23,6 +23,9 @@ class Purpose(enum.IntEnum):
     PREDICTION = 4
     SEQUENTIAL = 5
     PROBE = 6
+    TRAINING = 7
+    INITIALISATION = 8
+    HOLDING_BACK = 9
 
 
 class Stream:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from optimal_smoothing import tolerances
 from optimal_smoothing.checks import Integers, whole
-from optimal_smoothing.classifier import Classifier, as_tensor
+from optimal_smoothing.classifier import Classifier, as_labels, as_tensor
 from optimal_smoothing.errors import SmoothingError, warn
 
 
@@ -39,6 +39,26 @@ def batch(classifier: Classifier, inputs: Any) -> Tensor:
     return tensor
 
 
+def checked_labels(labels: Any, count: int, classes: int) -> Integers:
+    """One class for each of `count` inputs."""
+    checked = as_labels(labels, classes)
+    if checked.shape not in ((count,), (count, 1)):
+        raise SmoothingError(
+            f"There are {count} inputs, but the labels have shape {checked.shape}. Give one class "
+            "number per input; for one-hot rows pass labels.argmax(1)."
+        )
+    return checked.ravel()
+
+
+def clean_classes(classifier: Classifier, inputs: Tensor, batch_size: int) -> Integers:
+    """The classifier's own class for each input, without noise."""
+    return (
+        torch.cat([classifier.classes(part.clone()) for part in torch.split(inputs, batch_size)])
+        .cpu()
+        .numpy()
+    )
+
+
 def warn_of_coarse_rounding(inputs: Tensor, sigma: float) -> None:
     """Warn if rounding can move an input by a hundredth of sigma, which no radius allows for."""
     size = float(inputs.flatten(1).norm(dim=1).max()) if len(inputs) else 0.0
@@ -50,7 +70,9 @@ def warn_of_coarse_rounding(inputs: Tensor, sigma: float) -> None:
         )
 
 
-def warn_of_misplaced_labels(predicted: Integers, labels: Integers, classes: int) -> None:
+def warn_of_misplaced_labels(
+    predicted: Integers, labels: Integers, classes: int, stacklevel: int = 3
+) -> None:
     """Warn if the network's own answers suggest that the labels are off by a class or a row, or shuffled."""
     agreement = float((predicted == labels).mean())
     repairs = {
@@ -68,4 +90,4 @@ def warn_of_misplaced_labels(predicted: Integers, labels: Integers, classes: int
         finding += ", about what chance gives. Check the order of the labels and the scale of the inputs."
     else:
         return
-    warn(finding, stacklevel=3)
+    warn(finding, stacklevel)

@@ -1,4 +1,4 @@
-"""What `fit` found, as plain data that a scheme file keeps."""
+"""What `fit` and `learn` found, as plain data that a scheme file keeps."""
 
 import enum
 from collections import Counter
@@ -88,6 +88,58 @@ class FitReport:
                 "The network fits the anchors as if trained on them, which flatters no shift: "
                 f"{self.accuracy_allowance:g} of its accuracy was discounted."
             )
+        return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class TrainingScore:
+    """The map after `step` steps, scored on the held-back inputs. Step 0 stands for Gaussian smoothing.
+
+    `gain_error` is the standard error of the difference in average radius from Gaussian smoothing.
+    """
+
+    step: int
+    average_radius: float
+    accuracy: float
+    gain_error: float
+
+
+@dataclass(frozen=True)
+class LearnReport:
+    """What `learn` trained, and its checks on the held-back inputs.
+
+    The scheme has the map of `kept_step`. That is 0 if no map beat Gaussian smoothing, which the scheme then
+    is. If the inputs were not `labelled`, accuracy means agreement with the classifier's clean predictions.
+    """
+
+    architecture: str
+    parameters: int
+    seed: int
+    labelled: bool
+    augment: tuple[str, ...]
+    training_inputs: int
+    planned_steps: int
+    kept_step: int
+    validation: tuple[TrainingScore, ...]
+    validation_inputs: int
+    validation_draws: int
+
+    def __str__(self) -> str:
+        lines = [
+            f"Map: {self.architecture}, {self.parameters:,} parameters",
+            f"Training: {self.validation[-1].step} of {self.planned_steps} steps on {self.training_inputs} "
+            f"inputs, with {'their labels' if self.labelled else 'the classes that the model gives them'}"
+            + (f", augmented ({', '.join(self.augment)})" if self.augment else ""),
+            f"Validation ({self.validation_inputs} inputs held back, {self.validation_draws} draws):",
+            "      step  average radius  accuracy",
+        ]
+        lines += [
+            f"  {c.step or 'Gaussian':>8}  {c.average_radius:14.3f}  {c.accuracy:8.3f}"
+            + ("  chosen" if c.step == self.kept_step else "")
+            for c in self.validation
+        ]
+        if not self.kept_step:
+            lines.append("The map was no better than Gaussian smoothing, so it was not kept.")
         return "\n".join(lines)
 
 

@@ -15,13 +15,15 @@ from torch import Tensor, nn
 from optimal_smoothing.checks import Array, Integers, positive, squeezed, whole
 from optimal_smoothing.classifier import Classifier, Outputs, as_tensor
 from optimal_smoothing.errors import SmoothingError, warn
+from optimal_smoothing.progress import Progress
 from optimal_smoothing.scheme import confidence, files, options, procedures
+from optimal_smoothing.scheme.learned import TrainingInputs
 from optimal_smoothing.scheme.presmoothing import Presmoothed, fitting_noise
 from optimal_smoothing.scheme.procedures import InputGroup, Prediction, Sampling, SequentialPrediction
-from optimal_smoothing.scheme.report import FitReport
+from optimal_smoothing.scheme.report import FitReport, LearnReport
 from optimal_smoothing.scheme.shifts import Floats, row_keys
 from optimal_smoothing.scheme.voting import Voter
-from optimal_smoothing.scheme.workers import Workers, progress_bar
+from optimal_smoothing.scheme.workers import Workers
 
 # With shared noise, at most this many inputs are processed together, and are lost if the run is stopped.
 _GROUP = 32
@@ -30,7 +32,7 @@ _GROUP = 32
 class SmoothedClassifier:
     """The class that f(z + shift) gives most often, for z = x + N(0, sigma^2 I) and a shift drawn at z.
 
-    Made by `fit`, `gaussian` and `load`. The shift's law depends on z alone, so this is Gaussian
+    Made by `learn`, `fit`, `gaussian` and `load`. The shift's law depends on z alone, so this is Gaussian
     smoothing of one fixed randomised classifier, and Theorem 1 certifies it at every input. Radii are
     Euclidean, in the units of the inputs, and assume exact arithmetic.
 
@@ -38,9 +40,14 @@ class SmoothedClassifier:
     was chosen with knowledge of the seed. The network is used as it is at each call, and is not copied.
     """
 
-    def __init__(self, voter: Voter, report: FitReport | None = None) -> None:
+    _seen: TrainingInputs | None = None  # Older pickles lack it.
+
+    def __init__(
+        self, voter: Voter, report: FitReport | LearnReport | None = None, seen: TrainingInputs | None = None
+    ) -> None:
         self._voter = voter
         self._report = report
+        self._seen = seen
 
     @property
     def sigma(self) -> float:
@@ -48,13 +55,19 @@ class SmoothedClassifier:
         return self._voter.sigma
 
     @property
-    def report(self) -> FitReport | None:
-        """What `fit` chose and found. None for Gaussian smoothing."""
+    def report(self) -> FitReport | LearnReport | None:
+        """What `fit` or `learn` chose and found. None for `gaussian`."""
         return self._report
 
     @property
+    def input_shape(self) -> tuple[int, ...] | None:
+        """The shape of the inputs that `fit` or `learn` was given. None for `gaussian`, which takes any."""
+        examples = self.anchors if self._seen is None else self._seen.probes
+        return None if examples is None else examples.shape[1:]
+
+    @property
     def anchors(self) -> Floats | None:
-        """Every input that `fit` was given, (N, *shape), read-only. None for Gaussian smoothing."""
+        """Every input that `fit` was given, (N, *shape), read-only. None for other schemes."""
         if self._voter.sites is None:
             return None
         view = self._voter.sites.anchors.view()
@@ -141,14 +154,14 @@ class SmoothedClassifier:
 
         Each input's draws are keyed by its position, so the result does not depend on the executor.
         With `share_noise` all inputs get the same draws, which is faster. Each certificate is as valid
-        as before, but they no longer fail independently. `progress=None` shows a bar on a terminal.
+        as before, but they no longer fail independently. `progress=None` shows a long run's progress.
         """
         sampling = Sampling(n0, n, alpha, batch_size, seed, share_noise)
         _warn_if_too_few_draws(sampling, sampling.alpha)
         batch = self._batch(inputs)
         labels, radii = np.empty(len(batch), dtype=np.int64), np.empty(len(batch))
         predictions = self._each(procedures.certify, batch, range(len(batch)), sampling, executor)
-        with closing(predictions), progress_bar(progress, "Certifying", len(batch), "input") as bar:
+        with closing(predictions), Progress(progress).stage("Certifying", len(batch), "input") as bar:
             for position, label, radius, _ in predictions:
                 labels[position], radii[position] = label, radius
                 bar.update()
@@ -196,9 +209,9 @@ class SmoothedClassifier:
         return self._each(procedures.predict, batch, _positions(positions, len(batch)), sampling, executor)
 
     def is_anchor(self, inputs: Tensor | ArrayLike) -> NDArray[np.bool_]:
-        """Which rows of `inputs` equal an anchor in float32. Accuracy on those is not an evaluation."""
+        """Which rows `fit` or `learn` was given, compared in float32. Accuracy on those is no evaluation."""
         batch = self._batch(inputs).numpy()
-        known = set() if self.anchors is None else set(row_keys(self.anchors))
+        known = self._seen.keys if self._seen else set(() if self.anchors is None else row_keys(self.anchors))
         return np.array([key in known for key in row_keys(batch)], dtype=bool)
 
     def measure(self, anchor: int) -> tuple[Floats, Array]:
@@ -214,16 +227,18 @@ class SmoothedClassifier:
         It computes in float64 and returns probabilities. Give it to `primal_model` to audit that solve.
         """
         x, own = self._anchor(anchor), self._voter.classifier
-        assert self._report is not None
+        assert isinstance(self._report, FitReport)
         noise = fitting_noise(x, self.sigma, self._report.samples, self._report.seed, anchor)
         return Presmoothed(Classifier(own.net, own.outputs, device="cpu", float64=True), noise.double())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the scheme to exactly `path`, atomically. The file holds the anchors, but not the network."""
-        files.write(path, self._voter, self._report)
+        """Write the scheme to exactly `path`, atomically. The file holds any anchors, but not the network."""
+        files.write(path, self._voter, self._report, self._seen)
 
     def __repr__(self) -> str:
-        if self.anchors is None or self._report is None:
+        if self._voter.learned is not None:
+            return f"<Learned smoothing, sigma={self.sigma:g}, {self._voter.learned.architecture}>"
+        if self.anchors is None or not isinstance(self._report, FitReport):
             return f"<Gaussian smoothing, sigma={self.sigma:g}>"
         return (
             f"<Fitted smoothing, sigma={self.sigma:g}, {len(self.anchors)} anchors, "
@@ -234,6 +249,11 @@ class SmoothedClassifier:
         return repr(self)[1:-1] + (f"\n{self._report}" if self._report else "")
 
     def _anchor(self, anchor: int) -> Tensor:
+        if self._voter.learned is not None:
+            raise SmoothingError(
+                "A learned scheme has no anchors: its map gives the shift, and (7) is not solved. "
+                "Use fit() for a measure per anchor."
+            )
         if self.anchors is None:
             raise SmoothingError("Gaussian smoothing has no anchors. Use fit() for a scheme with shifts.")
         return torch.tensor(self.anchors[_positions([anchor], len(self.anchors))[0]])
@@ -241,9 +261,9 @@ class SmoothedClassifier:
     def _batch(self, inputs: Tensor | ArrayLike) -> Tensor:
         batch = options.batch(self._voter.classifier, inputs)
         options.warn_of_coarse_rounding(batch, self.sigma)
-        if self.anchors is None or not len(batch):
+        given, fitted = tuple(batch.shape[1:]), self.input_shape
+        if fitted is None or not len(batch):
             return batch
-        given, fitted = tuple(batch.shape[1:]), self.anchors.shape[1:]
         if squeezed(given) != squeezed(fitted):
             raise SmoothingError(
                 f"The scheme was fitted on inputs of shape {fitted}, but this input has shape {given}. "
@@ -285,10 +305,18 @@ def gaussian(
 
 
 def load(
-    path: str | os.PathLike[str], net: nn.Module, *, device: str | torch.device | None = None
+    path: str | os.PathLike[str],
+    net: nn.Module,
+    *,
+    device: str | torch.device | None = None,
+    module: nn.Module | None = None,
 ) -> SmoothedClassifier:
-    """The scheme that `save` wrote. A damaged file is refused, and so is any other network than its own."""
-    return SmoothedClassifier(*files.read(path, net, device))
+    """The scheme that `save` wrote. A damaged file is refused, and so is any other network than its own.
+
+    A file holds no code. So a scheme that was learned with your own `module` needs one of the same kind,
+    with any weights: a copy of it gets those of the file.
+    """
+    return SmoothedClassifier(*files.read(path, net, device, module))
 
 
 def _warn_if_too_few_draws(sampling: Sampling, level: float, radius_in_sigmas: float = 0.0) -> bool:

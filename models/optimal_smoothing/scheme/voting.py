@@ -10,18 +10,23 @@ from torch import Tensor
 
 from optimal_smoothing.checks import Integers
 from optimal_smoothing.classifier import Classifier
+from optimal_smoothing.scheme.learned import LearnedMap
 from optimal_smoothing.scheme.noise import Stream
 from optimal_smoothing.scheme.shifts import Measures, ShiftRule, Sites
 
 
 @dataclass(eq=False, repr=False)
 class Voter:
-    """Everything that decides a vote. It is what a worker needs, and all that it is sent."""
+    """Everything that decides a vote. It is what a worker needs, and all that it is sent.
+
+    The shift comes from `sites` and `measures`, or from the `learned` map. With neither there is none.
+    """
 
     classifier: Classifier
     sigma: float
     sites: Sites | None = None
     measures: Measures | None = None
+    learned: LearnedMap | None = None
 
     def __post_init__(self) -> None:
         self._shifts = self.measures is not None and bool(self.measures.shifts.any())
@@ -54,6 +59,8 @@ class Voter:
                     batch = rule.draw(projected[i], projected_noise, uniform).add_(noise).add_(x)
                 else:
                     batch = noise.add_(x) if i == len(inputs) - 1 else noise + x
+                if self.learned:
+                    batch = self.learned(batch)
                 tally = np.bincount(self.classifier.classes(batch).cpu().numpy())
                 if len(tally) > votes.shape[1]:
                     votes = np.pad(votes, [(0, 0), (0, len(tally) - votes.shape[1])])

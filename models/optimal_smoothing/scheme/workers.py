@@ -13,7 +13,6 @@ from typing import Any, Generic, TypeVar
 
 import cloudpickle
 import torch
-from tqdm import tqdm
 
 from optimal_smoothing.errors import SmoothingError
 
@@ -135,13 +134,6 @@ class Workers(Generic[Shared]):
                 f"The model cannot be sent to another process: {error}. Remove what cannot be pickled from "
                 "it, or use a ThreadPoolExecutor."
             ) from error
-
-
-def progress_bar(progress: bool | None, title: str, total: int, unit: str) -> Any:
-    """A bar on standard error if `progress` is True; for None, on a terminal once a second has passed."""
-    if progress is None:
-        return tqdm(desc=title, total=total, unit=unit, disable=None, delay=1, leave=False)
-    return tqdm(desc=title, total=total, unit=unit, disable=not progress)
 
 
 def _receive(token: str, pickled: bytes, _nonce: str = "") -> None:

@@ -1,0 +1,1 @@
+"""`learn`: training a map from noisy inputs to shifts, with the classifier frozen."""
