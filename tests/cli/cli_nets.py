@@ -25,6 +25,22 @@ class Softmaxed(Lin):
         return super().forward(x).softmax(dim=1)
 
 
+class Misplaced(Lin):
+    """Class 1 where x1 > 0.8. It counts its calls, and Ctrl-C can be made to arrive in one of them."""
+
+    calls, interrupted_at = 0, None
+
+    def forward(self, x):
+        Misplaced.calls += 1
+        if Misplaced.calls == Misplaced.interrupted_at:
+            raise KeyboardInterrupt
+        return 2 * super().forward(x - 0.8)
+
+
+def affine_map():
+    return nn.Linear(2, 2)
+
+
 class Gated(Lin):
     """Stops at an input with x2 > 50 while the file `gate` is in $GATE_FOLDER, and says who waits.
 

@@ -87,6 +87,8 @@ def cli(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GATE_FOLDER", str(tmp_path))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("PATH", f"{Command.program.parent}{os.pathsep}{os.environ['PATH']}")
+    # Whether a run lasts long enough to print its progress depends on the machine.
+    monkeypatch.setattr("optimal_smoothing.progress.QUIET_START", float("inf"))
     command = Command(capsys)
     yield command
     for process in command.started:

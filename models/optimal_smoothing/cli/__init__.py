@@ -13,7 +13,7 @@ from optimal_smoothing.errors import SmoothingError
 __all__ = ["main"]
 
 _SMOOTHING_EXTRA = ("torch", "tqdm", "safetensors", "cloudpickle")
-_MODULES = {"fit": "fit", "certify": "evaluate", "predict": "evaluate", "report": "report"}
+_MODULES = {"learn": "learn", "fit": "fit", "certify": "evaluate", "predict": "evaluate", "report": "report"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             importlib.import_module(f"{__name__}.{_MODULES[args.command]}").run(args)
             sys.stdout.flush()
         except KeyboardInterrupt:
-            resumable = args.command in ("certify", "predict")
+            resumable = args.command != "report"
             say("interrupted", "run the same command to continue." if resumable else "nothing was written.")
             return 130
         except BrokenPipeError:

@@ -14,6 +14,10 @@ from optimal_smoothing.tolerances import ALPHA
 
 DEFAULT_RADII = (0.0, 0.25, 0.5, 0.75, 1.0)
 _EXAMPLES = {
+    "learn": [
+        "learn model.pt2 train.npz --sigma 0.5 -o scheme.npz",
+        "learn model.pt2 train.csv --scale 255 --shape 1,28,28 --augment affine --sigma 0.5 -o scheme.npz",
+    ],
     "fit": [
         "fit model.pt2 train.npz --sigma 0.5 -o scheme.npz",
         "fit nets:mlp train.csv --weights mlp.pth --scale 255 --sigma 0.5 -o scheme.npz",
@@ -38,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog=PROGRAM,
-        description="Fit a randomized smoothing scheme, certify l2 radii, and compare logs.",
+        description="Learn or fit a randomized smoothing scheme, certify l2 radii, and compare logs.",
         epilog=_examples([examples[0] for examples in _EXAMPLES.values()]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -56,9 +60,14 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("--traceback", action="store_true", help="show an error's Python traceback")
         return sub
 
-    fit = command("fit", "fit a scheme on labelled anchors", "Certify it on other inputs than these.")
-    fit.add_argument("--sigma", type=_positive, required=True, metavar="S", help=_SIGMA)
-    fit.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the scheme to write")
+    advice = "Certify it on other inputs than these. After an interruption, the same command continues."
+    learn = command("learn", "train a scheme's map on inputs, with or without labels", advice)
+    _add_scheme_output(learn)
+    _add_training(learn)
+    _add_shared(learn, workers=False)
+
+    fit = command("fit", "fit a scheme on labelled anchors", advice)
+    _add_scheme_output(fit)
     fit.add_argument(
         "--max-shift", type=_nonnegative, metavar="X", help="largest shift per value (default: by validation)"
     )
@@ -107,18 +116,38 @@ def build_parser() -> argparse.ArgumentParser:
 _SIGMA = "standard deviation of the noise, in the units that the model takes"
 
 
+def _add_scheme_output(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--sigma", type=_positive, required=True, metavar="S", help=_SIGMA)
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="the scheme to write")
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    training = parser.add_argument_group("training")
+    add = training.add_mutually_exclusive_group().add_argument
+    add("--module", metavar="FACTORY", help="your own map, as package.module:factory (default: U-Net or MLP)")
+    add("--width", type=_count, metavar="W", help="the size of the default map (default: from the shape)")
+    add = training.add_argument
+    add("--augment", action="append", choices=("affine", "flip"), help="change images so; may be repeated")
+    add("--steps", type=_count, metavar="N", help="the most steps (default: 100 passes, in 500 to 20000)")
+    add("--batch", dest="batch_size", type=_count, metavar="N", help="inputs per step (default: 64)")
+    add("--learning-rate", type=_positive, metavar="X", help="the peak of AdamW's (default: 0.006)")
+    add("--held-back", type=_count, metavar="N", help="inputs that choose when to stop (default: ~10%%)")
+
+
 def _add_evaluation(parser: argparse.ArgumentParser, samples: int) -> None:
     scheme = parser.add_mutually_exclusive_group(required=True)
-    scheme.add_argument("--scheme", type=Path, metavar="FILE", help="a scheme that fit wrote")
+    scheme.add_argument("--scheme", type=Path, metavar="FILE", help="a scheme that learn or fit wrote")
     scheme.add_argument("--sigma", type=_positive, metavar="S", help=f"Gaussian smoothing: {_SIGMA}")
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, metavar="LOG", help="the log; settings go to LOG.json")
+    add("--module", metavar="FACTORY", help="the --module that the scheme was learned with, if any")
     add("--N", "--n", type=_count, default=samples, help="samples per input (default: %(default)s)")
     add("--alpha", type=_probability, default=ALPHA, help=f"failure probability per input (default: {ALPHA})")
     add("--batch", type=_count, default=1000, help="samples per call of the model (default: 1000)")
 
 
-def _add_shared(parser: argparse.ArgumentParser) -> None:
+def _add_shared(parser: argparse.ArgumentParser, workers: bool = True) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a torch.export file (.pt2), TorchScript, or package.module:factory")
     add("data", nargs="+", type=Path, metavar="DATA", help=".npz, two .npy files, or a CSV or TSV table")
@@ -143,9 +172,10 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether there is one (default: detect)")
     _add_decimal(tables)
 
-    add = parser.add_argument_group("workers").add_mutually_exclusive_group().add_argument
-    add("--jobs", type=_count, default=1, metavar="N", help="local processes (default: 1)")
-    add("--scheduler", metavar="ADDRESS", help="the scheduler of a running Dask cluster")
+    if workers:
+        add = parser.add_argument_group("workers").add_mutually_exclusive_group().add_argument
+        add("--jobs", type=_count, default=1, metavar="N", help="local processes (default: 1)")
+        add("--scheduler", metavar="ADDRESS", help="the scheduler of a running Dask cluster")
 
 
 def _add_decimal(parser: Any) -> None:
@@ -195,6 +225,11 @@ _radii = _checked(
     lambda radii: all(0 <= radius < math.inf for radius in radii),
     "radii such as 0,0.25,0.5",
 )
+
+
+def checkpoint_of(output: Path) -> Path:
+    """Where `learn` and `fit` keep their state until the scheme is written."""
+    return output.with_name(f"{output.name}.checkpoint")
 
 
 def prepare_output(path: Path, sources: Iterable[str | Path | None]) -> None:

@@ -19,7 +19,7 @@ from optimal_smoothing.cli.executors import open_executor
 from optimal_smoothing.cli.log_reader import COLUMNS, read_log
 from optimal_smoothing.cli.log_writer import format_radius, open_log, write_row
 from optimal_smoothing.cli.messages import say
-from optimal_smoothing.cli.model import load_model
+from optimal_smoothing.cli.model import load_model, load_module
 from optimal_smoothing.errors import SmoothingError, warn
 from optimal_smoothing.exported import input_shape
 from optimal_smoothing.scheme.options import warn_of_misplaced_labels
@@ -32,22 +32,24 @@ def run(args: argparse.Namespace) -> None:
     certifying = args.command == "certify"
     if args.scheme and args.outputs:
         raise SmoothingError("A scheme records what its model returns, so --outputs goes with --sigma only.")
+    if args.module and not args.scheme:
+        raise SmoothingError("--module names the code of a learned scheme's map, so it goes with --scheme.")
     data = read_data(args, "test")
     positions = range(0, len(data.inputs), args.skip)
     if certifying and data.labels is None:
         raise SmoothingError(f"A certification log needs labels, and {args.data[0]} has none.")
     net = load_model(args.model, args.weights, args.device)
     if args.scheme:
-        smoothed = osm.load(args.scheme, net, device=args.device)
+        smoothed = osm.load(args.scheme, net, device=args.device, module=load_module(args.module, args.seed))
     else:
         smoothed = osm.gaussian(net, args.sigma, outputs=args.outputs or "logits", device=args.device)
-    shape = input_shape(net) if smoothed.anchors is None else smoothed.anchors.shape[1:]
-    data = for_model(data, shape, smoothed.sigma)
+    data = for_model(data, smoothed.input_shape or input_shape(net), smoothed.sigma)
     chosen = data.rows(slice(None, None, args.skip))
     probe = _try_model(net, chosen, args)
     if args.scheme and (anchors := int(smoothed.is_anchor(chosen.inputs).sum())):
+        role = "are training inputs of" if smoothed.anchors is None else "are anchors of"
         warn(
-            f"{anchors} of the {len(positions)} inputs are anchors of the scheme, which was fitted to their "
+            f"{anchors} of the {len(positions)} inputs {role} the scheme, which was fitted to their "
             "labels. Their accuracy is not an evaluation: use other inputs."
         )
 

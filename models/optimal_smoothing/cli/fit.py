@@ -3,9 +3,10 @@
 import argparse
 
 import optimal_smoothing as osm
-from optimal_smoothing.cli.arguments import prepare_output
+from optimal_smoothing.cli.arguments import checkpoint_of, prepare_output
 from optimal_smoothing.cli.data import for_model, read_data
 from optimal_smoothing.cli.executors import open_executor
+from optimal_smoothing.cli.messages import say_if_resumed
 from optimal_smoothing.cli.model import load_model
 from optimal_smoothing.errors import SmoothingError
 from optimal_smoothing.exported import input_shape
@@ -18,6 +19,8 @@ def run(args: argparse.Namespace) -> None:
     net = load_model(args.model, args.weights, args.device)
     data = for_model(data, input_shape(net), args.sigma)
     prepare_output(args.output, [args.model, args.weights, *args.data])
+    checkpoint = checkpoint_of(args.output)
+    say_if_resumed(checkpoint)
     with open_executor(args.jobs, args.scheduler) as executor:
         smoothed = osm.fit(
             net,
@@ -30,6 +33,8 @@ def run(args: argparse.Namespace) -> None:
             outputs=args.outputs or "logits",
             device=args.device,
             executor=executor,
+            checkpoint=checkpoint,
         )
     smoothed.save(args.output)
+    checkpoint.unlink(missing_ok=True)
     print(f"{smoothed}\nWrote {args.output}.")

@@ -7,6 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 from optimal_smoothing.errors import SmoothingWarning
 
@@ -18,6 +19,11 @@ def say(kind: str, message: object) -> None:
     line = re.sub(r'\b(outputs|device)="(\w+)"', r"--\1 \2", " ".join(str(message).split()))
     line = line.replace("the shape that the model takes", "the shape that the model takes (--shape)")
     print(f"{PROGRAM}: {kind}: {line}", file=sys.stderr)
+
+
+def say_if_resumed(checkpoint: Path) -> None:
+    if checkpoint.exists():
+        say("note", f"continuing from {checkpoint}.")
 
 
 @contextlib.contextmanager

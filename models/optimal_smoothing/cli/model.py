@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from optimal_smoothing.classifier import Classifier
 from optimal_smoothing.errors import SmoothingError, first_line
+from optimal_smoothing.modules import seeded_globally
 
 _FACTORY = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)")
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "net")
@@ -37,6 +38,16 @@ def load_model(name: str, weights: Path | None, device: str) -> nn.Module:
     if weights is not None:
         _load_weights(net, weights)
     return net.to(device).eval()
+
+
+def load_module(name: str | None, seed: int) -> nn.Module | None:
+    """The module that --module names. Its factory draws first weights under `seed`, so that runs repeat."""
+    if name is None:
+        return None
+    if (factory := _FACTORY.fullmatch(name)) is None:
+        raise SmoothingError(f"--module takes package.module:factory or file.py:factory, not {name!r}.")
+    with seeded_globally(seed % 2**64, torch.device("cpu")):
+        return _build(*factory.groups())
 
 
 def _load_file(path: Path, device: str) -> nn.Module:
