@@ -103,7 +103,9 @@ def learn(
         probes, examples = torch.tensor(seen.probes, device=classifier.device), data[training]
         network = _first_network(module, examples, plan, probes)
         trainer = Trainer(network, classifier, examples, torch.from_numpy(targets[training]), plan)
-        run = _Run(trainer, classifier, plan, data[held], targets[held], probes, Progress(progress))
+        run = _CheckedTraining(
+            trainer, classifier, plan, data[held], targets[held], probes, Progress(progress)
+        )
         settings = dataclasses.asdict(plan) | {"augment": list(plan.augment), "layers": _layers(network)}
         with checkpoints.Checkpoint(checkpoint, "learn", classifier, data, targets, settings) as saved:
             history = run.train(saved)
@@ -135,7 +137,7 @@ def learn(
 
 
 @dataclass(frozen=True)
-class _Run:
+class _CheckedTraining:
     """Training, with checks on the held-back `inputs` and `labels`."""
 
     trainer: Trainer
