@@ -39,8 +39,12 @@ def squeezed(shape: tuple[int, ...]) -> list[int]:
 
 def same_scores(stored: NDArray[Any], found: NDArray[Any]) -> bool:
     """Whether the scores that a network gave at the same inputs, then and now, differ by rounding alone."""
-    slack = tolerances.SAME_SCORES * np.abs(stored[np.isfinite(stored)]).max(initial=0)
-    return stored.shape == found.shape and np.allclose(stored, found, rtol=0, atol=slack)
+    if stored.shape != found.shape:
+        return False
+    share = tolerances.SAME_SCORES
+    unmasked = stored[np.isfinite(stored) & (stored > -tolerances.MASKED_SCORE)]
+    near = np.isclose(found, stored, rtol=0, atol=share * np.abs(unmasked).max(initial=0))
+    return bool((near | np.isclose(found, stored, rtol=share, atol=0)).all())
 
 
 def _number(value: Any) -> Any:

@@ -3,11 +3,14 @@
 import contextlib
 import copy
 import itertools
+import pickle
+import random
 import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -59,6 +62,14 @@ def seeded_globally(seed: int, device: torch.device) -> Iterator[None]:
         with torch.random.fork_rng(devices, device_type=device.type):
             torch.manual_seed(seed)
             yield
+
+
+def global_random_state(device: torch.device) -> bytes:
+    """It changes whenever torch, NumPy or Python draws from its global generator."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return pickle.dumps(([state.numpy() for state in states], np.random.get_state(), random.getstate()))
 
 
 def placement(net: nn.Module) -> tuple[torch.dtype | None, torch.device | None]:

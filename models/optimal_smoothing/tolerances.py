@@ -10,6 +10,7 @@ ALPHA = 0.001  # The chance that a certificate is wrong, unless the caller says 
 
 # Whether two evaluations of a network agree.
 SAME_SCORES = 2e-3  # Of the largest score: devices, types and compilers round differently by less.
+MASKED_SCORE = 1e3  # A logit this far below 0 rules its class out, and says nothing of the others' size.
 BATCH_ROUNDING = 1e-2  # Of the largest score, or of 1: kernels for different batch sizes differ by less.
 BATCH_ROUNDING_EPSILONS = 8  # In epsilons of the scores' type: the same for half precision.
 SAME_SHIFTS = 1e-4  # Of a learned map's largest shift: batches of one size run the same kernels.

@@ -41,6 +41,13 @@ def affine_map():
     return nn.Linear(2, 2)
 
 
+def clipped_map():
+    """As `affine_map`, but for inputs that are farther out than any probe."""
+    module = affine_map()
+    module.register_forward_pre_hook(lambda _, given: given[0].clamp(-50, 50))
+    return module
+
+
 class Gated(Lin):
     """Stops at an input with x2 > 50 while the file `gate` is in $GATE_FOLDER, and says who waits.
 

@@ -44,6 +44,7 @@ def test_a_module_of_your_own_starts_from_the_seed_and_is_named_again_to_certify
     assert "--module takes" in cli.error(f"{command} --scheme a.npz --module a.npz")
     cli.ok(f"{command} --scheme a.npz --module @affine_map")
     assert cli.rows("log.tsv")[1][2] == "1"
+    assert "module was" in cli.error(f"{command} --scheme a.npz --module @clipped_map")
 
 
 def test_unlabelled_flat_rows_are_learned_as_images_under_shape(cli):

@@ -259,6 +259,14 @@ class Counting(Shift):
         return super().forward(z)
 
 
+def slowly_adapting():
+    """Its state is in a buffer that `state_dict` leaves out, and barely moves the output."""
+    module = Shift()
+    module.level = nn.Buffer(torch.zeros(()), persistent=False)
+    module.register_forward_hook(lambda own, _, h: h + own.level.add_(1e-9))
+    return module
+
+
 def hidden_at_first():
     """Its dependence on the batch is multiplied by a weight that starts at 0."""
     module = Shift()
@@ -271,7 +279,12 @@ def hidden_at_first():
     ("module", "message"),
     [
         (Shift(lambda h, z: nn.functional.dropout(h, 0.5, training=True)), "is random"),
+        (Shift(lambda h, z: h * (torch.rand(()) > 1e-3)), "is random"),
+        (Shift(lambda h, z: h * (random.random() > 1e-9)), "is random"),
         (Counting(), "changes its own state"),
+        (slowly_adapting(), "changes its own state"),
+        (Shift(lambda h, z: h / 255 if z.max() > 100 else h), "rest of its batch"),
+        (Shift(lambda h, z: h - h.mean(0) if len(z) >= 16 else h), "rest of its batch"),
         (Shift(lambda h, z: h - h.mean(0)), "rest of its batch"),
         (Shift(lambda h, z: h * len(z)), "rest of its batch"),
         (Shift(lambda h, z: h.cumsum(0)), "rest of its batch"),

@@ -216,6 +216,43 @@ def test_the_checkpoint_of_another_run_is_refused_and_left_as_it_was(saved, tmp_
     assert (path.read_bytes(), saved.read_bytes()) == before
 
 
+def test_the_checkpoint_of_another_module_is_refused(tmp_path):
+    def learn(module):
+        return osm.learn(misplaced(), *two_clusters(), module=module, checkpoint=tmp_path / "state", **QUICK)
+
+    def with_frozen_bias(value):
+        module = Shift()
+        module.layer.bias.requires_grad_(False).fill_(value)
+        return module
+
+    first = learn(with_frozen_bias(1.5))
+    other_start, other_code = with_frozen_bias(1.5), with_frozen_bias(1.5)
+    other_start.layer.weight.data += 1
+    other_code.extra = lambda h, z: -h
+    assert first.report.kept_step > 0
+    assert learn(other_start).fingerprint == first.fingerprint
+    for module, message in [
+        (other_code, "other code"),
+        (with_frozen_bias(1.0), "frozen"),
+        (Shift(), "layers"),
+    ]:
+        with pytest.raises(osm.SmoothingError, match=message):
+            learn(module)
+
+
+def test_a_masked_class_does_not_hide_another_network(tmp_path):
+    def masked(offset):
+        net = misplaced()
+        net.register_forward_hook(lambda _, z, s: torch.cat([s + offset, torch.full_like(s[:, :1], -1e9)], 1))
+        return net
+
+    smoothed = osm.learn(masked(0.0), *two_clusters(), width=8, **QUICK)
+    smoothed.save(path := tmp_path / "scheme.npz")
+    assert osm.load(path, masked(0.0)).fingerprint == smoothed.fingerprint
+    with pytest.raises(osm.SmoothingError, match="the outputs differ"):
+        osm.load(path, masked(torch.tensor([3.0, 0.0])))
+
+
 def test_long_runs_print_lines_where_there_is_no_terminal(capsys, monkeypatch):
     monkeypatch.setattr(progress, "QUIET_START", 0)
     monkeypatch.setattr(progress, "LINE_INTERVAL", 0)

@@ -82,7 +82,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _settings(args: argparse.Namespace, smoothed: osm.SmoothedClassifier, data: Dataset) -> dict[str, Any]:
     """All that decides the rows. Files count by their content, and the workers do not count."""
-    names = ("command", "N0", "N", "alpha", "batch", "skip", "max", "seed", "share_noise", "scale")
+    names = ["command", "N0", "N", "alpha", "batch", "skip", "max", "seed", "share_noise", "scale"]
+    names += ["module"] if args.module else []  # A scheme holds that module's weights, but not its code.
     return {name: getattr(args, name) for name in names if hasattr(args, name)} | {
         "sigma": smoothed.sigma,
         "outputs": None if args.scheme else args.outputs or "logits",

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from optimal_smoothing import archives
 from optimal_smoothing.archives import FilePath
-from optimal_smoothing.checks import Array, Integers, positive, whole
+from optimal_smoothing.checks import Array, Integers, positive, same_scores, whole
 from optimal_smoothing.classifier import Classifier, Outputs
 from optimal_smoothing.errors import SmoothingError, warn
 from optimal_smoothing.fitting import checkpoints
@@ -24,8 +24,9 @@ from optimal_smoothing.learning.stopping import History
 from optimal_smoothing.learning.training import COPIES, Trainer, TrainingPlan
 from optimal_smoothing.progress import Progress
 from optimal_smoothing.scheme import files, options
-from optimal_smoothing.scheme.learned import LearnedMap, TrainingInputs, own_copy
+from optimal_smoothing.scheme.learned import LearnedMap, TrainingInputs, checked_shifts, own_copy
 from optimal_smoothing.scheme.networks import Architecture, DefaultShift, default_width
+from optimal_smoothing.scheme.noise import Purpose, Stream
 from optimal_smoothing.scheme.report import LearnReport
 from optimal_smoothing.scheme.shifts import row_keys
 from optimal_smoothing.scheme.smoothed import SmoothedClassifier
@@ -151,8 +152,14 @@ class _CheckedTraining:
     def train(self, checkpoint: checkpoints.Checkpoint) -> History:
         """Go on from `checkpoint` until the steps run out or the checks say to stop."""
         trainer, steps, history = self.trainer, self.plan.steps, History()
+        behaviour = _behaviour(trainer.network, self.probes)
         if checkpoint.state:
             with checkpoint.restoring():
+                if not same_scores(checkpoint.state["behaviour"], behaviour):
+                    raise SmoothingError(
+                        f"{checkpoint.path} is the checkpoint of a module with other code or other frozen "
+                        "weights. Delete it to start again."
+                    )
                 trainer.restore(checkpoint.state)
                 history = History.restored(checkpoint.state)
         checks = {math.ceil(steps * (k + 1) / _CHECKS) for k in range(_CHECKS)}
@@ -167,7 +174,7 @@ class _CheckedTraining:
                     now, gaussian = history.radii[-1].mean(), history.radii[0].mean()
                     meter.set_postfix_str(f"held-back radius {now:.3g}, Gaussian {gaussian:.3g}", False)
                 if checkpoint.path is not None and (done in checks or done % _STEPS_PER_SNAPSHOT == 0):
-                    checkpoint.keep(trainer.state() | history.state())
+                    checkpoint.keep(trainer.state() | history.state() | {"behaviour": behaviour})
                 meter.update()
         return history
 
@@ -234,4 +241,15 @@ def _layers(network: nn.Module) -> str:
     """A short digest of the network's layers and their shapes. Its first weights may differ between runs."""
     kinds = [type(layer).__name__ for layer in network.modules()]
     shapes = [(name, *value.shape) for name, value in network.state_dict().items()]
-    return hashlib.sha256(repr((kinds, shapes)).encode()).hexdigest()[:12]
+    trained = [parameter.requires_grad for parameter in network.parameters()]
+    return hashlib.sha256(repr((kinds, shapes, trained)).encode()).hexdigest()[:12]
+
+
+def _behaviour(network: nn.Module, probes: Tensor) -> Array:
+    """Its shifts with set values for the weights that train. They show its code and its frozen weights."""
+    standard = own_copy(network, probes)
+    for key, (own, original) in enumerate(zip(standard.parameters(), network.parameters(), strict=True)):
+        if original.requires_grad:
+            size = max(own.shape[1:].numel(), 1) ** -0.5
+            own.copy_(Stream(own, size, 0, Purpose.PROBE, key).normal(1)[0])
+    return np.nan_to_num(checked_shifts(standard, probes).detach().cpu().numpy())

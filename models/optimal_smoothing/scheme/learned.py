@@ -18,6 +18,8 @@ from optimal_smoothing.scheme.shifts import Floats
 
 # On a CPU, h gets at most this many numbers at a time, so that its layers stay in the cache.
 _NUMBERS_IN_CACHE = 2**18
+# The large batch of the check has so many multiples of the probes.
+_CROWD = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +69,10 @@ class LearnedMap:
         def shifts(batch: Tensor) -> Tensor:
             return checked_shifts(self.network, batch).detach().clone()
 
-        state = {name: value.clone() for name, value in self.network.state_dict().items()}
+        def tensors() -> list[Tensor]:
+            return [value.clone() for value in (*self.network.parameters(), *self.network.buffers())]
+
+        state, generators = tensors(), modules.global_random_state(probes.device)
         first = shifts(probes)
         if not first.isfinite().all():
             raise SmoothingError("The module returned NaN or infinity. It must be defined at noisy inputs.")
@@ -76,16 +81,24 @@ class LearnedMap:
         def differ(one: Tensor, other: Tensor, share: float = tolerances.SAME_SHIFTS) -> bool:
             return not torch.allclose(one, other, rtol=0, atol=share * size)
 
-        if differ(shifts(probes), first) or any(
-            not torch.equal(state[name], value) for name, value in self.network.state_dict().items()
+        # A rare branch may not show in the output, but the draw that decides on it does.
+        if (
+            differ(shifts(probes), first)
+            or modules.global_random_state(probes.device) != generators
+            or not all(map(torch.equal, state, tensors()))
         ):
             raise SmoothingError(
                 "The module is random or changes its own state in eval mode, so it cannot be certified. "
                 "Look for dropout, noise or an update in forward() that ignores self.training."
             )
-        # Half of the probes move to other rows, beside very different neighbours. Then one goes alone.
+        # Half of the probes move beside other neighbours. Then all go in a large batch, and one goes alone.
         moved = shifts(torch.cat([1 - 3 * probes[half:], probes[:half]]))[-half:]
-        if differ(moved, first[:half]) or differ(shifts(probes[:1]), first[:1], tolerances.BATCH_ROUNDING):
+        crowded = shifts(torch.cat([(-1.5) ** k * probes for k in range(_CROWD)]))[: len(probes)]
+        if (
+            differ(moved, first[:half])
+            or differ(crowded, first, tolerances.BATCH_ROUNDING)
+            or differ(shifts(probes[:1]), first[:1], tolerances.BATCH_ROUNDING)
+        ):
             raise SmoothingError(
                 "The module's output for one input depends on the rest of its batch, so it cannot be "
                 "certified. Look for a mean, a maximum or attention over the batch axis in forward()."
